@@ -1,0 +1,2 @@
+//! The allocation core of Aliquot.
+#![no_std]
