@@ -1,0 +1,105 @@
+//! The command line. A command's help is the doc comment on its own `Args`.
+
+use std::process::ExitCode;
+
+use clap::builder::styling::{AnsiColor, Styles};
+
+use crate::commands::*;
+use crate::{Context, Failure};
+
+const STYLES: Styles = Styles::styled()
+    .header(AnsiColor::Green.on_default().bold())
+    .usage(AnsiColor::Green.on_default().bold())
+    .literal(AnsiColor::Cyan.on_default().bold())
+    .placeholder(AnsiColor::Cyan.on_default());
+
+const AFTER_HELP: &str = "\
+Examples:
+  aliquot demo                              See it work, with no GPU
+  aliquot run --gpu 1/3 -- python infer.py  Run on a third of a GPU
+  aliquot status                            See who has what
+
+Exit status:
+  0 done, 2 bad usage or input, 65 can never be granted, 69 arbiter unreachable,
+  75 no room now, 77 not permitted. `run` and `wait` pass on the job's status.";
+
+/// Share the GPUs of one box among teams and jobs, in exact fractions
+#[derive(Debug, clap::Parser)]
+#[command(name = "aliquot", version, styles = STYLES, max_term_width = 100, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    #[command(flatten)]
+    pub context: Context,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    Run(run::Args),
+    Wait(wait::Args),
+    Acquire(acquire::Args),
+    Release(release::Args),
+    Renew(renew::Args),
+    Why(why::Args),
+    Status(status::Args),
+    Top(top::Args),
+    Events(events::Args),
+    Init(init::Args),
+    Config(config::Args),
+    Entitle(entitle::Args),
+    Drain(drain::Args),
+    Resume(resume::Args),
+    Simulate(simulate::Args),
+    Board(board::Args),
+    Spark(spark::Args),
+    Doctor(doctor::Args),
+    Demo(demo::Args),
+    Serve(serve::Args),
+    Stop(stop::Args),
+    Completions(completions::Args),
+    Manual(manual::Args),
+}
+
+impl Command {
+    /// Carries the command out.
+    pub fn run(self, context: &Context) -> Result<ExitCode, Failure> {
+        match self {
+            Self::Run(args) => run::run(args, context),
+            Self::Wait(args) => wait::run(args, context),
+            Self::Acquire(args) => acquire::run(args, context),
+            Self::Release(args) => release::run(args, context),
+            Self::Renew(args) => renew::run(args, context),
+            Self::Why(args) => why::run(args, context),
+            Self::Status(args) => status::run(args, context),
+            Self::Top(args) => top::run(args, context),
+            Self::Events(args) => events::run(args, context),
+            Self::Init(args) => init::run(args, context),
+            Self::Config(args) => config::run(args, context),
+            Self::Entitle(args) => entitle::run(args, context),
+            Self::Drain(args) => drain::run(args, context),
+            Self::Resume(args) => resume::run(args, context),
+            Self::Simulate(args) => simulate::run(args, context),
+            Self::Board(args) => board::run(args, context),
+            Self::Spark(args) => spark::run(args, context),
+            Self::Doctor(args) => doctor::run(args, context),
+            Self::Demo(args) => demo::run(args, context),
+            Self::Serve(args) => serve::run(args, context),
+            Self::Stop(args) => stop::run(args, context),
+            Self::Completions(args) => completions::run(args, context),
+            Self::Manual(args) => manual::run(args, context),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_of_every_command_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

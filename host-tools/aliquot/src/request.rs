@@ -1,0 +1,67 @@
+//! The flags that describe a request, shared by `run` and `acquire`.
+
+/// What to ask for. Amounts stay text here: the daemon reads them, the same way for every client.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Request")]
+pub struct RequestArgs {
+    /// The queue to charge [default: the configuration's default-queue]
+    #[arg(short, long, value_name = "QUEUE")]
+    pub queue: Option<String>,
+
+    /// A share of one device (1/3, 0.25, 25%) or whole devices (2) [default: 1]
+    #[arg(short, long, value_name = "AMOUNT", allow_hyphen_values = true)]
+    pub gpu: Option<String>,
+
+    /// Memory on each device, such as 8GiB [default: the same share as --gpu]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    pub gpu_mem: Option<String>,
+
+    /// Take the share on each of this many different devices, all or nothing
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub count: Option<u32>,
+
+    /// Use only this device
+    #[arg(long, value_name = "ID")]
+    pub device: Option<String>,
+
+    /// Use the devices of this partition
+    #[arg(long, value_name = "NAME")]
+    pub partition: Option<String>,
+
+    /// Processor cores, such as 4 or 0.5
+    #[arg(long, value_name = "CORES", allow_hyphen_values = true)]
+    pub cpu: Option<String>,
+
+    /// Host memory, such as 16GiB
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    pub mem: Option<String>,
+
+    /// Among your own requests, higher goes first and is preempted last [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub priority: Option<i32>,
+
+    /// The longest it may run, such as 90m; short jobs can start in reserved room
+    #[arg(
+        long,
+        value_name = "TIME",
+        conflicts_with = "service",
+        allow_hyphen_values = true
+    )]
+    pub time: Option<String>,
+
+    /// It has no end, so nobody should wait for it to finish
+    #[arg(long)]
+    pub service: bool,
+
+    /// Refuse a slice whose limits would be enforced by less than MPS
+    #[arg(long)]
+    pub strict: bool,
+
+    /// Exit 75 at once if there is no room now
+    #[arg(long, conflicts_with = "timeout")]
+    pub no_wait: bool,
+
+    /// Exit 75 if there is still no room after this long, such as 30s
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    pub timeout: Option<String>,
+}
