@@ -1,0 +1,287 @@
+//! Sizes, durations and other quantities, as typed on the command line and in files.
+//!
+//! All are parsed as exact decimals and rounded down. Each `format_*` prints text that its
+//! `parse_*` reads back as the same value.
+
+use std::time::Duration;
+
+use crate::text::quoted;
+
+/// A value that cannot be used. The message names the value, the cause and a good example.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct BadValue(String);
+
+impl BadValue {
+    /// `kind` is what `text` should have been, such as "size".
+    pub fn new(kind: &str, text: &str, why: &str, example: &str) -> Self {
+        Self(format!(
+            "bad {kind} {}: {why} (for example {example})",
+            quoted(text)
+        ))
+    }
+}
+
+/// An exact decimal: `digits / scale`.
+#[derive(Clone, Copy)]
+struct Decimal {
+    digits: u128,
+    scale: u128,
+}
+
+impl Decimal {
+    /// Splits text such as `1.5 GiB` into its number and whatever follows, trimmed.
+    fn split(text: &str) -> Result<(Self, &str), &'static str> {
+        const MOST_WHOLE_DIGITS: usize = 15;
+        const MOST_PLACES: usize = 18;
+        let text = text.trim();
+        let end = text.find(|c: char| !c.is_ascii_digit() && c != '.');
+        let (number, rest) = text.split_at(end.unwrap_or(text.len()));
+        let (whole, places) = number.split_once('.').unwrap_or((number, ""));
+        if text.starts_with('-') {
+            return Err("it cannot be negative");
+        }
+        if rest.starts_with(',') {
+            return Err("write a decimal point, and no commas");
+        }
+        if (whole.is_empty() && places.is_empty()) || places.contains('.') {
+            return Err("it must start with a number");
+        }
+        if whole.trim_start_matches('0').len() > MOST_WHOLE_DIGITS {
+            return Err(TOO_LARGE);
+        }
+        let places = &places[..places.len().min(MOST_PLACES)];
+        let digits = (whole.bytes().chain(places.bytes()))
+            .fold(0, |value, digit| value * 10 + u128::from(digit - b'0'));
+        let scale = 10_u128.pow(places.len() as u32);
+        Ok((Self { digits, scale }, rest.trim_start()))
+    }
+
+    /// This number times `unit / per`, rounded down. Something never rounds to nothing.
+    fn times<T: TryFrom<u128>>(self, unit: u64, per: u64) -> Result<T, Range> {
+        let product = self.digits.checked_mul(unit.into()).ok_or(Range::Above)?;
+        match product / self.scale / u128::from(per) {
+            0 if product > 0 => Err(Range::Below),
+            value => T::try_from(value).map_err(|_| Range::Above),
+        }
+    }
+}
+
+const TOO_LARGE: &str = "it is too large";
+
+enum Range {
+    Below,
+    Above,
+}
+
+impl Range {
+    fn why(self, smallest: &str) -> String {
+        match self {
+            Self::Below => format!("the smallest is {smallest}"),
+            Self::Above => TOO_LARGE.into(),
+        }
+    }
+}
+
+/// Parses a memory size into MiB. `GiB`, `Gi` and `G` are 1024 MiB, and `GB` is 10^9 bytes.
+///
+/// ```
+/// use aliquot_config::parse_size;
+/// assert_eq!(parse_size("1.5 gib"), Ok(1536));
+/// assert_eq!(parse_size("1GB"), Ok(953));
+/// assert!(parse_size("1024").is_err());
+/// ```
+pub fn parse_size(text: &str) -> Result<u32, BadValue> {
+    let bad = |why: &str| BadValue::new("size", text, why, "8GiB or 512MiB");
+    let (number, unit) = Decimal::split(text).map_err(bad)?;
+    let bytes: u64 = match unit.to_lowercase().as_str() {
+        "" if number.digits == 0 => 0,
+        "" => return Err(bad("without a unit it is ambiguous")),
+        "b" => 1,
+        "k" | "ki" | "kib" => 1 << 10,
+        "m" | "mi" | "mib" => 1 << 20,
+        "g" | "gi" | "gib" => 1 << 30,
+        "t" | "ti" | "tib" => 1 << 40,
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "tb" => 1_000_000_000_000,
+        _ => return Err(bad("the units are MiB, GiB, TiB, MB, GB and TB")),
+    };
+    number
+        .times(bytes, 1 << 20)
+        .map_err(|range| bad(&range.why("1MiB")))
+}
+
+/// Prints MiB exactly: `24GiB`, `1.5GiB`, `696MiB`.
+pub fn format_size(mib: u64) -> String {
+    const GIB: u64 = 1 << 10;
+    const TIB: u64 = 1 << 20;
+    match mib {
+        TIB.. if mib.is_multiple_of(TIB) => format!("{}TiB", mib / TIB),
+        GIB.. if mib.is_multiple_of(GIB / 4) => {
+            format!("{}GiB", format_milli(mib / (GIB / 4) * 250))
+        }
+        _ => format!("{mib}MiB"),
+    }
+}
+
+/// Parses cores, such as `2`, `0.5` or `500m`, into thousandths of a core.
+pub fn parse_cpu(text: &str) -> Result<u32, BadValue> {
+    let bad = |why: &str| BadValue::new("number of cores", text, why, "4 or 0.5");
+    let (number, unit) = Decimal::split(text).map_err(bad)?;
+    let milli = match unit {
+        "" => 1000,
+        "m" => 1,
+        _ => return Err(bad("it must be a plain number")),
+    };
+    number
+        .times(milli, 1)
+        .map_err(|range| bad(&range.why("0.001")))
+}
+
+/// Prints thousandths as a plain number: 1500 is `1.5`. This is the form of cores.
+pub fn format_milli(milli: u64) -> String {
+    let text = format!("{}.{:03}", milli / 1000, milli % 1000);
+    text.trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+const SECOND_MS: u64 = 1000;
+const MINUTE_MS: u64 = 60 * SECOND_MS;
+const HOUR_MS: u64 = 60 * MINUTE_MS;
+const DAY_MS: u64 = 24 * HOUR_MS;
+
+/// Parses a duration such as `90s`, `1.5h`, `1h30m`, `2 days` or `01:30:00`, to the millisecond.
+///
+/// A bare number is seconds, as it is for `timeout` and `sleep`.
+pub fn parse_duration(text: &str) -> Result<Duration, BadValue> {
+    let parts = if text.contains(':') {
+        clock_ms
+    } else {
+        units_ms
+    };
+    let bad = |why: &str| BadValue::new("duration", text, why, "30s, 10m, 1h30m or 2d");
+    match parts(&text.trim().to_lowercase()).map_err(|why| bad(&why))? {
+        ms if ms > 100 * 365 * DAY_MS => Err(bad("the longest is 100 years")),
+        ms => Ok(Duration::from_millis(ms)),
+    }
+}
+
+fn clock_ms(text: &str) -> Result<u64, String> {
+    match *text.split(':').collect::<Vec<_>>() {
+        [hours, minutes, seconds] => units_ms(&format!("{hours}h{minutes}m{seconds}s")),
+        _ => Err("with colons it needs hours, minutes and seconds".into()),
+    }
+}
+
+fn units_ms(text: &str) -> Result<u64, String> {
+    let mut rest = text;
+    let mut total = 0_u64;
+    let mut last_unit = u64::MAX;
+    loop {
+        let (number, after) = Decimal::split(rest)?;
+        let end = after.find(|c: char| !c.is_alphabetic());
+        let (word, after) = after.split_at(end.unwrap_or(after.len()));
+        let unit = match word {
+            "" if last_unit == u64::MAX && after.is_empty() => SECOND_MS,
+            "" => return Err("each number needs a unit".into()),
+            "ms" => 1,
+            "s" | "sec" | "secs" | "second" | "seconds" => SECOND_MS,
+            "m" | "min" | "mins" | "minute" | "minutes" => MINUTE_MS,
+            "h" | "hr" | "hrs" | "hour" | "hours" => HOUR_MS,
+            "d" | "day" | "days" => DAY_MS,
+            "w" | "week" | "weeks" => 7 * DAY_MS,
+            _ => return Err("the units are ms, s, m, h, d and w".into()),
+        };
+        if unit >= last_unit {
+            return Err("each unit may come once, the largest first".into());
+        }
+        total = total.saturating_add(number.times(unit, 1).map_err(|range| range.why("1ms"))?);
+        if after.is_empty() {
+            return Ok(total);
+        }
+        (rest, last_unit) = (after, unit);
+    }
+}
+
+/// Prints a duration exactly, to the millisecond: `1h30m`, `10s`, `250ms`.
+pub fn format_duration(duration: Duration) -> String {
+    let mut left = duration.as_millis();
+    if left == 0 {
+        return "0s".into();
+    }
+    let mut text = String::new();
+    for (unit, suffix) in [
+        (DAY_MS, "d"),
+        (HOUR_MS, "h"),
+        (MINUTE_MS, "m"),
+        (SECOND_MS, "s"),
+        (1, "ms"),
+    ] {
+        let count = left / u128::from(unit);
+        left %= u128::from(unit);
+        if count > 0 {
+            text += &format!("{count}{suffix}");
+        }
+    }
+    text
+}
+
+/// A physical quantity of a sensor: its name, a good example, and each unit's size in the base unit.
+pub(crate) struct Quantity {
+    pub name: &'static str,
+    pub example: &'static str,
+    pub units: &'static [(&'static str, u64)],
+}
+
+impl Quantity {
+    /// In thousandths of a degree Celsius.
+    pub const TEMPERATURE: Self = Self {
+        name: "temperature",
+        example: "80C",
+        units: &[("C", 1000), ("°C", 1000), ("c", 1000)],
+    };
+    /// In milliwatts.
+    pub const POWER: Self = Self {
+        name: "power",
+        example: "300W",
+        units: &[
+            ("W", 1000),
+            ("w", 1000),
+            ("kW", 1_000_000),
+            ("kw", 1_000_000),
+            ("mW", 1),
+        ],
+    };
+    /// In micro-ohms.
+    pub const RESISTANCE: Self = Self {
+        name: "resistance",
+        example: "2mOhm",
+        units: &[
+            ("mOhm", 1000),
+            ("mohm", 1000),
+            ("mΩ", 1000),
+            ("Ohm", 1_000_000),
+            ("ohm", 1_000_000),
+            ("Ω", 1_000_000),
+            ("uOhm", 1),
+            ("uohm", 1),
+        ],
+    };
+
+    pub fn parse(&self, text: &str) -> Result<u32, BadValue> {
+        let bad = |why: &str| BadValue::new(self.name, text, why, self.example);
+        let (number, unit) = Decimal::split(text).map_err(bad)?;
+        let Some(&(_, size)) = self.units.iter().find(|&&(name, _)| name == unit) else {
+            return Err(bad(&format!("it needs the unit {}", self.units[0].0)));
+        };
+        number
+            .times(size, 1)
+            .map_err(|range| bad(&range.why(&self.format(1))))
+    }
+
+    /// Prints in the first unit, which is always 1000 base units.
+    pub fn format(&self, value: u32) -> String {
+        format!("{}{}", format_milli(value.into()), self.units[0].0)
+    }
+}
