@@ -71,7 +71,7 @@ impl Latch {
         };
         *self = if above || (self.is_set() && !recovered) {
             Self::Tripped
-        } else if self.is_set() && now_ms.saturating_sub(since_ms) < rules.hold_down_ms.into() {
+        } else if self.is_set() && now_ms.saturating_sub(since_ms) < u64::from(rules.hold_down_ms) {
             Self::Recovering { since_ms }
         } else {
             Self::Clear
