@@ -1,0 +1,205 @@
+//! A blocking connection to the daemon.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::SendFlags;
+use serde::Deserialize;
+
+use crate::line::{self, Outgoing};
+use crate::{Call, Code, Error, Home, HomeKind, Launch, Notice, launch};
+
+/// How often [`Client::call_again`] reconnects before it gives up.
+const MAX_RECONNECTS: u32 = 5;
+
+/// A connection to the daemon. It starts no thread and handles no signal.
+///
+/// To wait on it beside other things, poll its descriptor, but first call
+/// `next_notice(Some(Duration::ZERO))` until that gives `None`: notices may have been read already.
+#[derive(Debug)]
+pub struct Client {
+    stream: UnixStream,
+    home: Home,
+    launch: Option<Launch>,
+    input: Vec<u8>,
+    /// How much of `input` is known to hold no newline.
+    scanned: usize,
+    notices: VecDeque<Notice>,
+    last_id: u64,
+    remark: Option<String>,
+}
+
+impl Client {
+    /// Connects to a running daemon.
+    pub fn connect(home: &Home) -> Result<Self, Error> {
+        let stream = launch::dial(home).map_err(|error| launch::unreachable(home, &error))?;
+        Ok(Self::over(stream, home, None))
+    }
+
+    /// Connects, and starts the daemon if need be. The system daemon is waited for briefly instead.
+    pub fn connect_or_start(home: &Home, launch: &Launch) -> Result<Self, Error> {
+        let (stream, first) = launch.connect(home)?;
+        let mut client = Self::over(stream, home, Some(launch.clone()));
+        client.remark = (first && home.kind() == HomeKind::User).then(|| {
+            format!(
+                "started a daemon of your own in {}. Its ledger is private: other users' jobs are \
+                 not in it. To share this box, install the system daemon.",
+                home.path().display()
+            )
+        });
+        Ok(client)
+    }
+
+    fn over(stream: UnixStream, home: &Home, launch: Option<Launch>) -> Self {
+        Self {
+            stream,
+            home: home.clone(),
+            launch,
+            input: Vec::new(),
+            scanned: 0,
+            notices: VecDeque::new(),
+            last_id: 0,
+            remark: None,
+        }
+    }
+
+    /// Something that the user should be told once, if connecting brought that up.
+    pub fn take_remark(&mut self) -> Option<String> {
+        self.remark.take()
+    }
+
+    /// Makes a new connection in the way that this one was made, after [`Code::Disconnected`].
+    /// Leases must then be attached again, and subscriptions renewed.
+    pub fn reconnect(&mut self) -> Result<(), Error> {
+        *self = match &self.launch {
+            Some(launch) => Self::connect_or_start(&self.home, launch)?,
+            None => Self::connect(&self.home)?,
+        };
+        Ok(())
+    }
+
+    /// Sends a request and waits for its reply. Notices that come meanwhile are kept.
+    pub fn call<C: Call>(&mut self, request: C) -> Result<C::Reply, Error> {
+        let sent = self.send(request);
+        if sent
+            .as_ref()
+            .is_err_and(|error| error.code != Code::Disconnected)
+        {
+            sent.clone()?;
+        }
+        // A daemon that turns a client away says why before it closes, so read even if sending failed.
+        loop {
+            match self.read(None)? {
+                Some(Outgoing::Notice(notice)) => self.notices.push_back(notice),
+                Some(Outgoing::Reply { id, result }) if id.is_none_or(|id| id == self.last_id) => {
+                    return C::Reply::deserialize(result?).map_err(line::not_understood);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Like [`call`](Self::call), but rides out a restart of the daemon by sending the request again.
+    /// Every request is safe to repeat, except an [`Acquire`](crate::Acquire) without a `key`.
+    pub fn call_again<C: Call + Clone>(&mut self, request: C) -> Result<C::Reply, Error> {
+        for _ in 0..MAX_RECONNECTS {
+            match self.call(request.clone()) {
+                Err(error) if error.code == Code::Disconnected => self.reconnect()?,
+                result => return result,
+            }
+        }
+        self.call(request)
+    }
+
+    /// Sends a request without waiting. Its reply is dropped.
+    pub fn send<C: Call>(&mut self, request: C) -> Result<(), Error> {
+        self.last_id += 1;
+        let mut bytes = Vec::new();
+        line::write_request(&mut bytes, Some(self.last_id), &request.into());
+        if bytes.len() > line::MAX_LINE_BYTES {
+            let (length, limit) = (bytes.len(), line::MAX_LINE_BYTES);
+            let message = format!("the request is {length} bytes long, and the limit is {limit}");
+            return Err(Error::new(Code::Invalid, message));
+        }
+        let mut rest = bytes.as_slice();
+        while !rest.is_empty() {
+            match rustix::net::send(&self.stream, rest, SendFlags::NOSIGNAL) {
+                Ok(count) => rest = &rest[count..],
+                Err(Errno::INTR) => {}
+                Err(_) => return Err(disconnected()),
+            }
+        }
+        Ok(())
+    }
+
+    /// The next notice, or `None` if `timeout` passes first.
+    pub fn next_notice(&mut self, timeout: Option<Duration>) -> Result<Option<Notice>, Error> {
+        if let Some(notice) = self.notices.pop_front() {
+            return Ok(Some(notice));
+        }
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        loop {
+            match self.read(deadline)? {
+                Some(Outgoing::Notice(notice)) => return Ok(Some(notice)),
+                Some(Outgoing::Reply {
+                    id: None,
+                    result: Err(error),
+                }) => return Err(error),
+                Some(Outgoing::Reply { .. }) => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    fn read(&mut self, deadline: Option<Instant>) -> Result<Option<Outgoing>, Error> {
+        loop {
+            if let Some(at) = self.input[self.scanned..]
+                .iter()
+                .position(|&byte| byte == b'\n')
+            {
+                let end = std::mem::take(&mut self.scanned) + at;
+                let outgoing = line::parse_outgoing(&self.input[..end]);
+                self.input.drain(..=end);
+                return outgoing.map(Some);
+            }
+            self.scanned = self.input.len();
+            if deadline.is_some_and(|deadline| !self.is_readable_by(deadline)) {
+                return Ok(None);
+            }
+            let mut buffer = [0; 8192];
+            match self.stream.read(&mut buffer) {
+                Ok(count) if count > 0 => self.input.extend_from_slice(&buffer[..count]),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                _ => return Err(disconnected()),
+            }
+        }
+    }
+
+    fn is_readable_by(&self, deadline: Instant) -> bool {
+        loop {
+            let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
+            match poll(
+                &mut [PollFd::new(&self.stream, PollFlags::IN)],
+                left.as_ref(),
+            ) {
+                Err(Errno::INTR) => {}
+                result => return result != Ok(0),
+            }
+        }
+    }
+}
+
+impl AsFd for Client {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
+    }
+}
+
+fn disconnected() -> Error {
+    Error::new(Code::Disconnected, "the daemon closed the connection")
+}
