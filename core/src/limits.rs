@@ -1,0 +1,54 @@
+//! The size of every table. A request that would pass one is refused with a [`Limit`].
+
+use serde::{Deserialize, Serialize};
+
+/// Devices in one box.
+pub const DEVICES: usize = 64;
+/// Queues below the root. Templates and queues made on demand count.
+pub const QUEUES: usize = 64;
+/// Levels of queues below the root.
+pub const LEVELS: usize = 6;
+/// Labelled partitions. The devices with no label form one more.
+pub const PARTITIONS: usize = 4;
+/// Users who hold or wait for a lease at one time.
+pub const USERS: usize = 64;
+/// Leases, held or waiting.
+pub const LEASES: usize = 512;
+
+/// The most memory of one device, in MiB (32 TiB), so that a full box fits a `u32`.
+pub const DEVICE_MEM_MIB: u32 = 1 << 25;
+/// The most `cpu` or `mem` of one lease, so that a full table fits a `u32` even when the host's
+/// totals are not counted.
+pub const HOST_AMOUNT: u32 = u32::MAX / LEASES as u32;
+
+/// A table that is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Limit {
+    /// [`DEVICES`].
+    Devices,
+    /// [`QUEUES`].
+    Queues,
+    /// [`LEVELS`].
+    Levels,
+    /// [`PARTITIONS`].
+    Partitions,
+    /// [`USERS`].
+    Users,
+    /// [`LEASES`].
+    Leases,
+}
+
+impl Limit {
+    /// How many entries the table holds.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::Devices => DEVICES,
+            Self::Queues => QUEUES,
+            Self::Levels => LEVELS,
+            Self::Partitions => PARTITIONS,
+            Self::Users => USERS,
+            Self::Leases => LEASES,
+        }
+    }
+}
