@@ -85,17 +85,26 @@ impl Client {
 
     /// Sends a request and waits for its reply. Notices that come meanwhile are kept.
     pub fn call<C: Call>(&mut self, request: C) -> Result<C::Reply, Error> {
-        let sent = self.send(request);
-        if sent
-            .as_ref()
-            .is_err_and(|error| error.code != Code::Disconnected)
-        {
-            sent.clone()?;
+        let mut kept = std::mem::take(&mut self.notices);
+        let reply = self.call_watching(request, |notice| kept.push_back(notice));
+        self.notices = kept;
+        reply
+    }
+
+    /// Like [`call`](Self::call), but hands notices that come meanwhile to `watch`.
+    pub fn call_watching<C: Call>(
+        &mut self,
+        request: C,
+        mut watch: impl FnMut(Notice),
+    ) -> Result<C::Reply, Error> {
+        match self.send(request) {
+            Err(error) if error.code != Code::Disconnected => return Err(error),
+            // A daemon that turns a client away says why before it closes, so read in any case.
+            _ => {}
         }
-        // A daemon that turns a client away says why before it closes, so read even if sending failed.
         loop {
             match self.read(None)? {
-                Some(Outgoing::Notice(notice)) => self.notices.push_back(notice),
+                Some(Outgoing::Notice(notice)) => watch(notice),
                 Some(Outgoing::Reply { id, result }) if id.is_none_or(|id| id == self.last_id) => {
                     return C::Reply::deserialize(result?).map_err(line::not_understood);
                 }

@@ -64,7 +64,8 @@ pub struct Acquire {
     /// With `hold: processes`, the process at the root of the job; the caller if left out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pid: Option<u32>,
-    /// Reply only once the lease is granted, or with an error if it ends while waiting.
+    /// Reply only once the lease is granted, or with an error if it ends while waiting. Closing
+    /// the connection before then withdraws the request, whatever its `hold`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub block: bool,
     /// Makes the request safe to repeat: while this user has a lease with this key, that lease is

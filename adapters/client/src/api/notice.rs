@@ -10,6 +10,8 @@ use super::lease::{Ended, Lease};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "notice", rename_all = "snake_case")]
 pub enum Notice {
+    /// A request with `block` has to wait; `reason` says why.
+    Waiting(Lease),
     /// A lease of this connection was granted.
     Granted(Lease),
     /// A lease of this connection must end: stop its work within `grace_ms`, then release it.
