@@ -1,0 +1,161 @@
+//! Whose memory is on a device. Every MiB is charged once: to a lease, or to the device.
+
+use std::collections::BTreeMap;
+
+use crate::{Process, Reading};
+
+/// A lease on the device.
+pub(crate) struct Tenant<'a> {
+    pub(crate) limit_mib: u32,
+    /// The reading before which it was granted.
+    pub(crate) since: u64,
+    /// Its known processes. There are none for a lease that was only acquired.
+    pub(crate) pids: &'a [u32],
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Charges {
+    /// For each tenant, what its own processes hold. `None` if that cannot be known.
+    pub(crate) used_mib: Vec<Option<u32>>,
+    /// What no lease accounts for.
+    pub(crate) outside_mib: u32,
+    /// The processes behind that, largest first.
+    pub(crate) strangers: Vec<Process>,
+}
+
+/// Charges the memory in `reading`. `arrivals` has the reading in which each pid was first seen.
+pub(crate) fn charge(
+    reading: &Reading,
+    tenants: &[Tenant],
+    arrivals: &BTreeMap<u32, u64>,
+) -> Charges {
+    let mut charges = Charges::default();
+    let listed = reading.processes.as_deref().unwrap_or_default();
+    let mut own = vec![0_u32; tenants.len()];
+    let mut unowned = Vec::new();
+    for process in listed {
+        let owns = |tenant: &Tenant| tenant.pids.contains(&process.pid);
+        // Where one job runs inside another, the process is in both. It belongs to the inner one.
+        let owners = (0..tenants.len()).filter(|&index| owns(&tenants[index]));
+        match owners.min_by_key(|&index| tenants[index].pids.len()) {
+            Some(index) => own[index] = own[index].saturating_add(process.used_mib),
+            None => unowned.push(process),
+        }
+    }
+
+    // What a lease that shows no memory of its own could be holding unseen.
+    let mut room: Vec<u32> = (tenants.iter().zip(&own))
+        .map(|(tenant, &own)| if own == 0 { tenant.limit_mib } else { 0 })
+        .collect();
+    let mut absorb = |mut mib: u32, may_be_its: &dyn Fn(&Tenant) -> bool| {
+        for (room, _) in (room.iter_mut().zip(tenants)).filter(|(_, tenant)| may_be_its(tenant)) {
+            let taken = mib.min(*room);
+            *room -= taken;
+            mib -= taken;
+        }
+        mib
+    };
+
+    for process in unowned {
+        // A process that was there first cannot be the lease's. Nor can one that is in plain sight
+        // and not among the lease's known processes.
+        let arrival = arrivals.get(&process.pid).copied().unwrap_or(0);
+        let in_sight = process.uid.is_some();
+        let left = absorb(process.used_mib, &|tenant| {
+            arrival >= tenant.since && (tenant.pids.is_empty() || !in_sight)
+        });
+        if left > 0 {
+            charges.outside_mib = charges.outside_mib.saturating_add(left);
+            charges.strangers.push(process.clone());
+        }
+    }
+    let sizes = listed.iter().map(|process| process.used_mib);
+    let listed_mib = sizes.fold(0, u32::saturating_add);
+    let nameless_mib = reading.used_mib.unwrap_or(0).saturating_sub(listed_mib);
+    let left = absorb(nameless_mib, &|_| true);
+    charges.outside_mib = charges.outside_mib.saturating_add(left);
+
+    let largest_first = |process: &Process| std::cmp::Reverse(process.used_mib);
+    charges.strangers.sort_by_key(largest_first);
+    charges.used_mib = (tenants.iter().zip(own))
+        .map(|(tenant, own)| {
+            (reading.processes.is_some() && !tenant.pids.is_empty()).then_some(own)
+        })
+        .collect();
+    charges
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A pid that belongs to another pid namespace.
+    const HIDDEN: u32 = 900;
+
+    /// Processes are (pid, MiB, the reading of its arrival). Leases have 4000 MiB from reading 5.
+    fn charged(used_mib: u32, processes: &[(u32, u32, u64)], leases: &[&[u32]]) -> Charges {
+        let process = |&(pid, used_mib, _): &(u32, u32, u64)| Process {
+            pid,
+            used_mib,
+            name: None,
+            uid: (pid != HIDDEN).then_some(1000),
+        };
+        let reading = Reading {
+            used_mib: Some(used_mib),
+            processes: Some(processes.iter().map(process).collect()),
+            ..Reading::default()
+        };
+        let tenant = |pids| Tenant {
+            limit_mib: 4000,
+            since: 5,
+            pids,
+        };
+        let tenants: Vec<_> = leases.iter().copied().map(tenant).collect();
+        let arrivals = processes.iter().map(|&(pid, _, at)| (pid, at)).collect();
+        charge(&reading, &tenants, &arrivals)
+    }
+
+    #[test]
+    fn a_jobs_memory_is_the_sum_over_its_processes() {
+        let charges = charged(5500, &[(1, 3000, 6), (2, 2500, 6)], &[&[1, 2, 3], &[4]]);
+        assert_eq!(charges.used_mib, [Some(5500), Some(0)]);
+        assert_eq!(charges.outside_mib, 0);
+    }
+
+    #[test]
+    fn a_job_inside_a_job_is_charged_to_the_inner_lease() {
+        let charges = charged(3000, &[(2, 3000, 6)], &[&[1, 2], &[2]]);
+        assert_eq!(charges.used_mib, [Some(0), Some(3000)]);
+    }
+
+    #[test]
+    fn a_lease_without_processes_takes_unowned_memory_up_to_its_size() {
+        let within = charged(3000, &[(7, 3000, 6)], &[&[]]);
+        assert_eq!((within.outside_mib, within.strangers.len()), (0, 0));
+        assert_eq!(within.used_mib, [None]);
+
+        let beyond = charged(9000, &[(7, 9000, 6)], &[&[], &[]]);
+        assert_eq!((beyond.outside_mib, beyond.strangers[0].pid), (1000, 7));
+    }
+
+    #[test]
+    fn a_stranger_that_came_first_is_not_hidden_by_a_new_lease() {
+        assert_eq!(charged(3000, &[(7, 3000, 4)], &[&[]]).outside_mib, 3000);
+    }
+
+    #[test]
+    fn a_job_that_has_not_touched_the_gpu_yet_does_not_hide_a_stranger() {
+        assert_eq!(charged(3000, &[(7, 3000, 6)], &[&[1]]).outside_mib, 3000);
+    }
+
+    #[test]
+    fn memory_under_a_foreign_pid_or_none_is_not_charged_twice() {
+        assert_eq!(charged(3000, &[(HIDDEN, 3000, 6)], &[&[1]]).outside_mib, 0);
+        assert_eq!(charged(4500, &[], &[&[1]]).outside_mib, 500);
+    }
+
+    #[test]
+    fn a_job_whose_memory_is_known_takes_no_more() {
+        assert_eq!(charged(3000, &[(1, 1000, 6)], &[&[1]]).outside_mib, 2000);
+    }
+}

@@ -1,0 +1,346 @@
+//! The daemon's view of its devices and of the leases on them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+
+use crate::attribution::Tenant;
+use crate::lease::{Lease, Sighting};
+use crate::mps::{self, Mps};
+use crate::slot::Slot;
+use crate::watcher::Watcher;
+use crate::{
+    Device, DeviceState, Discovery, Driver, Enforcement, Grant, MpsState, Overuse, System,
+    environment,
+};
+
+/// The settings that apply to all devices.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Options {
+    /// Whether to run MPS.
+    pub mps: bool,
+    /// The configured reserve, in place of each GPU's default.
+    pub reserve_mib: Option<u32>,
+}
+
+/// The signal that a job is about to get.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stop {
+    /// SIGTERM.
+    Term,
+    /// SIGKILL.
+    Kill,
+}
+
+/// Something that the daemon should act on or record.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Event {
+    /// There are new readings, so any [`DeviceState`] may have changed.
+    Sampled,
+    /// A lease has gone over its memory. It is reported again only after it was back inside.
+    Overuse(u64, Overuse),
+    /// The processes given to [`Gpus::quiesce`] for this lease can be signalled now.
+    Quiesced(u64),
+}
+
+enum News {
+    Scan(Discovery),
+    Mps(mps::States),
+    Quiesced(u64),
+}
+
+/// Carries news from the threads to [`Gpus::poll`].
+#[derive(Clone)]
+struct Post {
+    sender: Sender<News>,
+    wake: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl Post {
+    fn send(&self, news: News) {
+        if self.sender.send(news).is_ok() {
+            (self.wake)();
+        }
+    }
+}
+
+/// The configured devices and the granted leases.
+///
+/// Call [`discover`](Self::discover) and [`configure`](Self::configure) at the start and with each
+/// new configuration. They and [`shut_down`](Self::shut_down) wait for the driver, and nothing else
+/// does. Report each lease with [`grant`](Self::grant) and [`forget`](Self::forget), and call
+/// [`poll`](Self::poll) when woken.
+pub struct Gpus {
+    system: System,
+    options: Options,
+    found: Discovery,
+    slots: BTreeMap<String, Slot>,
+    leases: BTreeMap<u64, Lease>,
+    readings: u64,
+    watcher: Watcher,
+    mps: Mps,
+    /// The UUIDs of the GPUs that MPS was last asked to run on.
+    mps_uuids: Vec<String>,
+    post: Post,
+    inbox: Receiver<News>,
+}
+
+impl Gpus {
+    /// Starts with no devices. MPS keeps its files under `home`, and `wake` is called from other
+    /// threads when [`poll`](Self::poll) has work.
+    pub fn new(system: System, home: &Path, wake: impl Fn() + Send + Sync + 'static) -> Self {
+        let (sender, inbox) = mpsc::channel();
+        let wake = Arc::new(wake);
+        let post = Post { sender, wake };
+        let (scans, checks) = (post.clone(), post.clone());
+        Self {
+            watcher: Watcher::start(system.clone(), move |found| scans.send(News::Scan(found))),
+            mps: Mps::new(&system, home, move |states| checks.send(News::Mps(states))),
+            system,
+            options: Options::default(),
+            found: Discovery::default(),
+            slots: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            readings: 0,
+            mps_uuids: Vec::new(),
+            post,
+            inbox,
+        }
+    }
+
+    /// Looks for GPUs now.
+    pub fn discover(&mut self) -> &Discovery {
+        self.found = self.watcher.scan_now();
+        &self.found
+    }
+
+    /// What the last look found.
+    pub fn found(&self) -> &Discovery {
+        &self.found
+    }
+
+    /// Sets the devices. New ones are matched with the last discovery, and locked.
+    pub fn configure(&mut self, devices: Vec<Device>, options: Options) {
+        self.options = options;
+        let mut old = std::mem::take(&mut self.slots);
+        // A device that goes gives up its lock first, as it may come back under another spelling.
+        old.retain(|id, _| devices.iter().any(|device| device.id == *id));
+        for device in devices {
+            let known = old.remove(&device.id);
+            let is_new = known.is_none();
+            let mut slot = known.unwrap_or_default();
+            slot.device = device;
+            if is_new {
+                slot.look(&self.system, &self.found);
+                slot.charge(&[], self.readings, options.reserve_mib);
+            }
+            self.slots.insert(slot.device.id.clone(), slot);
+        }
+        self.readings += 1;
+        let any_real = self.slots.values().any(|slot| slot.expected);
+        self.watcher.repeat(any_real);
+        self.settle_mps();
+    }
+
+    /// How the device `id` is doing.
+    pub fn device(&self, id: &str) -> Option<&DeviceState> {
+        self.slots.get(id).map(|slot| &slot.state)
+    }
+
+    /// Whether a lease of `uid` on `count` devices like `id` would be held as `mps` or better.
+    pub fn is_strict(&self, id: &str, whole: bool, count: usize, uid: u32) -> bool {
+        let Some(slot) = self.slots.get(id) else {
+            return false;
+        };
+        let mps = slot.state.mps.as_ref().filter(|_| self.options.mps);
+        whole || slot.is_mig() || (count == 1 && mps.is_some_and(|mps| mps.serves(uid)))
+    }
+
+    /// Starts to look after a lease. Doing so twice changes nothing.
+    pub fn grant(&mut self, lease: u64, grant: Grant) {
+        if self.leases.contains_key(&lease) {
+            return;
+        }
+        let to_mps = match &grant.devices[..] {
+            [(id, _)] if !grant.is_whole() => {
+                self.is_strict(id, false, 1, grant.uid)
+                    && self.mps_leases(id).count() < mps::MAX_CLIENTS
+            }
+            _ => false,
+        };
+        let entry = Lease::new(grant, self.readings, to_mps);
+        self.leases.insert(lease, entry);
+    }
+
+    /// Forgets a lease that has ended.
+    pub fn forget(&mut self, lease: u64) {
+        self.leases.remove(&lease);
+    }
+
+    /// The variables for the lease's job.
+    pub fn environment(&self, lease: u64) -> BTreeMap<String, String> {
+        let Some(lease) = self.leases.get(&lease) else {
+            return BTreeMap::new();
+        };
+        let parts: Vec<_> = self.parts(lease).collect();
+        let pipes = self.mps_uuid(lease).map(|uuid| self.mps.pipes(uuid));
+        let has_nvidia = self.found.nvidia != Driver::Absent;
+        environment::variables(&lease.grant, &parts, pipes.as_deref(), has_nvidia)
+    }
+
+    /// How the lease is held now. `ended_on_overuse` says that the caller knows its processes and
+    /// will end them if they go over.
+    pub fn enforcement(&self, lease: u64, ended_on_overuse: bool) -> Option<Enforcement> {
+        let lease = self.leases.get(&lease)?;
+        let all = |holds: fn(&Slot) -> bool| self.parts(lease).all(|(slot, _)| holds(slot));
+        let mps_is_up = |slot: &Slot| matches!(slot.state.mps, Some(MpsState::Ready { .. }));
+        Some(if lease.grant.is_whole() && all(Slot::is_mig) {
+            Enforcement::Mig
+        } else if lease.grant.is_whole() {
+            Enforcement::Whole
+        } else if lease.is_inside_mps() && all(mps_is_up) {
+            Enforcement::Mps
+        } else if ended_on_overuse && all(Slot::is_measured) {
+            Enforcement::Watched
+        } else {
+            Enforcement::Advisory
+        })
+    }
+
+    /// The most memory that the lease's processes hold on one of its devices, if that is known.
+    pub fn used_mib(&self, lease: u64) -> Option<u32> {
+        self.leases.get(&lease)?.used_mib
+    }
+
+    /// The leases that are over their memory now.
+    pub fn overuses(&self) -> impl Iterator<Item = (u64, &Overuse)> {
+        (self.leases.iter()).filter_map(|(&id, lease)| Some((id, lease.overuse.as_ref()?)))
+    }
+
+    /// Prepares the lease's processes for a signal. If this returns true, hold the signal back
+    /// until [`Event::Quiesced`], which comes within seconds.
+    ///
+    /// A process that handles SIGTERM keeps the GPU for its grace time, to save its work.
+    pub fn quiesce(&self, lease: u64, pids: &[u32], stop: Stop) -> bool {
+        let entry = self.leases.get(&lease);
+        let Some(uuid) = entry.and_then(|entry| self.mps_uuid(entry)) else {
+            return false;
+        };
+        let dies = |pid: &u32| stop == Stop::Kill || mps::dies_of_sigterm(*pid);
+        let doomed: Vec<u32> = pids.iter().copied().filter(dies).collect();
+        if doomed.is_empty() {
+            return false;
+        }
+        let post = self.post.clone();
+        let done = move || post.send(News::Quiesced(lease));
+        self.mps.terminate(uuid, doomed, done);
+        true
+    }
+
+    /// Takes in what the threads have learned. `pids_of` gives the known processes of a lease.
+    pub fn poll(&mut self, mut pids_of: impl FnMut(u64) -> Vec<u32>) -> Vec<Event> {
+        let mut events = Vec::new();
+        while let Ok(news) = self.inbox.try_recv() {
+            match news {
+                News::Scan(found) => {
+                    self.found = found;
+                    events.extend(self.take_reading(&mut pids_of));
+                    events.push(Event::Sampled);
+                    // The new states come with the thread's next check.
+                    self.steer_mps();
+                }
+                News::Mps(states) => self.set_mps(&states),
+                News::Quiesced(lease) => events.push(Event::Quiesced(lease)),
+            }
+        }
+        events
+    }
+
+    /// Stops the MPS daemons that no lease uses. The others stay, for the next daemon to take over.
+    pub fn shut_down(&mut self) {
+        self.options.mps = false;
+        self.settle_mps();
+    }
+
+    fn take_reading(&mut self, pids_of: &mut impl FnMut(u64) -> Vec<u32>) -> Vec<Event> {
+        let mut pids: BTreeMap<u64, Vec<u32>> = BTreeMap::new();
+        let mut sightings: BTreeMap<u64, Vec<Sighting>> = BTreeMap::new();
+        for (id, slot) in self.slots.iter_mut().filter(|(_, slot)| slot.expected) {
+            slot.look(&self.system, &self.found);
+            let here: Vec<_> = (self.leases.iter())
+                .filter_map(|(&number, lease)| {
+                    let (_, mib) = lease.grant.devices.iter().find(|part| part.0 == *id)?;
+                    pids.entry(number).or_insert_with(|| pids_of(number));
+                    Some((number, lease.since, *mib))
+                })
+                .collect();
+            let tenant = |&(number, since, limit_mib): &(u64, u64, u32)| Tenant {
+                limit_mib,
+                since,
+                pids: &pids[&number],
+            };
+            let tenants: Vec<_> = here.iter().map(tenant).collect();
+            let used = slot.charge(&tenants, self.readings, self.options.reserve_mib);
+            for ((&(number, ..), tenant), used_mib) in here.iter().zip(&tenants).zip(used) {
+                sightings.entry(number).or_default().push(Sighting {
+                    device: id.clone(),
+                    limit_mib: tenant.limit_mib,
+                    used_mib,
+                    outside_mps: slot.is_used_outside_mps(tenant.pids),
+                });
+            }
+        }
+        self.readings += 1;
+        let observe = |(number, seen): (u64, Vec<Sighting>)| {
+            let overuse = self.leases.get_mut(&number)?.observe(&seen)?;
+            Some(Event::Overuse(number, overuse))
+        };
+        sightings.into_iter().filter_map(observe).collect()
+    }
+
+    fn parts<'a>(&'a self, lease: &'a Lease) -> impl Iterator<Item = (&'a Slot, u32)> {
+        let devices = lease.grant.devices.iter();
+        devices.filter_map(|(id, mib)| Some((self.slots.get(id)?, *mib)))
+    }
+
+    fn mps_uuid<'a>(&'a self, lease: &'a Lease) -> Option<&'a str> {
+        let (slot, _) = self.parts(lease).next().filter(|_| lease.sent_to_mps)?;
+        slot.mps_uuid()
+    }
+
+    fn mps_leases(&self, id: &str) -> impl Iterator<Item = &Lease> {
+        let is_here = move |lease: &Lease| lease.grant.devices.iter().any(|part| part.0 == id);
+        (self.leases.values()).filter(move |lease| lease.sent_to_mps && is_here(lease))
+    }
+
+    /// Asks for MPS where it is configured or still in use, if that has changed.
+    fn steer_mps(&mut self) -> Option<Receiver<mps::States>> {
+        let wanted: Vec<String> = (self.slots.iter())
+            .filter(|(id, _)| self.options.mps || self.mps_leases(id).next().is_some())
+            .filter_map(|(_, slot)| slot.mps_uuid().map(str::to_owned))
+            .collect();
+        (wanted != self.mps_uuids).then(|| {
+            self.mps_uuids = wanted;
+            self.set_mps(&mps::States::new());
+            self.mps.run_for(&self.mps_uuids)
+        })
+    }
+
+    /// The same, and waits, so that the very next job gets MPS.
+    fn settle_mps(&mut self) {
+        if let Some(states) = self.steer_mps().and_then(|answer| answer.recv().ok()) {
+            self.set_mps(&states);
+        }
+    }
+
+    fn set_mps(&mut self, states: &mps::States) {
+        for slot in self.slots.values_mut() {
+            let wanted = |uuid: &&str| self.mps_uuids.iter().any(|other| other == uuid);
+            slot.state.mps = match slot.mps_uuid().filter(wanted) {
+                Some(uuid) => states.get(uuid).or(slot.state.mps.as_ref()).cloned(),
+                None => None,
+            };
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! What a grant means on the machine: which GPUs there are, how a job is steered to its slice,
+//! and whether it stays inside.
+//!
+//! [`discover`] looks once, for commands such as `init` and `doctor`. The daemon keeps a [`Gpus`],
+//! which goes on looking from threads of its own, because a sick GPU can block a driver call for
+//! minutes. Nothing here decides who gets what, and nothing changes a GPU's settings.
+
+#![forbid(unsafe_code)]
+
+mod attribution;
+mod device;
+mod environment;
+mod gpus;
+mod health;
+mod lease;
+mod lock;
+mod mps;
+mod scan;
+mod slot;
+mod system;
+mod vendor;
+mod watcher;
+
+pub use device::{Gpu, Kind, Process, Reading, Vendor};
+pub use gpus::{Event, Gpus, Options, Stop};
+pub use lease::{Enforcement, Grant, Overuse};
+pub use lock::{Holder, lock_holder};
+pub use mps::{MPS_PROGRAM, MpsState};
+pub use scan::{Discovery, Driver, discover};
+pub use slot::{Device, DeviceState};
+pub use system::System;
