@@ -1,0 +1,97 @@
+//! One reading of the process table.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::{fs, io};
+
+use crate::process::{ProcessId, Stat, is_gone};
+
+/// Every process that could be seen at one moment.
+#[derive(Debug)]
+pub struct Census {
+    processes: BTreeMap<u32, Stat>,
+    /// Pairs of parent and child, so that a parent's children are one range.
+    children: BTreeSet<(u32, u32)>,
+}
+
+impl Census {
+    pub fn take() -> io::Result<Self> {
+        let mut stats = Vec::new();
+        for entry in fs::read_dir("/proc")? {
+            let name = entry?.file_name();
+            let Some(pid) = name.to_str().and_then(|name| name.parse().ok()) else {
+                continue;
+            };
+            match Stat::read(pid) {
+                Ok(stat) => stats.push(stat),
+                Err(error) if is_gone(&error) => {}
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Self::from_stats(&stats))
+    }
+
+    fn from_stats(stats: &[Stat]) -> Self {
+        Self {
+            processes: stats.iter().map(|&stat| (stat.id.pid, stat)).collect(),
+            children: stats.iter().map(|s| (s.parent, s.id.pid)).collect(),
+        }
+    }
+
+    /// The process that had `pid`.
+    pub fn get(&self, pid: u32) -> Option<ProcessId> {
+        self.processes.get(&pid).map(|stat| stat.id)
+    }
+
+    /// The processes that started no earlier than `oldest`.
+    pub fn since(&self, oldest: ProcessId) -> impl Iterator<Item = ProcessId> {
+        let ids = self.processes.values().map(|stat| stat.id);
+        ids.filter(move |id| id.start >= oldest.start)
+    }
+
+    /// The living among `roots` and their descendants, oldest first.
+    pub fn families(&self, roots: impl IntoIterator<Item = ProcessId>) -> BTreeSet<ProcessId> {
+        let roots = roots.into_iter();
+        let mut pending: Vec<_> = roots.filter(|&id| self.get(id.pid) == Some(id)).collect();
+        let mut found = BTreeSet::new();
+        while let Some(parent) = pending.pop() {
+            if !found.insert(parent) {
+                continue;
+            }
+            let children = self
+                .children
+                .range((parent.pid, 0)..=(parent.pid, u32::MAX));
+            // A child older than its parent belonged to an earlier owner of the parent's pid.
+            let children = children.filter_map(|&(_, child)| self.get(child));
+            pending.extend(children.filter(|child| child.start >= parent.start));
+        }
+        found.retain(|id| self.processes[&id.pid].alive);
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn process(pid: u32, parent: u32, start: u64, alive: bool) -> Stat {
+        let id = ProcessId { start, pid };
+        Stat { id, parent, alive }
+    }
+
+    #[test]
+    fn a_family_leaves_out_zombies_strangers_and_children_of_a_reused_pid() {
+        let root = process(10, 1, 100, true);
+        let census = Census::from_stats(&[
+            root,
+            process(11, 10, 101, true),
+            process(12, 11, 102, true),
+            process(13, 10, 103, false),
+            process(14, 1, 104, true),
+            process(15, 10, 50, true),
+        ]);
+        let pids: Vec<_> = census.families([root.id]).iter().map(|id| id.pid).collect();
+        assert_eq!(pids, [10, 11, 12]);
+        assert!(census.families([process(10, 1, 40, true).id]).is_empty());
+    }
+}

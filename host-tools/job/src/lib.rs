@@ -1,0 +1,37 @@
+//! The processes of a job: starting them, knowing when all are gone, and ending them.
+//!
+//! ```text
+//! aliquot run ── keeper ── command ── its children …        daemon
+//!                  │ └──── orphans, adopted by the keeper      │
+//!                  └───────────── watched by pidfd ────────────┘
+//! ```
+//!
+//! Three things tie a process to its job, and each covers for the one before it:
+//!
+//! 1. The *keeper* is a child subreaper. However a process forks, detaches or clears its
+//!    environment, it stays a descendant of the keeper, which leaves only when it has no children.
+//! 2. Where the caller may make a cgroup, the job starts in one. It enforces [`Limits`], and lists
+//!    the job's processes should the keeper be killed.
+//! 3. Every process inherits a *mark* in an unused resource limit, which finds it when there is
+//!    neither keeper nor cgroup.
+//!
+//! [`Running`] is the keeper's side and [`Jobs`] the daemon's. Neither knows of sockets or queues.
+
+mod census;
+mod cgroup;
+mod fork;
+mod keeper;
+mod mark;
+mod process;
+mod signals;
+mod watch;
+
+pub use cgroup::Limits;
+pub use fork::{Forked, fork};
+pub use keeper::{Finished, Launch, Running, StartError};
+pub use rustix::process::Signal;
+pub use signals::{Caught, Signals};
+pub use watch::{AdoptError, Adoptee, Jobs, Record};
+
+/// How often SIGKILL is sent again, for a process that was forked while the last round went out.
+const KILL_AGAIN: std::time::Duration = std::time::Duration::from_millis(250);

@@ -1,0 +1,170 @@
+//! Naming a process in a way that its successor under the same pid cannot match.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+use rustix::process::{self as sys, Pid, PidfdFlags, Signal};
+use serde::{Deserialize, Serialize};
+
+/// A pid together with its start time, which is unique within one boot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessId {
+    /// Clock ticks from boot to its start. It comes first, so that the oldest sorts first.
+    pub start: u64,
+    pub pid: u32,
+}
+
+impl ProcessId {
+    /// The process that has `pid` now.
+    pub fn of(pid: u32) -> io::Result<Self> {
+        Ok(Stat::read(pid)?.id)
+    }
+
+    /// Whether it still runs. If that cannot be told, as when file descriptors run out, it is
+    /// taken to: holding a slice too long does less harm than granting it twice.
+    pub fn is_alive(self) -> bool {
+        match Stat::read(self.pid) {
+            Ok(stat) => stat.id == self && stat.alive,
+            Err(error) => !is_gone(&error),
+        }
+    }
+
+    /// A descriptor that becomes readable when the process ends. `None` if it already has.
+    pub fn open(self) -> io::Result<Option<OwnedFd>> {
+        let Some(pid) = self.raw() else {
+            return Ok(None);
+        };
+        match sys::pidfd_open(pid, PidfdFlags::empty()) {
+            // The check follows the open, so a match shows that the descriptor is for this process.
+            Ok(pidfd) => Ok((Self::of(self.pid).map(|now| now == self))
+                .or_else(|error| {
+                    if is_gone(&error) {
+                        Ok(false)
+                    } else {
+                        Err(error)
+                    }
+                })?
+                .then_some(pidfd)),
+            Err(Errno::SRCH) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Sends `signals` to this process and to no other. One that has gone is no error, and one
+    /// that may not be signalled is left to whoever may: its job just stays alive.
+    pub fn signal(self, signals: &[Signal]) {
+        match self.open() {
+            Ok(Some(pidfd)) => {
+                for &signal in signals {
+                    let _ = sys::pidfd_send_signal(&pidfd, signal);
+                }
+            }
+            // Before Linux 5.3 the best to be had is to check the start time just before.
+            Err(error) if error.raw_os_error() == Some(libc::ENOSYS) => {
+                for &signal in signals {
+                    let same = Self::of(self.pid).is_ok_and(|now| now == self);
+                    if let Some(pid) = self.raw().filter(|_| same) {
+                        let _ = sys::kill_process(pid, signal);
+                    }
+                }
+            }
+            Ok(None) | Err(_) => {}
+        }
+    }
+
+    /// The user who runs it, by real user id.
+    pub fn user(self) -> Option<u32> {
+        let status = fs::read(format!("/proc/{}/status", self.pid)).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+        ids.split_whitespace().next()?.parse().ok()
+    }
+
+    fn raw(self) -> Option<Pid> {
+        Pid::from_raw(i32::try_from(self.pid).ok()?)
+    }
+}
+
+/// Asks a process to end, and wakes it if it is stopped so that it can.
+pub const TERMINATE: &[Signal] = &[Signal::TERM, Signal::CONT];
+
+/// Whether an error from `/proc` means that there is no such process.
+pub fn is_gone(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH))
+}
+
+/// What `/proc/PID/stat` says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stat {
+    pub id: ProcessId,
+    pub parent: u32,
+    /// False once it has exited and only waits to be collected.
+    pub alive: bool,
+}
+
+impl Stat {
+    pub fn read(pid: u32) -> io::Result<Self> {
+        let mut line = [0; 1024];
+        let length = File::open(format!("/proc/{pid}/stat"))?.read(&mut line)?;
+        Self::parse(pid, &line[..length]).ok_or_else(|| Errno::SRCH.into())
+    }
+
+    fn parse(pid: u32, line: &[u8]) -> Option<Self> {
+        // The name is in brackets and may hold anything, brackets included.
+        let name_end = line.iter().rposition(|&byte| byte == b')')?;
+        let mut fields = str::from_utf8(&line[name_end + 1..])
+            .ok()?
+            .split_ascii_whitespace();
+        let state = fields.next()?;
+        let parent = fields.next()?.parse().ok()?;
+        let threads: u32 = fields.nth(15)?.parse().ok()?;
+        let start = fields.nth(1)?.parse().ok()?;
+        Some(Self {
+            id: ProcessId { start, pid },
+            parent,
+            // A process whose first thread has exited shows as a zombie while the others work.
+            alive: !matches!(state, "Z" | "X") || threads > 1,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+
+    fn stat(name: &str, state: char, threads: u32) -> Stat {
+        let line = format!("7 ({name}) {state} 3 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 99 0");
+        Stat::parse(7, line.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn a_name_cannot_pose_as_the_fields_after_it() {
+        let stat = stat("a) Z 1 (b", 'S', 1);
+        assert_eq!((stat.parent, stat.id.start, stat.alive), (3, 99, true));
+    }
+
+    #[test]
+    fn a_zombie_is_alive_only_while_it_has_threads() {
+        assert!(!stat("a", 'Z', 1).alive);
+        assert!(stat("a", 'Z', 2).alive);
+    }
+
+    #[test]
+    fn a_signal_for_an_earlier_owner_of_a_pid_misses_the_present_one() {
+        let mut child = Command::new("sleep").arg("600").spawn().unwrap();
+        let present = ProcessId::of(child.id()).unwrap();
+        let earlier = ProcessId {
+            start: present.start - 1,
+            ..present
+        };
+        assert!(present.is_alive() && !earlier.is_alive());
+        earlier.signal(&[Signal::KILL]);
+        present.signal(TERMINATE);
+        assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGTERM));
+    }
+}
