@@ -1,5 +1,6 @@
 //! The options that every command takes.
 
+use aliquot_client::{Client, Home, Launch};
 use serde::Serialize;
 
 use crate::{Failure, output};
@@ -18,6 +19,20 @@ pub struct Context {
 }
 
 impl Context {
+    /// Connects to the daemon, and starts it if need be.
+    pub fn connect(&self) -> Result<Client, Failure> {
+        let mut client = Client::connect_or_start(&Home::find()?, &self.launch())?;
+        if let Some(remark) = client.take_remark() {
+            output::note(remark);
+        }
+        Ok(client)
+    }
+
+    /// How to start the daemon.
+    pub fn launch(&self) -> Launch {
+        Launch::this_program(self.board.clone())
+    }
+
     /// Prints a result: `value` with `--json`, and otherwise the line or lines from `text`.
     pub fn show(
         &self,

@@ -88,3 +88,9 @@ impl From<anyhow::Error> for Failure {
         Self::other(format_args!("{error:#}"))
     }
 }
+
+impl From<aliquot_client::Error> for Failure {
+    fn from(error: aliquot_client::Error) -> Self {
+        Self::new(error.code.exit_status(), error)
+    }
+}

@@ -1,5 +1,7 @@
 //! The flags that describe a request, shared by `run` and `acquire`.
 
+use aliquot_client::Acquire;
+
 /// What to ask for. Amounts stay text here: the daemon reads them, the same way for every client.
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Request")]
@@ -57,6 +59,10 @@ pub struct RequestArgs {
     #[arg(long)]
     pub strict: bool,
 
+    /// A note that `status` and `events` show
+    #[arg(long, value_name = "TEXT")]
+    pub label: Option<String>,
+
     /// Exit 75 at once if there is no room now
     #[arg(long, conflicts_with = "timeout")]
     pub no_wait: bool,
@@ -64,4 +70,30 @@ pub struct RequestArgs {
     /// Exit 75 if there is still no room after this long, such as 30s
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     pub timeout: Option<String>,
+}
+
+impl RequestArgs {
+    /// The request, with a fresh key that makes it safe to send again after a lost connection.
+    pub fn to_acquire(&self) -> Acquire {
+        let flags = self.clone();
+        Acquire {
+            queue: flags.queue,
+            gpu: flags.gpu,
+            gpu_mem: flags.gpu_mem,
+            count: flags.count,
+            device: flags.device,
+            partition: flags.partition,
+            cpu: flags.cpu,
+            mem: flags.mem,
+            time: flags.time,
+            service: flags.service,
+            strict: flags.strict,
+            no_wait: flags.no_wait,
+            timeout: flags.timeout,
+            priority: flags.priority.unwrap_or_default(),
+            label: flags.label,
+            key: Some(format!("{:016x}", fastrand::u64(..))),
+            ..Acquire::default()
+        }
+    }
 }
