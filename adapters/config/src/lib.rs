@@ -1,12 +1,49 @@
 //! Aliquot's configuration file, and the sizes, durations and names that people type.
+//!
+//! [`Settings`] is a file as it is written. [`compile`] joins it with the devices of a box, and
+//! gives the core's [`Config`](aliquot_core::Config), which is only numbers, and a [`Catalog`] of
+//! the names behind them.
+//!
+//! ```
+//! use aliquot_config::{Settings, compile};
+//!
+//! let settings = Settings::parse(r#"
+//!     [[device]]
+//!     id = "GPU-1a2b"
+//!     gpu-mem = "24GiB"
+//!     [[queue]]
+//!     name = "vision"
+//!     limit = "80%"
+//! "#)?;
+//! let compiled = compile(&settings, &[], None, &[])?;
+//! assert_eq!(compiled.catalog.queue_id("vision"), Some(compiled.config.queues[0].id));
+//! # Ok::<(), aliquot_config::ConfigError>(())
+//! ```
 #![forbid(unsafe_code)]
 
+mod catalog;
+mod compile;
+mod error;
 pub mod name;
+mod parse;
+mod print;
+mod sensor_kind;
+mod settings;
+mod shares;
 pub mod suggest;
 pub mod text;
-#[allow(dead_code)]
 mod units;
 
+pub use catalog::{BlobError, Catalog, Found, KnownDevice, MAX_BLOB_BYTES};
+pub use compile::{Compiled, compile};
+pub use error::ConfigError;
+pub use sensor_kind::sensor_kind;
+pub use settings::{
+    Access, DeviceEntry, Host, Keyword, MAX_FILE_MIB, Overuse, PartitionEntry, QueueEntry, Rules,
+    SensorEntry, Settings, USER_PLACEHOLDER,
+};
+pub use shares::{Bound, parse_total};
 pub use units::{
-    BadValue, format_duration, format_milli, format_size, parse_cpu, parse_duration, parse_size,
+    BadValue, format_amount, format_duration, format_milli, format_size, parse_amount, parse_cpu,
+    parse_duration, parse_gpu, parse_size, resource_name, span,
 };

@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use aliquot_core::{Amount, Decimal, ParseError, Resource, Span};
+
 use crate::text::quoted;
 
 /// A value that cannot be used. The message names the value, the cause and a good example.
@@ -22,46 +24,30 @@ impl BadValue {
     }
 }
 
-/// An exact decimal: `digits / scale`.
+/// A number, which a unit follows.
 #[derive(Clone, Copy)]
-struct Decimal {
-    digits: u128,
-    scale: u128,
-}
+struct Number(Decimal);
 
-impl Decimal {
+impl Number {
     /// Splits text such as `1.5 GiB` into its number and whatever follows, trimmed.
     fn split(text: &str) -> Result<(Self, &str), &'static str> {
-        const MOST_WHOLE_DIGITS: usize = 15;
-        const MOST_PLACES: usize = 18;
         let text = text.trim();
         let end = text.find(|c: char| !c.is_ascii_digit() && c != '.');
         let (number, rest) = text.split_at(end.unwrap_or(text.len()));
-        let (whole, places) = number.split_once('.').unwrap_or((number, ""));
         if text.starts_with('-') {
             return Err("it cannot be negative");
         }
         if rest.starts_with(',') {
             return Err("write a decimal point, and no commas");
         }
-        if (whole.is_empty() && places.is_empty()) || places.contains('.') {
-            return Err("it must start with a number");
-        }
-        if whole.trim_start_matches('0').len() > MOST_WHOLE_DIGITS {
-            return Err(TOO_LARGE);
-        }
-        let places = &places[..places.len().min(MOST_PLACES)];
-        let digits = (whole.bytes().chain(places.bytes()))
-            .fold(0, |value, digit| value * 10 + u128::from(digit - b'0'));
-        let scale = 10_u128.pow(places.len() as u32);
-        Ok((Self { digits, scale }, rest.trim_start()))
+        let number = number.parse().map_err(|_| "it must start with a number")?;
+        Ok((Self(number), rest.trim_start()))
     }
 
     /// This number times `unit / per`, rounded down. Something never rounds to nothing.
-    fn times<T: TryFrom<u128>>(self, unit: u64, per: u64) -> Result<T, Range> {
-        let product = self.digits.checked_mul(unit.into()).ok_or(Range::Above)?;
-        match product / self.scale / u128::from(per) {
-            0 if product > 0 => Err(Range::Below),
+    fn times<T: TryFrom<u64>>(self, unit: u64, per: u64) -> Result<T, Range> {
+        match self.0.times(unit).ok_or(Range::Above)? / per {
+            0 if !self.0.is_zero() => Err(Range::Below),
             value => T::try_from(value).map_err(|_| Range::Above),
         }
     }
@@ -83,6 +69,62 @@ impl Range {
     }
 }
 
+/// Parses the `gpu` of a request: a share of one device (`1/3`, `0.25`, `25%`) or whole devices.
+pub fn parse_gpu(text: &str) -> Result<Amount, BadValue> {
+    let amount = parse_gpu_total(text)?;
+    if amount == Amount::ZERO {
+        return Err(bad_gpu(text, "it must be more than zero"));
+    }
+    if amount > Amount::ONE && !amount.0.is_multiple_of(Amount::ONE.0) {
+        let count = amount.0.div_ceil(Amount::ONE.0);
+        let (why, each) = ("a fraction lies on one device", Amount(amount.0 / count));
+        let example = format!("--gpu {count}, or --gpu {each} --count {count}");
+        return Err(BadValue::new("GPU amount", text, why, &example));
+    }
+    Ok(amount)
+}
+
+/// Parses any amount of GPU, such as a queue's, which may be `0` or `3/2`.
+fn parse_gpu_total(text: &str) -> Result<Amount, BadValue> {
+    text.parse().map_err(|error| match error {
+        ParseError::TooSmall => bad_gpu(text, "the smallest is 1/6000"),
+        ParseError::TooLarge => bad_gpu(text, "a box has at most 64 devices"),
+        other => bad_gpu(text, &other.to_string()),
+    })
+}
+
+fn bad_gpu(text: &str, why: &str) -> BadValue {
+    BadValue::new("GPU amount", text, why, "1/3, 0.25, 25% or 2")
+}
+
+/// A resource's name in files and messages.
+pub const fn resource_name(resource: Resource) -> &'static str {
+    match resource {
+        Resource::Gpu => "gpu",
+        Resource::GpuMem => "gpu-mem",
+        Resource::Cpu => "cpu",
+        Resource::Mem => "mem",
+    }
+}
+
+/// Parses an amount of any resource into the core's unit for it.
+pub fn parse_amount(resource: Resource, text: &str) -> Result<u32, BadValue> {
+    match resource {
+        Resource::Gpu => parse_gpu_total(text).map(|amount| amount.0),
+        Resource::Cpu => parse_cpu(text),
+        Resource::GpuMem | Resource::Mem => parse_size(text),
+    }
+}
+
+/// Prints an amount of any resource: `3/2`, `8GiB`, `0.5`.
+pub fn format_amount(resource: Resource, amount: u64) -> String {
+    match resource {
+        Resource::Gpu => Amount::display(amount).to_string(),
+        Resource::Cpu => format_milli(amount),
+        Resource::GpuMem | Resource::Mem => format_size(amount),
+    }
+}
+
 /// Parses a memory size into MiB. `GiB`, `Gi` and `G` are 1024 MiB, and `GB` is 10^9 bytes.
 ///
 /// ```
@@ -93,9 +135,9 @@ impl Range {
 /// ```
 pub fn parse_size(text: &str) -> Result<u32, BadValue> {
     let bad = |why: &str| BadValue::new("size", text, why, "8GiB or 512MiB");
-    let (number, unit) = Decimal::split(text).map_err(bad)?;
+    let (number, unit) = Number::split(text).map_err(bad)?;
     let bytes: u64 = match unit.to_lowercase().as_str() {
-        "" if number.digits == 0 => 0,
+        "" if number.0.is_zero() => 0,
         "" => return Err(bad("without a unit it is ambiguous")),
         "b" => 1,
         "k" | "ki" | "kib" => 1 << 10,
@@ -129,7 +171,7 @@ pub fn format_size(mib: u64) -> String {
 /// Parses cores, such as `2`, `0.5` or `500m`, into thousandths of a core.
 pub fn parse_cpu(text: &str) -> Result<u32, BadValue> {
     let bad = |why: &str| BadValue::new("number of cores", text, why, "4 or 0.5");
-    let (number, unit) = Decimal::split(text).map_err(bad)?;
+    let (number, unit) = Number::split(text).map_err(bad)?;
     let milli = match unit {
         "" => 1000,
         "m" => 1,
@@ -179,7 +221,7 @@ fn units_ms(text: &str) -> Result<u64, String> {
     let mut total = 0_u64;
     let mut last_unit = u64::MAX;
     loop {
-        let (number, after) = Decimal::split(rest)?;
+        let (number, after) = Number::split(rest)?;
         let end = after.find(|c: char| !c.is_alphabetic());
         let (word, after) = after.split_at(end.unwrap_or(after.len()));
         let unit = match word {
@@ -227,6 +269,11 @@ pub fn format_duration(duration: Duration) -> String {
     text
 }
 
+/// A duration as the core holds it.
+pub fn span(duration: Duration) -> Span {
+    Span::from_millis(duration.as_millis().try_into().unwrap_or(u64::MAX))
+}
+
 /// A physical quantity of a sensor: its name, a good example, and each unit's size in the base unit.
 pub(crate) struct Quantity {
     pub name: &'static str,
@@ -271,7 +318,7 @@ impl Quantity {
 
     pub fn parse(&self, text: &str) -> Result<u32, BadValue> {
         let bad = |why: &str| BadValue::new(self.name, text, why, self.example);
-        let (number, unit) = Decimal::split(text).map_err(bad)?;
+        let (number, unit) = Number::split(text).map_err(bad)?;
         let Some(&(_, size)) = self.units.iter().find(|&&(name, _)| name == unit) else {
             return Err(bad(&format!("it needs the unit {}", self.units[0].0)));
         };

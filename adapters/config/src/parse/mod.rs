@@ -1,0 +1,104 @@
+//! From the text of a file to [`Settings`].
+
+mod devices;
+mod document;
+mod queues;
+mod sensors;
+
+use std::path::Path;
+
+use document::{Result, Table, Value};
+
+use crate::settings::{Access, Host, MAX_FILE_MIB, Settings};
+use crate::{BadValue, ConfigError, parse_cpu, parse_duration, parse_size, text};
+
+const TOP_KEYS: &[&str] = &[
+    "placement",
+    "policy",
+    "reservations",
+    "default-queue",
+    "admins",
+    "admin-groups",
+    "grace",
+    "mps",
+    "reserve",
+];
+const TABLES: &[&str] = &["host", "partition", "device", "queue", "sensor"];
+
+impl Settings {
+    /// Reads a file in any [encoding](text::decode), and gives its settings and its text.
+    pub fn load(path: &Path) -> Result<(Self, String)> {
+        let read = text::read(path, MAX_FILE_MIB).map_err(|error| ConfigError::new(None, error));
+        read.and_then(|text| Ok((Self::parse(&text)?, text)))
+            .map_err(|error| error.in_file(path.display()))
+    }
+
+    /// Parses TOML, and checks all that can be checked without knowing the box.
+    pub fn parse(source: &str) -> Result<Self> {
+        let read = |document| settings(Value::top(source, &document));
+        document::parse(source)
+            .and_then(read)
+            .map_err(|error| error.quoting(source))
+    }
+}
+
+fn settings(top: Value<'_>) -> Result<Settings> {
+    let file = top.table("the file", &[TOP_KEYS, TABLES].concat())?;
+    let default = Settings::default();
+    let (partitions, devices) = devices::read(&file)?;
+    let mut settings = Settings {
+        placement: file.keyword("placement")?.unwrap_or(default.placement),
+        policy: file.keyword("policy")?.unwrap_or(default.policy),
+        reservations: file
+            .keyword("reservations")?
+            .unwrap_or(default.reservations),
+        default_queue: None,
+        admins: access(&file, "admins", "admin-groups")?.unwrap_or(default.admins),
+        grace: file
+            .parse("grace", parse_duration)?
+            .unwrap_or(default.grace),
+        mps: file.keyword("mps")?.unwrap_or(default.mps),
+        reserve_mib: file.parse("reserve", parse_size)?,
+        host: file.read("host", host)?.unwrap_or(default.host),
+        queues: queues::read(&file, &partitions)?.unwrap_or(default.queues),
+        sensors: sensors::read(&file, &devices)?,
+        partitions,
+        devices,
+    };
+    settings.default_queue = file.read("default-queue", |value| {
+        queues::default_queue(value, &settings)
+    })?;
+    Ok(settings)
+}
+
+fn host(value: Value<'_>) -> Result<Host> {
+    let table = value.table("[host]", &["cpu", "mem"])?;
+    Ok(Host {
+        cpu_milli: table.parse("cpu", parse_cpu)?,
+        mem_mib: table.parse("mem", parse_size)?,
+    })
+}
+
+fn access(table: &Table<'_>, users_key: &str, groups_key: &str) -> Result<Option<Access>> {
+    let read = |key| table.list(key, |value| value.name(account));
+    Ok(match (read(users_key)?, read(groups_key)?) {
+        (None, None) => None,
+        (users, groups) => Some(Access {
+            users: users.unwrap_or_default(),
+            groups: groups.unwrap_or_default(),
+        }),
+    })
+}
+
+/// Directory services allow nearly any name, so only what must be a slip is refused.
+fn account(text: &str) -> std::result::Result<&str, BadValue> {
+    let bad = |why| BadValue::new("user or group", text, why, r#"["ann", "bob"]"#);
+    match text.trim() {
+        name if name.contains(',') => Err(bad("each name needs its own quotes")),
+        name if name.is_empty() || name.len() > crate::name::MAX_BYTES => {
+            Err(bad("a name has 1 to 128 bytes"))
+        }
+        name if name.contains(char::is_control) => Err(bad("it holds a control character")),
+        name => Ok(name),
+    }
+}

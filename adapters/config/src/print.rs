@@ -1,0 +1,209 @@
+//! From [`Settings`] to tidy TOML, which [`Settings::parse`] reads back as the same settings.
+
+use std::fmt::Display;
+
+use aliquot_core::Quota;
+use aliquot_sensors::{Sensor, Source};
+
+use crate::sensor_kind::{quantity, sensor_kind};
+use crate::settings::{DeviceEntry, QueueEntry, SensorEntry, Settings};
+use crate::units::Quantity;
+use crate::{Bound, Keyword, format_duration, format_milli, format_size};
+
+impl Settings {
+    /// Prints the settings. Keys that have their default value are left out.
+    pub fn to_toml(&self) -> String {
+        let default = Self::default();
+        let mut out = Toml::default();
+        out.text(
+            "placement",
+            unless(self.placement, default.placement).map(Keyword::word),
+        );
+        out.text(
+            "policy",
+            unless(self.policy, default.policy).map(Keyword::word),
+        );
+        out.value(
+            "reservations",
+            unless(self.reservations, default.reservations),
+        );
+        out.text("default-queue", self.default_queue.as_ref());
+        out.list("admins", unless(&self.admins.users, &default.admins.users));
+        out.list(
+            "admin-groups",
+            unless(&self.admins.groups, &default.admins.groups),
+        );
+        out.text(
+            "grace",
+            unless(self.grace, default.grace).map(format_duration),
+        );
+        out.value("mps", unless(self.mps, default.mps));
+        out.size("reserve", self.reserve_mib);
+        if self.host != default.host {
+            out.header("[host]");
+            out.value(
+                "cpu",
+                self.host.cpu_milli.map(|milli| format_milli(milli.into())),
+            );
+            out.size("mem", self.host.mem_mib);
+        }
+        for partition in &self.partitions {
+            out.header("[[partition]]");
+            out.text("name", Some(&partition.name));
+            out.value("exclusive", unless(partition.exclusive, false));
+        }
+        self.devices.iter().for_each(|device| out.device(device));
+        self.queues.iter().for_each(|queue| out.queue(queue));
+        self.sensors.iter().for_each(|sensor| out.sensor(sensor));
+        out.0
+    }
+}
+
+fn unless<T: PartialEq>(value: T, default: T) -> Option<T> {
+    (value != default).then_some(value)
+}
+
+/// A basic string, on one line whatever it holds.
+fn quote(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        _ if c.is_control() => format!("\\u{:04X}", u32::from(c)),
+        _ => c.to_string(),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
+fn key(name: &str) -> String {
+    let is_bare = name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+    if is_bare {
+        name.to_owned()
+    } else {
+        quote(name)
+    }
+}
+
+#[derive(Default)]
+struct Toml(String);
+
+impl Toml {
+    fn header(&mut self, header: &str) {
+        let gap = if self.0.is_empty() { "" } else { "\n" };
+        self.0 += &format!("{gap}{header}\n");
+    }
+
+    fn value(&mut self, key: &str, value: Option<impl Display>) {
+        if let Some(value) = value {
+            self.0 += &format!("{key} = {value}\n");
+        }
+    }
+
+    fn text(&mut self, key: &str, text: Option<impl AsRef<str>>) {
+        self.value(key, text.map(|text| quote(text.as_ref())));
+    }
+
+    fn size(&mut self, key: &str, mib: Option<u32>) {
+        self.text(key, mib.map(|mib| format_size(mib.into())));
+    }
+
+    fn list(&mut self, key: &str, items: Option<&Vec<String>>) {
+        let quoted = items.map(|items| items.iter().map(|item| quote(item)).collect::<Vec<_>>());
+        self.value(key, quoted.map(|items| format!("[{}]", items.join(", "))));
+    }
+
+    fn quota(&mut self, prefix: &str, quota: Quota, default: Quota) {
+        let capacity = unless(quota.capacity, default.capacity);
+        self.value(
+            &format!("{prefix}capacity"),
+            capacity.map(|shares| Bound::Capacity.format(&shares)),
+        );
+        let limit = unless(quota.limit, default.limit);
+        self.value(
+            &format!("{prefix}limit"),
+            limit.map(|shares| Bound::Limit.format(&shares)),
+        );
+    }
+
+    fn device(&mut self, device: &DeviceEntry) {
+        self.header("[[device]]");
+        self.text("id", Some(&device.id));
+        self.size("gpu-mem", device.gpu_mem_mib);
+        self.text("partition", device.partition.as_ref());
+        self.value("whole-only", unless(device.whole_only, false));
+        for (variable, value) in &device.env {
+            self.text(&format!("env.{}", key(variable)), Some(value));
+        }
+    }
+
+    fn queue(&mut self, queue: &QueueEntry) {
+        let rules = &queue.rules;
+        self.header("[[queue]]");
+        self.text("name", Some(&queue.name));
+        self.quota("", queue.quota, Quota::DEFAULT);
+        self.value("weight", queue.weight);
+        self.text(
+            "policy",
+            unless(queue.policy, Default::default()).map(Keyword::word),
+        );
+        self.value("preemptible", rules.preemptible);
+        self.value(
+            "user-limit",
+            rules.user_limit.map(|shares| Bound::Limit.format(&shares)),
+        );
+        self.value("max-running", rules.max_running);
+        self.text("max-time", rules.max_time.map(format_duration));
+        self.text("idle-time", queue.idle_time.map(format_duration));
+        self.text("overuse", rules.overuse.map(Keyword::word));
+        if let Some(access) = &rules.access {
+            // An empty list of users, which admits nobody, is not the same as none.
+            let needs_users = !access.users.is_empty() || access.groups.is_empty();
+            self.list("users", needs_users.then_some(&access.users));
+            self.list("groups", unless(&access.groups, &Vec::new()));
+        }
+        self.list("partitions", rules.partitions.as_ref());
+        for (label, &quota) in &queue.partition_quotas {
+            self.quota(&format!("partition.{}.", key(label)), quota, queue.quota);
+        }
+    }
+
+    fn sensor(&mut self, entry: &SensorEntry) {
+        let (sensor, source) = (entry.sensor, entry.sensor.source);
+        let default = Sensor::new(source, 0);
+        self.header("[[sensor]]");
+        self.text("kind", Some(sensor_kind(source)));
+        self.value(
+            "address",
+            source.address().map(|address| format!("{address:#04x}")),
+        );
+        match source {
+            Source::Ina226 {
+                shunt_micro_ohms, ..
+            } => self.text("shunt", Some(Quantity::RESISTANCE.format(shunt_micro_ohms))),
+            Source::PmbusDirect { m, b, r, .. } => {
+                self.value("direct", Some(format!("{{ m = {m}, b = {b}, r = {r} }}")))
+            }
+            _ => {}
+        }
+        self.list("devices", entry.devices.as_ref());
+        for (key, reading) in [
+            ("pause", sensor.pause),
+            ("brake", sensor.brake),
+            ("margin", unless(sensor.margin, default.margin)),
+        ] {
+            self.text(
+                key,
+                reading.map(|it| quantity(source).format(it.to_millis().unsigned_abs())),
+            );
+        }
+        let hold_down = unless(sensor.hold_down_ms, default.hold_down_ms);
+        self.text(
+            "hold-down",
+            hold_down.map(|ms| format_duration(std::time::Duration::from_millis(ms.into()))),
+        );
+        self.text(
+            "when-silent",
+            unless(sensor.when_silent, default.when_silent).map(Keyword::word),
+        );
+    }
+}

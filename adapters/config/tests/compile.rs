@@ -1,0 +1,190 @@
+//! Handles, discovery, and the blob.
+
+use aliquot_config::{BlobError, Catalog, Compiled, Found, Settings, compile};
+use aliquot_core::{QueueId, QueueKind, Span};
+
+const EVERY_KEY: &str = include_str!("fixtures/every-key.toml");
+
+fn card(id: &str) -> Found {
+    Found {
+        id: id.into(),
+        gpu_mem_mib: 23_000,
+        ..Found::default()
+    }
+}
+
+fn compiled(text: &str, found: &[Found], previous: Option<&Compiled>) -> Compiled {
+    compile(
+        &Settings::parse(text).unwrap(),
+        found,
+        previous.map(|it| &it.catalog),
+        &[],
+    )
+    .unwrap()
+}
+
+#[test]
+fn the_numbers_follow_the_file() {
+    let Compiled {
+        config,
+        sensors,
+        catalog,
+    } = compiled(EVERY_KEY, &[card("GPU-1a2b3c4d")], None);
+    let queue = |name| config.queue(catalog.queue_id(name).unwrap()).unwrap();
+    let fast = catalog.partition_id("fast").unwrap();
+    assert_eq!(
+        config
+            .devices
+            .iter()
+            .map(|it| it.gpu_mem)
+            .collect::<Vec<_>>(),
+        [23_000, 1536]
+    );
+    assert_eq!(config.devices[1].partition, fast);
+    assert_eq!(
+        ["research", "research.batch", "users.*"].map(|name| queue(name).kind),
+        [QueueKind::Parent, QueueKind::Leaf, QueueKind::Template]
+    );
+    assert!(queue("research.batch").preemptible);
+    assert_eq!(
+        queue("research.batch").max_time,
+        Span::from_secs(2 * 86_400)
+    );
+    assert!(queue("research.batch").access[fast.index()] && !queue("users.*").access[fast.index()]);
+    assert_eq!(
+        sensors.iter().map(|it| it.devices).collect::<Vec<_>>(),
+        [0b01, 0b11, 0b11, 0b01, 0b10]
+    );
+    assert_eq!(
+        catalog.device_id("GPU-1a2b3c4d"),
+        catalog.device_id("GPU-1a2b")
+    );
+}
+
+#[test]
+fn a_name_keeps_its_handle_and_a_new_one_avoids_old_handles() {
+    let old = compiled(
+        "queue = [{ name = 'a' }, { name = 'b' }]",
+        &[card("x"), card("y")],
+        None,
+    );
+    let new = compiled(
+        "queue = [{ name = 'c' }, { name = 'b' }]",
+        &[card("y"), card("z")],
+        Some(&old),
+    );
+    assert_eq!(new.catalog.queue_id("b"), old.catalog.queue_id("b"));
+    assert_eq!(new.catalog.device_id("y"), old.catalog.device_id("y"));
+    assert_eq!(
+        old.catalog.queue_name(new.catalog.queue_id("c").unwrap()),
+        None
+    );
+    assert_eq!(
+        old.catalog.device_name(new.catalog.device_id("z").unwrap()),
+        None
+    );
+}
+
+#[test]
+fn full_tables_can_be_replaced_by_other_full_tables() {
+    let full = |letter: &str| {
+        let entry = |n| {
+            format!(
+                "[[queue]]\nname = '{0}{n:02}'\n[[device]]\nid = '{0}{n:02}'\ngpu-mem = '8G'\n",
+                letter.repeat(126)
+            )
+        };
+        (0..64).map(entry).collect::<String>()
+    };
+    let new = compiled(&full("b"), &[], Some(&compiled(&full("a"), &[], None)));
+    assert_eq!(
+        (new.config.queues.len(), new.config.devices.len()),
+        (64, 64)
+    );
+}
+
+#[test]
+fn a_queue_made_on_demand_lasts_as_long_as_its_template() {
+    let ann = QueueId::new(1).unwrap();
+    let queue_under = |text| {
+        let compiled =
+            compile(&Settings::parse(text).unwrap(), &[], None, &[(ann, "ann")]).unwrap();
+        compiled
+            .config
+            .queue(ann)
+            .map(|queue| (queue.kind, queue.max_running))
+    };
+    assert_eq!(
+        queue_under("queue = [{ name = '*', max-running = 2 }]"),
+        Some((QueueKind::OnDemand, Some(2)))
+    );
+    assert_eq!(
+        queue_under("queue = [{ name = 'b' }, { name = 'ann' }]"),
+        Some((QueueKind::Leaf, None))
+    );
+    assert_eq!(queue_under("queue = [{ name = 'b' }]"), None);
+}
+
+#[test]
+fn shared_memory_is_one_pool_with_the_hosts() {
+    let config = compiled(
+        "",
+        &[Found {
+            shared_memory: true,
+            ..card("orin")
+        }],
+        None,
+    )
+    .config;
+    assert_eq!(config.settings.mem, Some(23_000));
+}
+
+#[test]
+fn a_declared_device_that_is_out_of_sight_keeps_its_size() {
+    let text = "device = [{ id = 'GPU-1a2b' }]";
+    let seen = compiled(text, &[card("GPU-1a2b3c")], None);
+    assert_eq!(compiled(text, &[], Some(&seen)).config, seen.config);
+}
+
+#[test]
+fn one_card_cannot_be_declared_under_two_ids() {
+    let settings =
+        Settings::parse("device = [{ id = 'GPU-1a2b' }, { id = 'GPU-1a2b3c' }]").unwrap();
+    let error = compile(&settings, &[card("GPU-1a2b3c")], None, &[]).unwrap_err();
+    assert!(error.message.contains("same device"), "{error}");
+}
+
+#[test]
+fn the_blob_gives_back_the_whole_configuration() {
+    for text in [EVERY_KEY, ""] {
+        let first = compiled(text, &[card("GPU-1a2b3c4d")], None);
+        let again = Catalog::from_blob(&first.catalog.to_blob())
+            .unwrap()
+            .compiled()
+            .unwrap();
+        assert_eq!((again.config, again.sensors), (first.config, first.sensors));
+    }
+}
+
+#[test]
+fn version_1_of_the_blob_is_pinned() {
+    const BLOB: &[u8] = b"\x01\x2f[[partition]]\nname = \"p\"\n\n[[queue]]\nname = \"q\"\n\x01\x00\x01\x01x\xd8\xb3\x01\x00\x00\x01\x01\x01\x01";
+    let catalog = compiled(
+        "partition = [{ name = 'p' }]\nqueue = [{ name = 'q' }]",
+        &[card("x")],
+        None,
+    )
+    .catalog;
+    assert_eq!(catalog.to_blob(), BLOB);
+    assert_eq!(Catalog::from_blob(BLOB).unwrap().to_blob(), BLOB);
+    assert!(matches!(
+        Catalog::from_blob(b"\x02"),
+        Err(BlobError::TooNew(_))
+    ));
+    for end in 0..BLOB.len() {
+        assert_eq!(
+            Catalog::from_blob(&BLOB[..end]).unwrap_err(),
+            BlobError::Damaged
+        );
+    }
+}
