@@ -35,12 +35,14 @@ pub struct Cli {
 }
 
 #[derive(Debug, clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is only one")]
 pub enum Command {
     Run(run::Args),
     Wait(wait::Args),
     Acquire(acquire::Args),
     Release(release::Args),
     Renew(renew::Args),
+    Adopt(adopt::Args),
     Why(why::Args),
     Status(status::Args),
     Top(top::Args),
@@ -70,6 +72,7 @@ impl Command {
             Self::Acquire(args) => acquire::run(args, context),
             Self::Release(args) => release::run(args, context),
             Self::Renew(args) => renew::run(args, context),
+            Self::Adopt(args) => adopt::run(args, context),
             Self::Why(args) => why::run(args, context),
             Self::Status(args) => status::run(args, context),
             Self::Top(args) => top::run(args, context),

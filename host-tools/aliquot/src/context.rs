@@ -21,11 +21,16 @@ pub struct Context {
 impl Context {
     /// Connects to the daemon, and starts it if need be.
     pub fn connect(&self) -> Result<Client, Failure> {
-        let mut client = Client::connect_or_start(&Home::find()?, &self.launch())?;
+        let mut client = Client::connect_or_start(&self.home()?, &self.launch())?;
         if let Some(remark) = client.take_remark() {
             output::note(remark);
         }
         Ok(client)
+    }
+
+    /// The folder that holds the daemon's socket and state.
+    pub fn home(&self) -> Result<Home, Failure> {
+        Ok(Home::find()?)
     }
 
     /// How to start the daemon.

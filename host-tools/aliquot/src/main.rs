@@ -10,6 +10,7 @@ mod context;
 mod failure;
 mod output;
 mod request;
+mod session;
 
 use std::process::ExitCode;
 

@@ -1,6 +1,7 @@
 //! One module for each command. Each has its arguments, `Args`, and a function `run`.
 
 pub mod acquire;
+pub mod adopt;
 pub mod board;
 pub mod completions;
 pub mod config;

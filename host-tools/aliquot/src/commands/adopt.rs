@@ -1,13 +1,13 @@
-//! `aliquot run`
+//! `aliquot adopt`
 
 use std::process::ExitCode;
 
 use crate::{Context, Failure};
 
-/// Wait for a slice, run a command on it, and give it back
+/// Count a container's processes as part of a lease's job
 #[derive(Debug, clap::Args)]
 pub struct Args {}
 
 pub fn run(_args: Args, _context: &Context) -> Result<ExitCode, Failure> {
-    Err(Failure::other("`run` is not written yet"))
+    Err(Failure::other("`adopt` is not written yet"))
 }

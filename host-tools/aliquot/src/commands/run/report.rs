@@ -1,0 +1,144 @@
+//! What `run` says on standard error. A job that starts at once and ends well gets no message.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use aliquot_client::{Ended, Lease, LeaseId};
+use aliquot_config::{format_duration, format_size};
+use aliquot_job::Limits;
+
+use crate::output;
+
+#[derive(Debug)]
+pub struct Reporter {
+    json: bool,
+    quiet: bool,
+    /// Since when the job has been waiting, and the last reason that was given.
+    waiting: Option<(Instant, Option<String>)>,
+}
+
+impl Reporter {
+    pub fn new(json: bool, quiet: bool) -> Self {
+        Self {
+            json,
+            quiet,
+            waiting: None,
+        }
+    }
+
+    /// Gives the reason, if it is new.
+    pub fn waiting(&mut self, lease: &Lease) {
+        let since = match self.waiting.take() {
+            Some((since, reason)) if reason == lease.reason => since,
+            earlier => {
+                let reason = lease.reason.as_deref().unwrap_or("there is no room now");
+                self.state(lease, format_args!("is waiting: {reason}"));
+                earlier.map_or_else(Instant::now, |(since, _)| since)
+            }
+        };
+        self.waiting = Some((since, lease.reason.clone()));
+    }
+
+    pub fn granted(&mut self, lease: &Lease) {
+        let waited = self.waiting.take().map(|(since, _)| since.elapsed());
+        if waited.is_some() || self.json {
+            let (gpu, devices) = (lease.gpu, lease.devices.join(" and "));
+            let waited = format_duration(rounded(waited.unwrap_or_default()));
+            self.state(
+                lease,
+                format_args!("has {gpu} of {devices}, after {waited}"),
+            );
+        }
+    }
+
+    pub fn ending(&self, lease: &Lease) {
+        if self.json {
+            return self.state(lease, "");
+        }
+        let reason = lease.reason.as_deref().unwrap_or("it must end");
+        let grace = format_duration(Duration::from_millis(lease.grace_ms));
+        output::warning(format_args!(
+            "stopping the job of lease {} (SIGTERM now, SIGKILL in {grace}): {reason}",
+            lease.lease
+        ));
+    }
+
+    pub fn requeued(&mut self, old: LeaseId, new: &Lease) {
+        self.waiting = None;
+        self.note(format_args!(
+            "lease {old} goes back in line as lease {}",
+            new.lease
+        ));
+    }
+
+    pub fn disconnected(&self, stopped: bool) {
+        self.note(if stopped {
+            "the daemon was stopped; keeping our place until any aliquot command starts it again"
+        } else {
+            "lost the daemon; keeping our place until it is back"
+        });
+    }
+
+    pub fn stragglers(&self, count: usize) {
+        match count {
+            0 => {}
+            1 => self.note("the command left a process behind; stopping it"),
+            _ => self.note(format_args!(
+                "the command left {count} processes behind; stopping them"
+            )),
+        }
+    }
+
+    pub fn overuse(&self, lease: &Lease) {
+        let used = lease.gpu_mem_used_mib.map_or("more".into(), format_size);
+        let leased = format_size(lease.gpu_mem_mib * u64::from(lease.count.max(1)));
+        output::warning(format_args!(
+            "the job uses {used} of GPU memory, and lease {} is for {leased}",
+            lease.lease
+        ));
+    }
+
+    pub fn lost(&self, Ended { lease, message, .. }: &Ended) {
+        output::warning(format_args!(
+            "the job goes on without lease {lease}: {message}"
+        ));
+    }
+
+    pub fn not_limited(&self) {
+        output::warning("--cpu and --mem are counted but not enforced: no cgroup could be made");
+        if !self.quiet {
+            output::hint("to get one, start with `systemd-run --user --scope aliquot run …`");
+        }
+    }
+
+    pub fn out_of_memory(&self, limits: Limits) {
+        let limit = format_size(limits.mem_mib.unwrap_or_default().into());
+        output::warning(format_args!(
+            "the kernel killed a process of the job for want of memory; --mem is {limit}"
+        ));
+    }
+
+    /// Standard output is the job's, so with `--json` the lease goes to standard error.
+    fn state(&self, lease: &Lease, words: impl Display) {
+        if !self.json {
+            self.note(format_args!("lease {} {words}", lease.lease));
+        } else if let Ok(line) = serde_json::to_string(lease) {
+            let _ = io::stderr().write_all((line + "\n").as_bytes());
+        }
+    }
+
+    fn note(&self, message: impl Display) {
+        if !self.quiet && !self.json {
+            output::note(message);
+        }
+    }
+}
+
+/// To whole seconds, or below a second to whole milliseconds.
+fn rounded(time: Duration) -> Duration {
+    match time.as_secs() {
+        0 => Duration::from_millis(time.subsec_millis().into()),
+        seconds => Duration::from_secs(seconds),
+    }
+}
