@@ -1,0 +1,128 @@
+// One run of an RP2040, from a reset to the next: rp2040js, and the parts that it leaves out.
+
+import { BasePeripheral, GPIOPinState, Simulator } from 'rp2040js';
+
+import { FLASH_START } from './flash.js';
+import { ROM_END, callRom, installRom } from './rom.js';
+
+const BRAKE_PIN = 15;
+const UNIQUE_ID = [0xe6, 0x60, 0x58, 0x38, 0x83, 0x1a, 0x2b, 0x3c];
+const NANOS_PER_CYCLE = 8;
+
+/** The execute-in-place controller. It reads as idle. */
+class Xip extends BasePeripheral {
+  readUint32() {
+    return 0;
+  }
+}
+
+export class Chip {
+  /**
+   * @param {import('./flash.js').Flash} flash
+   * @param {Chip} [before] the run that a reset ended; RAM outlasts that
+   */
+  constructor(flash, before) {
+    const { clock, rp2040: mcu } = new Simulator();
+    this.clock = clock;
+    /** @type {import('rp2040js').RP2040} */
+    this.mcu = mcu;
+    this.flash = flash;
+    this.hung = false;
+    /** @type {'reset' | 'watchdog' | 'bootloader' | undefined} */
+    this.ended = undefined;
+    /** Emulated time when the brake was first asserted. @type {number | null} */
+    this.brakedAtMs = null;
+
+    flash.mapInto(mcu.flash);
+    installRom(mcu.bootrom);
+    // RAM is not zero at power-on, and the firmware must not rely on it.
+    if (before) mcu.sram.set(before.mcu.sram);
+    else mcu.sram.fill(0xa5);
+    mcu.peripherals[0x14000] = new Xip(mcu, 'XIP');
+    mcu.gpio[BRAKE_PIN].addListener((state) => {
+      if (state === GPIOPinState.High) throw new Error('the brake pin must be open drain');
+      if (this.isBraking) this.brakedAtMs ??= clock.micros / 1000;
+    });
+    this.#watchLog();
+    this.#answerUniqueId();
+    this.#watchResets(before?.ended === 'watchdog');
+    mcu.core.SP = 0x2004_2000;
+    mcu.core.LR = 0;
+    mcu.core.PC = FLASH_START;
+  }
+
+  get isBraking() {
+    return this.mcu.gpio[BRAKE_PIN].value === GPIOPinState.Low;
+  }
+
+  get isAsleep() {
+    return this.hung || this.mcu.core.waiting;
+  }
+
+  /** Runs until the processor sleeps, or for this many instructions. @param {number} count */
+  run(count) {
+    const { core } = this.mcu;
+    for (let done = 0; done < count && !this.isAsleep && !this.ended; done++) {
+      if (core.PC < ROM_END) callRom(this);
+      else this.clock.tick(core.executeInstruction() * NANOS_PER_CYCLE);
+    }
+  }
+
+  /** Lets real and emulated time pass with nothing served, as in an erase. @param {number} ms */
+  stall(ms) {
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+    this.clock.tick(ms * 1e6);
+  }
+
+  /** @param {number} address @param {number} length */
+  read(address, length) {
+    return Uint8Array.from({ length }, (_, index) => this.mcu.readUint8(address + index));
+  }
+
+  /** What would fault a real chip ends the emulator. It only logs SEV, so that is done here. */
+  #watchLog() {
+    /** @type {(part: string, message: string) => void} */
+    const fail = (part, message) => {
+      throw new Error(`${part}: ${message}, at ${this.mcu.core.PC.toString(16)}`);
+    };
+    this.mcu.logger = {
+      debug() {},
+      info: (_, message) => {
+        if (message === 'SEV') this.mcu.core.eventRegistered = true;
+      },
+      warn(part, message) {
+        if (/invalid memory|undefined address|instruction/i.test(message)) fail(part, message);
+      },
+      error: fail,
+    };
+  }
+
+  /** The flash's id is read with command 0x4B straight through the SSI, and not through the ROM. */
+  #answerUniqueId() {
+    const DATA = 0x60;
+    const ssi = this.mcu.peripherals[0x18000];
+    const [read, write] = [ssi.readUint32.bind(ssi), ssi.writeUint32.bind(ssi)];
+    /** @type {number[]} */
+    let answer = [];
+    ssi.readUint32 = (offset) => (offset === DATA ? answer.shift() : undefined) ?? read(offset);
+    ssi.writeUint32 = (offset, value) => {
+      if (offset === DATA && (value & 0xff) === 0x4b) answer = [0, 0, 0, 0, ...UNIQUE_ID];
+      else write(offset, value);
+    };
+  }
+
+  /** @param {boolean} watchdogFired */
+  #watchResets(watchdogFired) {
+    const RESET_CONTROL = 0xd0c;
+    Object.assign(this.mcu.peripherals[0x40058], {
+      reason: Number(watchdogFired),
+      onWatchdogTrigger: () => (this.ended = 'watchdog'),
+    });
+    const { ppb } = this.mcu;
+    const write = ppb.writeUint32.bind(ppb);
+    ppb.writeUint32 = (offset, value) => {
+      if (offset === RESET_CONTROL && value & 4) this.ended = 'reset';
+      else write(offset, value);
+    };
+  }
+}

@@ -1,0 +1,44 @@
+//! An emulator's process, which never outlives the test.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Process(pub Child);
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        // SAFETY: the closure makes one system call, and does not allocate.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        Self(command.spawn().unwrap_or_else(|error| {
+            let program = command.get_program().display();
+            panic!("cannot start {program}: {error}; `cargo xtask test` installs it")
+        }))
+    }
+
+    /// Polls until `attempt` succeeds, as long as the process lives.
+    pub fn until<T>(&mut self, what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            if let Some(value) = attempt() {
+                return value;
+            }
+            let ended = self.0.try_wait().unwrap();
+            assert!(ended.is_none(), "the emulator ended before {what}");
+            assert!(Instant::now() < deadline, "gave up waiting for {what}");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
