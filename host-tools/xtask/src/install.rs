@@ -1,0 +1,85 @@
+//! Installing what a task needs and the machine lacks. Each step says what it will do first.
+
+use std::io::{IsTerminal, stdin};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::shell::{self, Run, command, exists};
+
+/// The harness around rp2040js, which is also all of the JavaScript.
+pub const PICO_EMULATOR: &str = "tests/emulators/pico";
+const PYTHON_LINTERS: &str = "host-tools/xtask/linters.txt";
+
+pub fn qemu() -> Result<()> {
+    program("qemu-system-arm", "qemu-system-arm")
+}
+
+pub fn pico_emulator() -> Result<()> {
+    node_packages("rp2040js", "npm ci --no-audit --no-fund --omit=dev")
+}
+
+pub fn javascript_linters() -> Result<()> {
+    node_packages("eslint", "npm ci --no-audit --no-fund")
+}
+
+/// Gives the folder that holds `ruff`, `mypy` and `shellcheck`.
+pub fn python_linters() -> Result<PathBuf> {
+    let environment = shell::cache()?.join("linters");
+    let (bin, record) = (environment.join("bin"), environment.join("installed.txt"));
+    let wanted = std::fs::read(PYTHON_LINTERS)?;
+    if std::fs::read(&record).ok().as_ref() != Some(&wanted) {
+        announce("the linters from PyPI", environment.display());
+        command("python3 -m venv").arg(&environment).run()?;
+        let mut pip = std::process::Command::new(bin.join("pip"));
+        pip.args(["install", "--quiet", "--disable-pip-version-check"]);
+        pip.args(["--requirement", PYTHON_LINTERS]).run()?;
+        std::fs::write(record, wanted)?;
+    }
+    Ok(bin)
+}
+
+fn node_packages(marker: &str, install: &str) -> Result<()> {
+    let modules = Path::new(PICO_EMULATOR).join("node_modules");
+    if modules.join(marker).exists() {
+        return Ok(());
+    }
+    program("npm", "npm")?;
+    announce(&format!("{marker} from npm"), modules.display());
+    command(install).current_dir(PICO_EMULATOR).run()
+}
+
+/// Installs the system's `package` if `name` is not on the `PATH`.
+pub fn program(name: &str, package: &str) -> Result<()> {
+    if exists(name) {
+        return Ok(());
+    }
+    let by_hand = || format!("{name} is missing; install the package {package} and try again");
+    system_package(package).with_context(by_hand)?;
+    ensure!(exists(name), by_hand());
+    Ok(())
+}
+
+/// At a terminal, the package manager shows what it would change and asks.
+fn system_package(package: &str) -> Result<()> {
+    let is_root = command("id -u").read()? == "0";
+    let sudo = if is_root { "" } else { "sudo " };
+    let yes = if stdin().is_terminal() { "" } else { " -y" };
+    let install = if exists("apt-get") {
+        format!("{sudo}apt-get install{yes} --no-install-recommends {package}")
+    } else if exists("dnf") {
+        format!("{sudo}dnf install{yes} {package}")
+    } else {
+        bail!("neither apt-get nor dnf is here");
+    };
+    eprintln!("xtask: installing {package} with `{install}`");
+    if exists("apt-get") {
+        // One broken source fails the update, and the package may still be there to be had.
+        let _ = command(&format!("{sudo}apt-get update -qq")).run();
+    }
+    command(&install).run()
+}
+
+pub fn announce(what: &str, place: impl std::fmt::Display) {
+    eprintln!("xtask: installing {what} into {place}");
+}
