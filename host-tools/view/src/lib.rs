@@ -1,0 +1,14 @@
+//! What an operator sees: the text of `aliquot status` and the screen of `aliquot top`.
+//!
+//! Both are built from the same tables, which fit themselves to the width that they are given.
+//! Whatever came from a user is shown as text, and never reaches the terminal as a control code.
+#![forbid(unsafe_code)]
+
+mod sections;
+mod status;
+mod table;
+mod text;
+pub mod top;
+mod units;
+
+pub use status::{Options, status};

@@ -1,0 +1,107 @@
+//! Who holds what, and who waits and why.
+
+use aliquot_client::{Enforcement, Lease, LeaseState, Status};
+use ratatui::style::Stylize;
+use ratatui::text::Span;
+
+use crate::table::{Column, Row, Table};
+use crate::text::command_line;
+use crate::units;
+
+const COLUMNS: [Column; 11] = [
+    Column::right("LEASE"),
+    Column::left("STATE"),
+    Column::left("QUEUE").cut_to(14),
+    Column::left("USER").cut_to(8),
+    Column::right("GPU"),
+    Column::right("MEM").optional(1),
+    Column::left("DEVICE").cut_to(9).optional(3),
+    Column::left("ENFORCED").optional(2),
+    Column::right("AGE"),
+    Column::right("LEFT").optional(0),
+    Column::left("COMMAND").cut_to(16),
+];
+
+/// Those that hold a slice, then those that wait, each in the order of their ids.
+pub(crate) fn in_order(status: &Status) -> Vec<&Lease> {
+    let mut leases: Vec<&Lease> = status.leases.iter().collect();
+    leases.sort_by_key(|lease| (lease.state == LeaseState::Waiting, lease.lease));
+    leases
+}
+
+pub(crate) fn table(status: &Status, width: usize) -> Table {
+    Table::new(&COLUMNS, in_order(status).into_iter().map(row), width)
+}
+
+fn row(lease: &Lease) -> Row {
+    Row::default()
+        .text(lease.lease.to_string())
+        .cell(state(lease.state))
+        .text(&lease.queue)
+        .text(&lease.user)
+        .text(gpu(lease))
+        .maybe((lease.gpu_mem_mib > 0).then(|| units::size(lease.gpu_mem_mib)))
+        .text(lease.devices.join(","))
+        .maybe(
+            lease
+                .enforcement
+                .map(|level| enforcement(level).0.to_owned()),
+        )
+        .text(units::span(lease.age_ms))
+        .maybe(lease.remaining_ms.map(units::span))
+        .text(job(lease))
+        .notes(lease.reason.clone().map(Stylize::yellow))
+        .notes(overuse(lease))
+}
+
+pub(crate) fn state(state: LeaseState) -> Span<'static> {
+    match state {
+        LeaseState::Granted => "granted".green(),
+        LeaseState::Waiting => "waiting".yellow(),
+        LeaseState::Preempting => "preempting".red(),
+    }
+}
+
+/// `1/3`, `2`, or `2×1/4` for a quarter of each of two devices.
+pub(crate) fn gpu(lease: &Lease) -> String {
+    match (units::gpus(lease.gpu).as_str(), lease.count) {
+        // It asked for memory alone, so its share depends on the device that it gets.
+        ("0", _) if lease.gpu_mem_mib > 0 => units::size(lease.gpu_mem_mib),
+        (share, 0 | 1) => share.to_owned(),
+        ("1", count) => count.to_string(),
+        (share, count) => format!("{count}×{share}"),
+    }
+}
+
+/// The word for a level of enforcement, and what it means.
+pub(crate) fn enforcement(level: Enforcement) -> (&'static str, &'static str) {
+    match level {
+        Enforcement::Whole => ("whole", "it has whole devices"),
+        Enforcement::Mig => ("mig", "it has a MIG instance"),
+        Enforcement::Mps => ("mps", "MPS caps its threads and memory"),
+        Enforcement::Watched => ("watched", "its memory is measured, and overuse is reported"),
+        Enforcement::Advisory => ("advisory", "nothing holds the job to its share"),
+    }
+}
+
+/// Its label and its command, whichever it has.
+pub(crate) fn job(lease: &Lease) -> String {
+    let label = lease
+        .label
+        .as_ref()
+        .map(|label| format!("[{label}] "))
+        .unwrap_or_default();
+    (label + &command_line(&lease.command))
+        .trim_end()
+        .to_owned()
+}
+
+fn overuse(lease: &Lease) -> Option<Span<'static>> {
+    lease.overuse.then(|| {
+        let used = lease
+            .gpu_mem_used_mib
+            .map_or("more".to_owned(), units::size);
+        let leased = units::size(lease.gpu_mem_mib * u64::from(lease.count.max(1)));
+        format!("overuse: it leased {leased} of GPU memory and uses {used}").red()
+    })
+}

@@ -1,0 +1,90 @@
+//! The text of `aliquot status`.
+
+use std::fmt::Write;
+
+use aliquot_client::{Enforcement, Status};
+use ratatui::backend::IntoCrossterm;
+use ratatui::crossterm::style::ContentStyle;
+use ratatui::style::{Style, Stylize};
+use ratatui::text::Line;
+
+use crate::sections::{devices, leases, queues, sensors, summary};
+use crate::table::Table;
+use crate::text::hanging;
+
+/// How to lay the status out.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// No line is wider than this many columns.
+    pub width: usize,
+    /// Whether to use colour.
+    pub colour: bool,
+    /// Whether to add every figure of every queue, for each resource and partition.
+    pub all: bool,
+}
+
+/// The status as lines of text: devices, sensors, queues, then leases.
+pub fn status(status: &Status, options: Options) -> String {
+    let width = options.width;
+    let mut blocks = vec![
+        summary(status, width),
+        devices::table(status, width).into_lines(),
+        sensors::table(status, width).into_lines(),
+    ];
+    if !status.devices.is_empty() {
+        let mut tree = queues::table(status, width).into_lines();
+        tree.push(queues::legend(width));
+        blocks.push(tree);
+    } else if status.arbiter.connected {
+        let hint =
+            "there are no devices; `aliquot init` writes a configuration in which to declare them";
+        blocks.push(hanging("hint: ".cyan().bold(), &hint.into(), width));
+    }
+    if options.all {
+        blocks.extend(
+            queues::details(status, width)
+                .into_iter()
+                .map(Table::into_lines),
+        );
+        blocks.push(hanging(
+            "".into(),
+            &"Percentages are of the parent queue.".dim(),
+            width,
+        ));
+    }
+    blocks.push(
+        [
+            leases::table(status, width).into_lines(),
+            advisory(status, width),
+        ]
+        .concat(),
+    );
+    blocks.retain(|block| !block.is_empty());
+    let lines = blocks.join(&Line::default());
+    lines
+        .iter()
+        .map(|line| paint(line, options.colour) + "\n")
+        .collect()
+}
+
+/// The column for enforcement is among the first to go, and this much must not go unsaid.
+fn advisory(status: &Status, width: usize) -> Vec<Line<'static>> {
+    let is_advisory =
+        |lease: &&aliquot_client::Lease| lease.enforcement == Some(Enforcement::Advisory);
+    let text = match status.leases.iter().filter(is_advisory).count() {
+        0 => return Vec::new(),
+        1 => "1 lease is advisory: nothing holds its job to its share.".to_owned(),
+        count => format!("{count} leases are advisory: nothing holds their jobs to their shares."),
+    };
+    hanging("".into(), &text.dim(), width)
+}
+
+fn paint(line: &Line<'_>, colour: bool) -> String {
+    let mut text = String::new();
+    for span in line.spans.iter().filter(|span| !span.content.is_empty()) {
+        let style: ContentStyle = if colour { span.style } else { Style::new() }.into_crossterm();
+        // Writing to a string cannot fail.
+        let _ = write!(text, "{}", style.apply(&span.content));
+    }
+    text
+}
