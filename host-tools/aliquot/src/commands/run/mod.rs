@@ -27,6 +27,8 @@ use clap::ValueHint;
 
 use crate::request::RequestArgs;
 use crate::{Context, Failure};
+pub use events::sleep_until;
+pub use front::status_after;
 
 /// Wait for a slice, run a command on it, and give it back
 #[derive(Debug, clap::Args)]
