@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -79,6 +80,20 @@ impl Home {
     /// How it was chosen.
     pub fn kind(&self) -> HomeKind {
         self.kind
+    }
+
+    /// Makes the folder if need be. Whoever can enter it can use the daemon, so a user's own is
+    /// closed to others, and any other follows the umask.
+    pub fn create(&self) -> io::Result<()> {
+        let mode = if self.kind == HomeKind::User {
+            0o700
+        } else {
+            0o755
+        };
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(mode)
+            .create(&self.path)
     }
 
     /// The daemon's socket.

@@ -4,9 +4,9 @@
 //! lock, so only the first starts anything. The daemon holds a lock of its own as well, which also
 //! rules out a second `aliquot serve`.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -119,10 +119,7 @@ fn detach() -> io::Result<()> {
 }
 
 fn take_turn(home: &Home) -> io::Result<File> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(home.path())?;
+    home.create()?;
     let path = home.path().join("start.lock");
     let lock = File::options()
         .create(true)
@@ -135,7 +132,6 @@ fn take_turn(home: &Home) -> io::Result<File> {
 
 /// A daemon started in somebody else's home would make the wrong user its administrator.
 fn belongs_to_another(home: &Home) -> bool {
-    use std::os::unix::fs::MetadataExt;
     let me = rustix::process::geteuid().as_raw();
     home.path()
         .join("state")

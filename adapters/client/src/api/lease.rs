@@ -28,6 +28,9 @@ pub struct Acquire {
     /// Only this device will do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub device: Option<String>,
+    /// Only these devices will do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub devices: Vec<String>,
     /// Only devices of this partition will do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub partition: Option<String>,
@@ -316,6 +319,18 @@ pub struct Adopt {
     /// Only count their GPU memory against the lease: never signal them or wait for them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub watch_only: bool,
+}
+
+/// Takes a job off MPS before it is signalled, which would otherwise harm the other jobs on its
+/// device. The reply comes within seconds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Quiesce {
+    /// The lease.
+    pub lease: LeaseId,
+    /// The signal will be SIGKILL rather than SIGTERM.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kill: bool,
 }
 
 /// Waits for a lease to end. Recent leases are remembered after their end.

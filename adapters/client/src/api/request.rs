@@ -46,6 +46,7 @@ requests! {
     Renew(Renew) -> Lease;
     Attach(Attach) -> Lease;
     Adopt(Adopt) -> Lease;
+    Quiesce(Quiesce) -> Done;
     Wait(Wait) -> Ended;
     Why(Why) -> Explanation;
     Status(GetStatus) -> Status;
@@ -90,6 +91,9 @@ pub struct Greeting {
     /// What MPS is doing, in words; absent if the daemon was not told to use it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mps: Option<String>,
+    /// What is wrong with MPS, if anything is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mps_problem: Option<String>,
     /// The address at which it serves metrics.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metrics: Option<String>,

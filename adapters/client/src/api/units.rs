@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use aliquot_core::Amount;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A lease's number, never reused. It is written as a string, and read from a string or a number.
@@ -61,7 +62,7 @@ pub struct Gpus(pub u64);
 
 impl Gpus {
     /// One whole device.
-    pub const ONE: Self = Self(36_036_000);
+    pub const ONE: Self = Self(Amount::ONE.0 as u64);
 
     /// The amount in devices, for bars and metrics.
     pub fn as_f64(self) -> f64 {
@@ -71,14 +72,7 @@ impl Gpus {
 
 impl fmt::Display for Gpus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut a, mut b) = (self.0, Self::ONE.0);
-        while b != 0 {
-            (a, b) = (b, a % b);
-        }
-        match (self.0 / a, Self::ONE.0 / a) {
-            (whole, 1) => f.pad(&whole.to_string()),
-            (above, below) => f.pad(&format!("{above}/{below}")),
-        }
+        f.pad(&Amount::display(self.0).to_string())
     }
 }
 
