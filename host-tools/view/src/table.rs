@@ -6,7 +6,7 @@
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 
-use crate::text::{clip, hanging, plain};
+use crate::text::{clip, clip_id, hanging, plain};
 
 const GAP: usize = 2;
 
@@ -14,6 +14,7 @@ const GAP: usize = 2;
 pub(crate) struct Column {
     title: &'static str,
     right: bool,
+    holds_ids: bool,
     /// How narrow it may be cut; `None` if it may not.
     least: Option<usize>,
     /// Optional columns go in this order, lowest first.
@@ -25,6 +26,7 @@ impl Column {
         Self {
             title,
             right: false,
+            holds_ids: false,
             least: None,
             drop_order: None,
         }
@@ -33,6 +35,13 @@ impl Column {
     pub(crate) const fn right(title: &'static str) -> Self {
         Self {
             right: true,
+            ..Self::left(title)
+        }
+    }
+
+    pub(crate) const fn ids(title: &'static str) -> Self {
+        Self {
+            holds_ids: true,
             ..Self::left(title)
         }
     }
@@ -193,7 +202,11 @@ fn join(
         .zip(cells)
         .filter(|&((_, &room), _)| room > 0);
     for ((column, &room), cell) in shown {
-        let cell = clip(cell, room);
+        let cell = if column.holds_ids {
+            clip_id(cell, room)
+        } else {
+            clip(cell, room)
+        };
         let spare = room.saturating_sub(cell.width());
         let (before, after) = if column.right { (spare, 0) } else { (0, spare) };
         blanks += before;

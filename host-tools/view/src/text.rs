@@ -53,6 +53,22 @@ pub(crate) fn clip(line: Line<'static>, width: usize) -> Line<'static> {
     Line::from(spans)
 }
 
+/// Cuts the middle out, if need be. Ids of devices differ at the start or at the very end.
+pub(crate) fn clip_id(line: Line<'static>, width: usize) -> Line<'static> {
+    const KEPT: usize = 2;
+    let text = line.to_string();
+    let tail = text
+        .char_indices()
+        .nth_back(KEPT - 1)
+        .map_or("", |(index, _)| &text[index..]);
+    if line.width() <= width || width <= tail.width() {
+        return clip(line, width);
+    }
+    let mut clipped = clip(line, width - tail.width());
+    clipped.push_span(tail.to_owned());
+    clipped
+}
+
 /// Breaks text into lines of at most `width` columns, between words where it can.
 pub(crate) fn wrap(text: &str, width: usize) -> Vec<String> {
     let text = plain(text);
@@ -113,6 +129,15 @@ mod tests {
         assert_eq!(
             [6, 5, 4, 1, 0].map(clipped),
             ["ab日本", "ab日…", "ab…", "…", ""]
+        );
+    }
+
+    #[test]
+    fn ids_that_differ_at_the_end_stay_apart() {
+        let clipped = |id: &'static str| clip_id(id.into(), 9).to_string();
+        assert_eq!(
+            ["rack-a-gpu-07", "rack-a-gpu-12", "gpu0"].map(clipped),
+            ["rack-a…07", "rack-a…12", "gpu0"]
         );
     }
 

@@ -9,7 +9,7 @@ use crate::table::{Column, Row, Table};
 use crate::units;
 
 const COLUMNS: [Column; 10] = [
-    Column::left("DEVICE").cut_to(13),
+    Column::ids("DEVICE").cut_to(13),
     Column::left("ALLOCATED").optional(5),
     Column::right("FREE"),
     Column::right("FREE MEM"),

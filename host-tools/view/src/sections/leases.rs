@@ -15,7 +15,7 @@ const COLUMNS: [Column; 11] = [
     Column::left("USER").cut_to(8),
     Column::right("GPU"),
     Column::right("MEM").optional(1),
-    Column::left("DEVICE").cut_to(9).optional(3),
+    Column::ids("DEVICE").cut_to(9).optional(3),
     Column::left("ENFORCED").optional(2),
     Column::right("AGE"),
     Column::right("LEFT").optional(0),

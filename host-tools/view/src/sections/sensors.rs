@@ -7,12 +7,12 @@ use crate::table::{Column, Row, Table};
 use crate::units;
 
 const COLUMNS: [Column; 6] = [
-    Column::left("SENSOR").cut_to(16),
+    Column::ids("SENSOR").cut_to(16),
     Column::right("READING"),
     Column::right("PAUSE"),
     Column::right("BRAKE"),
     Column::left("STATE"),
-    Column::left("GUARDS").cut_to(13).optional(0),
+    Column::ids("GUARDS").cut_to(13).optional(0),
 ];
 
 pub(crate) fn table(status: &Status, width: usize) -> Table {

@@ -94,12 +94,12 @@ impl Screen {
 
     /// Deals the lines out in turns, starting with the focus, which gets two a turn. A pane's
     /// first line costs `overhead` more.
-    fn share(&self, wanted: [usize; 5], mut height: usize, overhead: usize) -> [usize; 5] {
+    fn share(&self, wanted: [usize; 5], height: usize, overhead: usize) -> [usize; 5] {
         let mut modest = wanted;
         if self.focus != Pane::Events {
             modest[Pane::Events as usize] = wanted[Pane::Events as usize].min(EVENT_LINES);
         }
-        let mut given = [0; 5];
+        let (mut given, mut left) = ([0; 5], height);
         for wanted in [modest, wanted] {
             for _ in 0..height {
                 for pane in [self.focus]
@@ -108,9 +108,9 @@ impl Screen {
                     .map(|pane| pane as usize)
                 {
                     let cost = if given[pane] == 0 { 1 + overhead } else { 1 };
-                    if given[pane] < wanted[pane] && cost <= height {
+                    if given[pane] < wanted[pane] && cost <= left {
                         given[pane] += 1;
-                        height -= cost;
+                        left -= cost;
                     }
                 }
             }
