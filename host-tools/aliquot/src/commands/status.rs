@@ -2,12 +2,46 @@
 
 use std::process::ExitCode;
 
-use crate::{Context, Failure};
+use aliquot_client::GetStatus;
+use aliquot_view::Options;
+
+use crate::{Context, Failure, output};
+
+/// Where the output is no terminal.
+const DEFAULT_WIDTH: u16 = 80;
 
 /// Show devices, queues and leases
+///
+/// The tables fit the terminal, and leave out their lesser columns where it is narrow. Of a queue,
+/// USED is what its leases hold, FAIR is its fair share of what is wanted now, AVAIL is what is
+/// left of its guarantee, RESERVED is set aside for its waiting leases, and PENDING is what those
+/// ask for. An amount marked with ~ is rounded; --json has every figure exactly.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "Examples:
+  aliquot status
+  aliquot status --all
+  aliquot status --json | jq '.leases[] | select(.state == \"waiting\")'")]
+pub struct Args {
+    /// Add each queue's figures for every resource and partition
+    #[arg(short, long)]
+    all: bool,
 
-pub fn run(_args: Args, _context: &Context) -> Result<ExitCode, Failure> {
-    Err(Failure::other("`status` is not written yet"))
+    /// Cut nothing short and leave no column out, however wide that is
+    #[arg(short, long)]
+    wide: bool,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
+    let status = context.connect()?.call_again(GetStatus {})?;
+    let width = match args.wide {
+        true => usize::MAX,
+        false => output::width().unwrap_or(DEFAULT_WIDTH).into(),
+    };
+    let options = Options {
+        width,
+        colour: output::colour(),
+        all: args.all,
+    };
+    context.show(&status, || aliquot_view::status(&status, options))?;
+    Ok(ExitCode::SUCCESS)
 }
