@@ -1,0 +1,63 @@
+//! `aliquot demo`
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use aliquot_system_tests::Rig;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+/// A rig whose temporary files go in a folder of their own.
+fn rig() -> (Rig, PathBuf) {
+    let rig = Rig::new();
+    let temporary = rig.path().join("tmp");
+    fs::create_dir(&temporary).unwrap();
+    (rig.env("TMPDIR", &temporary), temporary)
+}
+
+/// How many processes have the folder in their environment, as all that the demo starts do.
+fn processes(temporary: &std::path::Path) -> usize {
+    let variable = format!("TMPDIR={}\0", temporary.display());
+    let entries = fs::read_dir("/proc").unwrap().flatten();
+    let environments = entries.flat_map(|entry| fs::read(entry.path().join("environ")));
+    environments
+        .filter(|bytes| String::from_utf8_lossy(bytes).contains(&variable))
+        .count()
+}
+
+#[test]
+fn it_shows_waiting_borrowing_and_giving_back_and_leaves_nothing() {
+    let (rig, temporary) = rig();
+    let demo: Value = rig.run("demo --json").json();
+    let story = |job: &str| {
+        let steps = demo["steps"].as_array().unwrap().iter();
+        let steps = steps.filter(|step| step["job"] == job);
+        steps
+            .map(|step| step["event"].as_str().unwrap())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(story("pose"), ["waiting", "started", "finished"]);
+    assert_eq!(story("sweep-1"), ["started", "finished"]);
+    assert_eq!(
+        story("sweep-2"),
+        ["started", "preempted", "started", "finished"]
+    );
+
+    assert_eq!(processes(&temporary), 0);
+    assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
+    assert!(!rig.home().path().exists());
+}
+
+#[test]
+fn it_leaves_nothing_when_it_is_interrupted() {
+    let (rig, temporary) = rig();
+    let mut demo = rig.command("demo").stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains("pose waits")));
+    kill_process(Pid::from_child(&demo), Signal::TERM).unwrap();
+    demo.wait().unwrap();
+    assert_eq!(processes(&temporary), 0);
+    assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
+}

@@ -1,0 +1,12 @@
+//! Real jobs under the real `aliquot run`.
+
+mod containment;
+mod demo;
+mod detach;
+mod ending;
+mod like_env;
+mod limits;
+mod restart;
+mod script;
+mod terminal;
+mod waiting;
