@@ -55,6 +55,8 @@ pub struct Applied {
 pub struct Difference {
     /// Each queue of either configuration.
     pub queues: Vec<QueueChange>,
+    /// What would differ in the text of the configuration, such as `queue vision: - limit = "80%"`.
+    pub changes: Vec<String>,
     /// The leases that would be over their queue's new limit. They would not be ended.
     pub leases_over: Vec<LeaseId>,
     /// Why applying it now would be refused.
@@ -100,6 +102,9 @@ pub struct Entitle {
     /// Its new limit, as in the file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub limit: Option<String>,
+    /// The partition in which they hold; the default one if left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partition: Option<String>,
 }
 
 /// Lets a device's leases finish, and grants it nothing new.
