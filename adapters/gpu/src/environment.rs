@@ -36,7 +36,9 @@ pub(crate) fn variables(
         }
     }
 
-    let jax = parts.iter().map(|&(slot, mib)| jax_fraction(slot, mib));
+    let jax = parts
+        .iter()
+        .map(|&(slot, mib)| jax_fraction(grant, slot, mib));
     if let Some(fraction) = jax.min().filter(|_| !grant.is_whole()) {
         // Every JAX reads the older name, and recent ones give up on the GPU if both are set.
         set("XLA_PYTHON_CLIENT_MEM_FRACTION", format!("0.{fraction:04}"));
@@ -63,17 +65,24 @@ fn selectors(slots: &[&Slot]) -> String {
 }
 
 /// In ten-thousandths of the device's memory, rounded down.
-fn jax_fraction(slot: &Slot, lease_mib: u32) -> u64 {
+fn jax_fraction(grant: &Grant, slot: &Slot, lease_mib: u32) -> u64 {
+    if !slot.counts_memory() {
+        return ten_thousandths(grant);
+    }
     let total_mib = slot.state.gpu.as_ref().and_then(|gpu| gpu.total_mib);
     let total_mib = total_mib.unwrap_or(slot.device.gpu_mem_mib).max(1);
     let pool_mib = lease_mib - JAX_OVERHEAD_MIB.min(lease_mib / 2);
     (u64::from(pool_mib) * 10_000 / u64::from(total_mib)).clamp(1, 9999)
 }
 
+fn ten_thousandths(grant: &Grant) -> u64 {
+    let (part, whole) = grant.share;
+    (u64::from(part) * 10_000 / u64::from(whole.max(1))).max(1)
+}
+
 /// The share in percent, rounded down to two places.
 fn percent(grant: &Grant) -> String {
-    let (part, whole) = grant.share;
-    let hundredths = (u64::from(part) * 10_000 / u64::from(whole.max(1))).max(1);
+    let hundredths = ten_thousandths(grant);
     match (hundredths / 100, hundredths % 100) {
         (percent, 0) => percent.to_string(),
         (percent, rest) => format!("{percent}.{rest:02}"),

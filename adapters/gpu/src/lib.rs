@@ -5,9 +5,11 @@
 //! which goes on looking from threads of its own, because a sick GPU can block a driver call for
 //! minutes. Nothing here decides who gets what, and nothing changes a GPU's settings.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod attribution;
+#[allow(unsafe_code, reason = "it calls CUDA")]
+mod ballast;
 mod device;
 mod environment;
 mod gpus;
@@ -21,6 +23,7 @@ mod system;
 mod vendor;
 mod watcher;
 
+pub use ballast::{Ballast, CudaError};
 pub use device::{Gpu, Kind, Process, Reading, Vendor};
 pub use gpus::{Event, Gpus, Options, Stop};
 pub use lease::{Enforcement, Grant, Overuse};

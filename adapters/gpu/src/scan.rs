@@ -65,7 +65,9 @@ impl Discovery {
     /// The GPU that a configured id means: its id, or like CUDA, a prefix of one UUID alone.
     pub fn find(&self, id: &str) -> Option<&Gpu> {
         let all = || self.gpus.iter().chain(&self.left_out);
-        let is_prefix = id.len() > 4 && (id.starts_with("GPU-") || id.starts_with("MIG-"));
+        // Four digits at least, so that a pretend device such as GPU-0 is not taken for a real one.
+        let is_prefix =
+            id.len() >= "GPU-1a2b".len() && (id.starts_with("GPU-") || id.starts_with("MIG-"));
         let mut matches = all().filter(|gpu| is_prefix && gpu.id.starts_with(id));
         let only = matches.next().filter(|_| matches.next().is_none());
         all().find(|gpu| gpu.id == id).or(only)

@@ -17,7 +17,7 @@ pub struct Device {
     pub id: String,
     /// Whether it came from discovery, and so is lost if discovery no longer finds it.
     pub discovered: bool,
-    /// The memory that is shared out.
+    /// The memory that is shared out, or 0 if memory is not counted on it.
     pub gpu_mem_mib: u32,
     /// The variables that its jobs get. `{id}`, `{gpu_mem_mib}` and `{percent}` are filled in.
     pub env: BTreeMap<String, String>,
@@ -95,7 +95,7 @@ impl Slot {
         now: u64,
         reserve_mib: Option<u32>,
     ) -> Vec<Option<u32>> {
-        let Some(gpu) = &self.state.gpu else {
+        let Some(gpu) = self.state.gpu.as_ref().filter(|_| self.counts_memory()) else {
             return vec![None; tenants.len()];
         };
         if let Some(processes) = &gpu.reading.processes {
@@ -130,7 +130,11 @@ impl Slot {
     pub(crate) fn mps_uuid(&self) -> Option<&str> {
         let gpu = self.state.gpu.as_ref()?;
         let fit = gpu.vendor == Vendor::Nvidia && gpu.kind == Kind::Discrete && self.lock.is_some();
-        fit.then_some(&gpu.id)
+        (fit && self.counts_memory()).then_some(&gpu.id)
+    }
+
+    pub(crate) fn counts_memory(&self) -> bool {
+        self.device.gpu_mem_mib > 0
     }
 
     pub(crate) fn is_mig(&self) -> bool {
@@ -142,7 +146,7 @@ impl Slot {
 
     pub(crate) fn is_measured(&self) -> bool {
         let gpu = self.state.gpu.as_ref();
-        gpu.is_some_and(|gpu| gpu.reading.processes.is_some())
+        self.counts_memory() && gpu.is_some_and(|gpu| gpu.reading.processes.is_some())
     }
 
     /// Whether one of `pids` uses the device without being a client of MPS.

@@ -35,7 +35,8 @@ impl System {
         }
     }
 
-    pub(crate) fn ram_mib(&self) -> Option<u32> {
+    /// The size of the RAM.
+    pub fn ram_mib(&self) -> Option<u32> {
         let meminfo = text(&self.root.join("proc/meminfo"))?;
         let kib: u64 = field(&meminfo, "MemTotal:")?;
         Some(mib(kib.saturating_mul(1024)))

@@ -96,6 +96,12 @@ impl Machine {
         fs::rename(self.path().join("new"), self.path().join(LIBRARY)).expect("rename");
     }
 
+    /// Installs the stand-in as the CUDA driver too.
+    pub fn install_cuda(&self) {
+        let cuda = self.path().join("libcuda.so.1");
+        fs::copy(self.path().join(LIBRARY), cuda).expect("a driver");
+    }
+
     /// Changes what the driver says from its next scan on.
     pub fn change(&self, change: impl FnOnce(&mut Driver)) {
         let json = fs::read(self.path().join(STATE)).expect("a driver");

@@ -23,7 +23,7 @@ type Handle = usize;
 
 static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
 
-fn beside_this_library(name: &str) -> PathBuf {
+pub(crate) fn beside_this_library(name: &str) -> PathBuf {
     // SAFETY: `Dl_info` is plain data. For an address inside a loaded library, `dladdr` points
     // `dli_fname` at a string that lasts as long as the library.
     let library = unsafe {
@@ -37,7 +37,10 @@ fn beside_this_library(name: &str) -> PathBuf {
 /// Reads the state, and gives the number of cards.
 fn load() -> Result<u32, u32> {
     let json = fs::read(beside_this_library(STATE)).map_err(|_| Fault::DriverNotLoaded as u32)?;
-    let driver: Driver = serde_json::from_slice(&json).expect("the state is valid");
+    let mut driver: Driver = serde_json::from_slice(&json).expect("the state is valid");
+    if let Some(card) = driver.cards.first_mut() {
+        card.processes.extend(crate::cuda::processes());
+    }
     let count = driver
         .fault
         .map_or(Ok(driver.cards.len() as u32), |fault| Err(fault as u32));

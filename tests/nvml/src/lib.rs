@@ -3,7 +3,10 @@
 //! Each copy of the library answers from the [`STATE`] file beside it. It reads that file again
 //! when it is asked to count the cards, so that one scan sees one state, and notes each scan by
 //! adding a byte to [`SCANS`].
+//!
+//! A copy named `libcuda.so.1` hands out pretend memory, which NVML then shows on the first card.
 
+mod cuda;
 mod exports;
 
 use std::collections::BTreeMap;

@@ -22,10 +22,13 @@ fn an_id_may_be_a_prefix_of_one_uuid_only() {
         uuid: uuid.into(),
         ..card()
     };
-    let found = discover(&Machine::with_cards(&[named("GPU-1a2b"), named("GPU-1a3c")]).system());
+    let found = discover(
+        &Machine::with_cards(&[named("GPU-1a2b00"), named("GPU-1a2b11"), named("GPU-7777")])
+            .system(),
+    );
     let id_of = |id| found.find(id).map(|gpu| gpu.id.as_str());
-    assert_eq!(id_of("GPU-1a3"), Some("GPU-1a3c"));
-    assert_eq!([id_of("GPU-1a"), id_of("GPU-"), id_of("0")], [None; 3]);
+    assert_eq!(id_of("GPU-1a2b1"), Some("GPU-1a2b11"));
+    assert_eq!([id_of("GPU-1a2b"), id_of("GPU-7"), id_of("0")], [None; 3]);
 }
 
 #[test]
