@@ -75,6 +75,14 @@ impl Request {
             hold: Hold::Processes,
         }
     }
+
+    /// The deadline of a lease on this request that is granted at `now`.
+    pub(crate) fn deadline_if_granted(&self, now: Instant) -> Instant {
+        now.after(match self.hold {
+            Hold::Deadline(ttl) => ttl.min(self.time),
+            Hold::Processes | Hold::Connection => self.time,
+        })
+    }
 }
 
 /// Where a lease is in its life.

@@ -15,16 +15,22 @@
 extern crate std;
 
 mod amount;
+mod books;
 mod change;
 mod config;
 mod decimal;
+mod fair_share;
 mod figures;
 mod ids;
 mod lease;
+mod ledger;
 pub mod limits;
+mod order;
 mod ratio;
 mod refusal;
+mod resolve;
 mod resources;
+mod scheduler;
 mod share;
 mod time;
 
@@ -34,12 +40,16 @@ pub use config::{
     Config, ConfigItem, Device, Partition, Placement, Policy, Queue, QueueKind, Settings,
 };
 pub use decimal::{Decimal, ParseError};
+pub use fair_share::{Claim, fair_shares};
 pub use figures::{Condition, DeviceFigures, Health, QueueFigures, Why};
 pub use ids::{DeviceId, DeviceSet, LeaseId, OutOfRange, PartitionId, QueueId, UserId};
 pub use lease::{Hold, Lease, Request, State};
+pub use ledger::{Ledger, Violation};
 pub use limits::Limit;
+pub use order::Standing;
 pub use ratio::Ratio;
 pub use refusal::{ConfigError, Invalid, Never, Reason, Refusal};
+pub use resolve::{Bounds, Warning, WarningKind, resolve};
 pub use resources::{Demand, Resource, Resources};
 pub use share::{Percent, Quota, Share, Shares, Weight};
 pub use time::{Instant, Span};

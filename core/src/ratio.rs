@@ -5,7 +5,7 @@ use core::cmp::Ordering;
 use fixed::types::U32F32;
 use serde::{Deserialize, Serialize};
 
-use crate::resources::Resources;
+use crate::resources::{Resource, Resources};
 
 /// An exact quotient of two amounts. n/0 is infinite, and 0/0 is zero.
 ///
@@ -45,7 +45,7 @@ impl Ratio {
 
     /// Compares `self / weight` with `other / other_weight`. The weights must not be zero.
     pub(crate) fn cmp_weighted(self, weight: u32, other: Self, other_weight: u32) -> Ordering {
-        if weight == other_weight {
+        if weight == other_weight || self.0 == 0 || other.0 == 0 {
             return self.cmp(&other);
         }
         let (left, right) = self.cross(other);
@@ -122,14 +122,22 @@ impl Resources {
     ///
     /// Two vectors compare as these arrays do.
     pub fn shares(self, total: Self) -> [Ratio; 4] {
-        let mut shares = self.counted(total).zip(total, Ratio::new).to_array();
-        // A sorting network: the library's sorts are recursive.
-        for (high, low) in [(0, 1), (2, 3), (0, 2), (1, 3), (1, 2)] {
-            if shares[high] < shares[low] {
-                shares.swap(high, low);
+        self.ranked(total).map(|(share, _)| share)
+    }
+
+    /// [`Resources::shares`], each with its resource. Ties keep the order of [`Resource::ALL`].
+    pub(crate) fn ranked(self, total: Self) -> [(Ratio, Resource); 4] {
+        let shares = self.counted(total).zip(total, Ratio::new);
+        let mut ranked = Resource::ALL.map(|resource| (shares[resource], resource));
+        // An insertion sort: the library's sorts are recursive.
+        for next in 1..ranked.len() {
+            let mut at = next;
+            while at > 0 && ranked[at - 1].0 < ranked[at].0 {
+                ranked.swap(at - 1, at);
+                at -= 1;
             }
         }
-        shares
+        ranked
     }
 
     /// This vector without the resources of which `total` has none.

@@ -106,6 +106,10 @@ pub enum Share {
 }
 
 impl Share {
+    pub(crate) const fn is_zero(self) -> bool {
+        Kind::split(self).1 == 0
+    }
+
     /// The ceiling that this share sets under a ceiling of `above`, before any clamping.
     pub(crate) fn as_limit(self, above: u32) -> u32 {
         match self {

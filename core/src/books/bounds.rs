@@ -1,0 +1,166 @@
+//! The resolved tree, brought up to date a piece at a time, and the ceilings that follow from it.
+
+use heapless::Vec;
+
+use super::Books;
+use super::layout::Layout;
+use crate::config::Queue;
+use crate::ids::{DeviceSet, PartitionId, QueueId};
+use crate::limits::LEVELS;
+use crate::resolve::{self, Bounds, Family};
+use crate::resources::{Resource, Resources};
+use crate::share::{Percent, Share};
+
+/// Which devices a limit is worked out from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Basis {
+    /// Those that count now.
+    Current,
+    /// All that are configured, so that a drain does not make a request impossible.
+    Configured,
+}
+
+#[derive(Clone)]
+pub struct Tree {
+    bounds: [[Bounds; QueueId::COUNT]; PartitionId::COUNT],
+    is_stale: bool,
+    /// The next piece to resolve, as places among the partitions, the parents and the resources.
+    next: (usize, usize, usize),
+}
+
+impl Tree {
+    pub const fn new() -> Self {
+        Self {
+            bounds: [[Bounds::ZERO; QueueId::COUNT]; PartitionId::COUNT],
+            is_stale: false,
+            next: (0, 0, 0),
+        }
+    }
+
+    pub fn get(&self, queue: QueueId, partition: PartitionId) -> &Bounds {
+        &self.bounds[partition.index()][queue.index()]
+    }
+
+    pub fn total(&self, partition: PartitionId) -> Resources {
+        self.get(QueueId::ROOT, partition).limit
+    }
+
+    pub const fn is_stale(&self) -> bool {
+        self.is_stale
+    }
+
+    pub fn invalidate(&mut self) {
+        (self.is_stale, self.next) = (true, (0, 0, 0));
+    }
+
+    /// Resolves one resource of one parent's children in one partition.
+    pub fn advance(&mut self, layout: &Layout, out: DeviceSet) {
+        let config = &layout.config;
+        let (at_partition, at_parent, at_resource) = self.next;
+        let Some(partition) = config.partition_ids().nth(at_partition) else {
+            self.is_stale = false;
+            return;
+        };
+        let bounds = &mut self.bounds[partition.index()];
+        self.next = match (
+            resolve::parents(config).nth(at_parent),
+            Resource::ALL.get(at_resource),
+        ) {
+            (None, _) => (at_partition + 1, 0, 0),
+            (_, None) => (at_partition, at_parent + 1, 0),
+            (Some(parent), Some(&resource)) => {
+                if parent == QueueId::ROOT {
+                    bounds[parent.index()] = Bounds::root(config.total(partition, out));
+                }
+                Family {
+                    config,
+                    partition,
+                    parent,
+                    resource,
+                }
+                .resolve(bounds, &mut |_| {});
+                (at_partition, at_parent, at_resource + 1)
+            }
+        };
+    }
+}
+
+impl Books {
+    #[inline]
+    fn limit(&self, queue: QueueId, partition: PartitionId, basis: Basis) -> Resources {
+        if basis == Basis::Current || self.out().is_empty() {
+            self.tree.get(queue, partition).limit
+        } else {
+            self.configured_limit(queue, partition)
+        }
+    }
+
+    fn configured_limit(&self, queue: QueueId, partition: PartitionId) -> Resources {
+        let branch = self
+            .layout
+            .branch(queue)
+            .filter_map(|queue| self.layout.queue(queue));
+        let branch: Vec<&Queue, LEVELS> = branch.take(LEVELS).collect();
+        let total = self.layout.config.total(partition, DeviceSet::EMPTY);
+        branch.iter().rev().fold(total, |above, queue| {
+            let shares = &queue.quotas[partition.index()].limit;
+            Resources::from_fn(|it| shares.get(it).as_limit(above[it]).min(above[it]))
+        })
+    }
+
+    /// The limit of `queue` where it is the queue's own, and `u32::MAX` elsewhere.
+    ///
+    /// A limit that only repeats the parent's is none: a queue that has filled the box is short of
+    /// room, and may reserve some, rather than at its limit. An absolute limit that a drain has
+    /// clamped is still the queue's own, since leases on the drained device count against it.
+    #[inline]
+    pub fn ceiling(&self, queue: QueueId, partition: PartitionId, basis: Basis) -> Resources {
+        let own = self.limit(queue, partition, basis);
+        let above = self.limit(self.layout.parent(queue), partition, basis);
+        let mut ceiling = own.zip(above, |own, above| if own < above { own } else { u32::MAX });
+        if basis == Basis::Current && !self.out().is_empty() {
+            for resource in [Resource::Gpu, Resource::GpuMem] {
+                let share = self
+                    .layout
+                    .queue(queue)
+                    .map(|it| it.quotas[partition.index()].limit.get(resource));
+                if let Some(Share::Absolute(amount)) = share {
+                    ceiling[resource] = ceiling[resource].min(amount);
+                }
+            }
+        }
+        ceiling
+    }
+
+    /// The most that one user may hold in `leaf`, and `u32::MAX` where there is no such limit.
+    pub fn user_ceiling(&self, leaf: &Queue, basis: Basis) -> Resources {
+        let limits = self
+            .layout
+            .config
+            .partition_ids()
+            .map(|it| self.limit(leaf.id, it, basis));
+        // Devices add up across partitions. The host is the same in each.
+        let whole = limits.fold(Resources::ZERO, |sum, limit| Resources {
+            cpu: sum.cpu.max(limit.cpu),
+            mem: sum.mem.max(limit.mem),
+            ..sum.plus(limit)
+        });
+        let host = self.host_ceiling();
+        Resources::from_fn(|resource| match (resource, leaf.user_limit.get(resource)) {
+            (Resource::Cpu | Resource::Mem, _) if host[resource] == u32::MAX => u32::MAX,
+            (_, Share::Percent(percent)) if percent >= Percent::ALL => u32::MAX,
+            (_, share) => share.as_limit(whole[resource]),
+        })
+    }
+
+    /// The host's totals, and `u32::MAX` for what is not counted or is not the host's.
+    pub fn host_ceiling(&self) -> Resources {
+        let settings = &self.layout.config.settings;
+        let counted = |total: Option<u32>| total.unwrap_or(u32::MAX);
+        Resources {
+            cpu: counted(settings.cpu),
+            mem: counted(settings.mem),
+            ..Resources::splat(u32::MAX)
+        }
+    }
+}

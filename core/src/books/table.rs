@@ -1,0 +1,266 @@
+//! The leases, found by id, and one account with one waiting line for each user in each leaf.
+
+use core::iter::successors;
+
+use heapless::Vec;
+
+use super::pool::{Pool, Slot};
+use crate::ids::{LeaseId, PartitionId, QueueId, UserId};
+use crate::lease::Lease;
+use crate::limits::{LEASES, Limit, USERS};
+use crate::resources::Resources;
+
+#[derive(Clone)]
+pub struct Entry {
+    pub lease: Lease,
+    /// What it holds or, while it waits, the least that it could be granted with.
+    pub need: Resources,
+    /// Where its devices are or, while it waits, the partition that it names.
+    pub partition: PartitionId,
+    pub account: Slot,
+    next_in_bucket: Option<Slot>,
+    next_in_line: Option<Slot>,
+}
+
+impl Entry {
+    fn goes_before(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.lease, &other.lease);
+        (theirs.request.priority, own.id) < (own.request.priority, theirs.id)
+    }
+}
+
+/// What one user holds in one leaf.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Holding {
+    pub used: Resources,
+    pub running: u16,
+}
+
+impl Holding {
+    pub fn with(self, need: Resources) -> Self {
+        Self {
+            used: self.used.plus(need),
+            running: self.running + 1,
+        }
+    }
+
+    pub fn without(self, need: Resources) -> Self {
+        Self {
+            used: self.used.minus(need),
+            running: self.running - 1,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Account {
+    pub user: UserId,
+    pub queue: QueueId,
+    pub holding: Holding,
+    /// Held or waiting. The account closes with its last lease.
+    pub leases: u16,
+    /// The ends of its waiting line, which goes by priority, then arrival.
+    pub first: Option<Slot>,
+    last: Option<Slot>,
+    next_in_queue: Option<Slot>,
+}
+
+#[derive(Clone)]
+pub struct Table {
+    pub entries: Pool<Entry>,
+    /// Every account has a lease, so there is room for an account whenever there is for a lease.
+    pub accounts: Pool<Account>,
+    /// Chains of entries by id. Ids are handed out in sequence, which keeps the chains short.
+    buckets: [Option<Slot>; LEASES],
+    first_account: [Option<Slot>; QueueId::COUNT],
+    /// Each user, with the number of their accounts.
+    users: Vec<(UserId, u8), USERS>,
+}
+
+const fn bucket(id: LeaseId) -> usize {
+    (id.0 % LEASES as u64) as usize
+}
+
+impl Table {
+    pub const fn new() -> Self {
+        Self {
+            entries: Pool::new(),
+            accounts: Pool::new(),
+            buckets: [None; LEASES],
+            first_account: [None; QueueId::COUNT],
+            users: Vec::new(),
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.accounts.clear();
+        self.buckets.fill(None);
+        self.first_account.fill(None);
+        self.users.clear();
+    }
+
+    fn chain(&self, id: LeaseId) -> impl Iterator<Item = Slot> {
+        successors(self.buckets[bucket(id)], |&slot| {
+            self.entries[slot].next_in_bucket
+        })
+    }
+
+    pub fn find(&self, id: LeaseId) -> Option<Slot> {
+        self.chain(id)
+            .find(|&slot| self.entries[slot].lease.id == id)
+    }
+
+    /// The first slot from index `from` on whose lease passes `test`, for loops that edit the table.
+    pub fn next_where(&self, from: usize, test: impl Fn(&Lease) -> bool) -> Option<Slot> {
+        self.entries
+            .iter_from(from)
+            .find(|(_, entry)| test(&entry.lease))
+            .map(|(slot, _)| slot)
+    }
+
+    pub fn accounts_in(&self, queue: QueueId) -> impl Iterator<Item = Slot> + Clone {
+        successors(self.first_account[queue.index()], |&slot| {
+            self.accounts[slot].next_in_queue
+        })
+    }
+
+    pub fn account_of(&self, queue: QueueId, user: UserId) -> Option<Slot> {
+        self.accounts_in(queue)
+            .find(|&slot| self.accounts[slot].user == user)
+    }
+
+    /// A waiting line, from `first` to its end.
+    pub fn line(&self, first: Option<Slot>) -> impl Iterator<Item = Slot> {
+        successors(first, |&slot| self.entries[slot].next_in_line)
+    }
+
+    /// Whether there is room for one more lease of `user`.
+    pub fn has_room(&self, user: UserId) -> Result<(), Limit> {
+        if self.entries.len() == LEASES {
+            Err(Limit::Leases)
+        } else if self.users.is_full() && self.users.iter().all(|(known, _)| *known != user) {
+            Err(Limit::Users)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Enters a lease that needs nothing yet and is in no line. Ask [`Table::has_room`] first.
+    pub fn insert(&mut self, lease: &Lease) -> Option<Slot> {
+        let (queue, user) = (lease.request.queue, lease.request.user);
+        let account = self
+            .account_of(queue, user)
+            .or_else(|| self.open(queue, user))?;
+        self.accounts[account].leases += 1;
+        let slot = self.entries.insert(Entry {
+            lease: *lease,
+            need: Resources::ZERO,
+            partition: lease.request.partition,
+            account,
+            next_in_bucket: self.buckets[bucket(lease.id)],
+            next_in_line: None,
+        })?;
+        self.buckets[bucket(lease.id)] = Some(slot);
+        Some(slot)
+    }
+
+    /// Removes a lease that is in no line.
+    pub fn remove(&mut self, slot: Slot) {
+        let entry = &self.entries[slot];
+        let (id, account, next) = (entry.lease.id, entry.account, entry.next_in_bucket);
+        match before(slot, self.chain(id)) {
+            Some(previous) => self.entries[previous].next_in_bucket = next,
+            None => self.buckets[bucket(id)] = next,
+        }
+        self.entries.remove(slot);
+        self.accounts[account].leases -= 1;
+        if self.accounts[account].leases == 0 {
+            self.close(account);
+        }
+    }
+
+    pub fn join_line(&mut self, slot: Slot) {
+        let entry = &self.entries[slot];
+        let (account, is_ahead) = (entry.account, |&other: &Slot| {
+            self.entries[other].goes_before(entry)
+        });
+        let Account { first, last, .. } = self.accounts[account];
+        let previous = last
+            .filter(is_ahead)
+            .or_else(|| self.line(first).take_while(is_ahead).last());
+        let next = self.link_after(account, previous).replace(slot);
+        self.entries[slot].next_in_line = next;
+        if next.is_none() {
+            self.accounts[account].last = Some(slot);
+        }
+    }
+
+    pub fn leave_line(&mut self, slot: Slot) {
+        let account = self.entries[slot].account;
+        let previous = before(slot, self.line(self.accounts[account].first));
+        let next = self.entries[slot].next_in_line.take();
+        *self.link_after(account, previous) = next;
+        if next.is_none() {
+            self.accounts[account].last = previous;
+        }
+    }
+
+    fn link_after(&mut self, account: Slot, previous: Option<Slot>) -> &mut Option<Slot> {
+        match previous {
+            Some(previous) => &mut self.entries[previous].next_in_line,
+            None => &mut self.accounts[account].first,
+        }
+    }
+
+    /// Whether the line of `account` is in order and ends where it says.
+    pub fn line_is_sound(&self, account: Slot) -> bool {
+        let Account { first, last, .. } = self.accounts[account];
+        let mut pairs = self.line(first).zip(self.line(first).skip(1));
+        pairs.all(|(ahead, behind)| self.entries[ahead].goes_before(&self.entries[behind]))
+            && self.line(first).last() == last
+    }
+
+    fn open(&mut self, queue: QueueId, user: UserId) -> Option<Slot> {
+        match self.users.iter_mut().find(|(known, _)| *known == user) {
+            Some((_, accounts)) => *accounts += 1,
+            None => self.users.push((user, 1)).ok()?,
+        }
+        let account = self.accounts.insert(Account {
+            user,
+            queue,
+            holding: Holding::default(),
+            leases: 0,
+            first: None,
+            last: None,
+            next_in_queue: self.first_account[queue.index()],
+        })?;
+        self.first_account[queue.index()] = Some(account);
+        Some(account)
+    }
+
+    fn close(&mut self, account: Slot) {
+        let Account {
+            user,
+            queue,
+            next_in_queue,
+            ..
+        } = self.accounts[account];
+        match before(account, self.accounts_in(queue)) {
+            Some(previous) => self.accounts[previous].next_in_queue = next_in_queue,
+            None => self.first_account[queue.index()] = next_in_queue,
+        }
+        self.accounts.remove(account);
+        if let Some(at) = self.users.iter().position(|(known, _)| *known == user) {
+            self.users[at].1 -= 1;
+            if self.users[at].1 == 0 {
+                self.users.swap_remove(at);
+            }
+        }
+    }
+}
+
+/// The slot before `slot` in a list that holds it.
+fn before(slot: Slot, list: impl Iterator<Item = Slot>) -> Option<Slot> {
+    list.take_while(|&other| other != slot).last()
+}

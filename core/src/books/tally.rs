@@ -1,0 +1,150 @@
+//! Running sums over the leases, kept so that no decision has to walk the table.
+
+use super::layout::Layout;
+use super::load::{Footprint, Load};
+use super::table::Entry;
+use crate::ids::{DeviceId, PartitionId, QueueId};
+use crate::lease::State;
+use crate::resources::{Demand, Resources};
+
+/// The leases of one queue, and of all under it, in one partition.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct QueueTally {
+    pub pending: Demand,
+    pub running: u16,
+    pub waiting: u16,
+}
+
+impl QueueTally {
+    pub const fn is_active(&self) -> bool {
+        self.running > 0 || self.waiting > 0
+    }
+}
+
+/// The leases on one device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct DeviceTally {
+    pub leases: u16,
+    /// Those that are no service, and the wrapping sum of their serials.
+    jobs: u16,
+    serials: u32,
+}
+
+impl DeviceTally {
+    /// The sum of the ages of its jobs, counted in grants. A job that has run long tends to run
+    /// on, so the device where this is lowest is the best guess for the one that clears first.
+    pub fn staleness(&self, grants: u32) -> u32 {
+        grants
+            .wrapping_mul(self.jobs.into())
+            .wrapping_sub(self.serials)
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Tally {
+    pub loads: [Load; PartitionId::COUNT],
+    pub queues: [[QueueTally; QueueId::COUNT]; PartitionId::COUNT],
+    pub devices: [DeviceTally; DeviceId::COUNT],
+    /// The sum of the partitions' host loads.
+    pub host: Resources,
+    pub waiting: u16,
+    pub claiming: u16,
+    /// Held by services.
+    pub services: u16,
+}
+
+const NO_QUEUE: QueueTally = QueueTally {
+    pending: Demand::splat(0),
+    running: 0,
+    waiting: 0,
+};
+const NO_DEVICE: DeviceTally = DeviceTally {
+    leases: 0,
+    jobs: 0,
+    serials: 0,
+};
+
+impl Tally {
+    pub const fn new() -> Self {
+        Self {
+            loads: [const { Load::new() }; PartitionId::COUNT],
+            queues: [[NO_QUEUE; QueueId::COUNT]; PartitionId::COUNT],
+            devices: [NO_DEVICE; DeviceId::COUNT],
+            host: Resources::ZERO,
+            waiting: 0,
+            claiming: 0,
+            services: 0,
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.loads.iter_mut().for_each(Load::clear);
+        self.queues.as_flattened_mut().fill(NO_QUEUE);
+        self.devices.fill(NO_DEVICE);
+        (self.host, self.waiting, self.claiming, self.services) = (Resources::ZERO, 0, 0, 0);
+    }
+
+    pub fn queue(&self, queue: QueueId, partition: PartitionId) -> &QueueTally {
+        &self.queues[partition.index()][queue.index()]
+    }
+
+    pub fn used(&self, queue: QueueId, partition: PartitionId) -> Resources {
+        self.loads[partition.index()].queues[queue.index()]
+    }
+
+    pub fn add(&mut self, layout: &Layout, entry: &Entry) {
+        self.count(layout, entry, 1);
+        if !entry.lease.state.is_waiting() {
+            let footprint = Footprint::held(entry);
+            self.loads[entry.partition.index()].add(layout, &footprint);
+            self.host = self.host.plus(footprint.on_host(layout));
+        }
+    }
+
+    pub fn remove(&mut self, layout: &Layout, entry: &Entry) {
+        self.count(layout, entry, -1);
+        if !entry.lease.state.is_waiting() {
+            let footprint = Footprint::held(entry);
+            self.loads[entry.partition.index()].remove(layout, &footprint);
+            self.host = self.host.minus(footprint.on_host(layout));
+        }
+    }
+
+    /// Counts `entry` in (`sign` 1) or out (`sign` -1).
+    #[inline(always)]
+    fn count(&mut self, layout: &Layout, entry: &Entry, sign: i16) {
+        let bump = |count: &mut u16| *count = count.wrapping_add_signed(sign);
+        let lease = &entry.lease;
+        let queues = &mut self.queues[entry.partition.index()];
+        if lease.state.is_waiting() {
+            bump(&mut self.waiting);
+            if lease.state == State::Claiming {
+                bump(&mut self.claiming);
+            }
+            let add =
+                |sum: u64, need: u32| sum.wrapping_add_signed(i64::from(sign) * i64::from(need));
+            for queue in layout.path(lease.request.queue) {
+                let tally = &mut queues[queue.index()];
+                bump(&mut tally.waiting);
+                tally.pending = tally.pending.zip(entry.need, add);
+            }
+            return;
+        }
+        for queue in layout.path(lease.request.queue) {
+            bump(&mut queues[queue.index()].running);
+        }
+        if lease.request.service {
+            bump(&mut self.services);
+        }
+        for device in lease.devices.iter() {
+            let tally = &mut self.devices[device.index()];
+            bump(&mut tally.leases);
+            if !lease.request.service {
+                bump(&mut tally.jobs);
+                tally.serials = tally
+                    .serials
+                    .wrapping_add(lease.serial.wrapping_mul(sign as u32));
+            }
+        }
+    }
+}

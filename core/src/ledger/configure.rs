@@ -1,0 +1,153 @@
+//! Replacing the configuration under running leases, all or nothing.
+
+use super::Ledger;
+use crate::books::Books;
+use crate::books::load::Slice;
+use crate::books::pool::Slot;
+use crate::config::{Config, Device, Queue};
+use crate::figures::Condition;
+use crate::ids::{DeviceId, DeviceSet, PartitionId};
+use crate::lease::Lease;
+use crate::refusal::ConfigError;
+
+impl Ledger {
+    /// The configuration in force, with its entitlements and the queues made on demand.
+    pub fn config(&self) -> &Config {
+        &self.books.layout.config
+    }
+
+    /// Whether [`set_config`](Self::set_config) would take `config`: it is valid, and leaves every
+    /// lease its devices, its queue and its partition.
+    pub fn check_config(&self, config: &Config) -> Result<(), ConfigError> {
+        config.validate()?;
+        let (books, old) = (&self.books, self.config());
+        for device in old
+            .devices
+            .iter()
+            .filter(|it| books.tally.devices[it.id.index()].leases > 0)
+        {
+            if !config
+                .device(device.id)
+                .is_some_and(|new| self.can_become(device, new))
+            {
+                return Err(ConfigError::DeviceInUse(device.id));
+            }
+        }
+        for queue in &old.queues {
+            let is_active =
+                |partition: PartitionId| books.tally.queue(queue.id, partition).is_active();
+            let stays = |new: &Queue| {
+                (new.identity, new.parent, new.is_leaf())
+                    == (queue.identity, queue.parent, queue.is_leaf())
+            };
+            if old.partition_ids().any(is_active) && !config.queue(queue.id).is_some_and(stays) {
+                return Err(ConfigError::QueueInUse(queue.id));
+            }
+        }
+        for label in &old.partitions {
+            let stays = config
+                .partition(label.id)
+                .is_some_and(|new| new.identity == label.identity);
+            if !stays
+                && self
+                    .leases()
+                    .any(|lease| lease.request.partition == label.id)
+            {
+                return Err(ConfigError::PartitionInUse(label.id));
+            }
+        }
+        Ok(())
+    }
+
+    /// A device in use may only grow. A lease that gave one of `gpu` and `gpu-mem` then has the
+    /// same share of the new size, which rounds anew and so has to be added up again.
+    fn can_become(&self, old: &Device, new: &Device) -> bool {
+        let still_fits = || {
+            let leases = self.leases().filter(|lease| lease.devices.contains(old.id));
+            let slices = leases.filter_map(|lease| Slice::of(&lease.request, new));
+            slices
+                .fold(Slice::ZERO, Slice::plus)
+                .fits_in(Slice::whole(new))
+        };
+        old == new
+            || (new.gpu_mem > old.gpu_mem
+                && *new
+                    == Device {
+                        gpu_mem: new.gpu_mem,
+                        ..*old
+                    }
+                && still_fits())
+    }
+
+    /// Replaces the configuration, or refuses and changes nothing. Running leases stay, even above
+    /// a new limit. The next steps end the waiting ones that it could never grant.
+    pub fn set_config(&mut self, config: &Config) -> Result<(), ConfigError> {
+        self.check_config(config)?;
+        let (mut replaced, mut resized) = (DeviceSet::EMPTY, DeviceSet::EMPTY);
+        for old in &self.config().devices {
+            match config
+                .device(old.id)
+                .filter(|new| new.identity == old.identity)
+            {
+                Some(new) => resized.set(old.id, new.gpu_mem != old.gpu_mem),
+                None => replaced.set(old.id, true),
+            }
+        }
+        self.each_lease_on(resized, Books::unbook);
+
+        let own = &mut self.books.layout.config;
+        own.settings = config.settings;
+        copy(&mut own.partitions, &config.partitions);
+        copy(&mut own.devices, &config.devices);
+        copy(&mut own.queues, &config.queues);
+        self.books.layout.reindex();
+
+        self.each_lease_on(resized, Books::book);
+        replaced
+            .iter()
+            .for_each(|device| self.forget_device(device));
+        self.exclude_from_choosy_requests(replaced);
+        config
+            .queues
+            .iter()
+            .for_each(|queue| self.deadlines.restart_idle_time(queue.id));
+        self.reshape();
+        Ok(())
+    }
+
+    fn each_lease_on(&mut self, devices: DeviceSet, act: fn(&mut Books, Slot)) {
+        let mut from = 0;
+        while let Some(slot) = self
+            .books
+            .table
+            .next_where(from, |lease| !(lease.devices & devices).is_empty())
+        {
+            act(&mut self.books, slot);
+            from = slot.index() + 1;
+        }
+    }
+
+    /// Another device may get this handle, and inherits nothing.
+    fn forget_device(&mut self, device: DeviceId) {
+        self.books.drained.set(device, false);
+        self.books.set_condition(device, Condition::default());
+    }
+
+    /// A waiting request that chose its devices did not choose those that get their handles.
+    fn exclude_from_choosy_requests(&mut self, replaced: DeviceSet) {
+        let is_choosy =
+            |lease: &Lease| lease.state.is_waiting() && !lease.request.excluded.is_empty();
+        let mut from = 0;
+        while let Some(slot) = self.books.table.next_where(from, is_choosy) {
+            let excluded = &mut self.books.table.entries[slot].lease.request.excluded;
+            *excluded = *excluded | replaced;
+            from = slot.index() + 1;
+        }
+    }
+}
+
+/// Copies entry by entry: `clone_from` would build the whole list on the stack first.
+fn copy<T: Clone, const N: usize>(to: &mut heapless::Vec<T, N>, from: &heapless::Vec<T, N>) {
+    to.clear();
+    to.extend(from.iter().cloned());
+}

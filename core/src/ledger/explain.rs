@@ -1,0 +1,150 @@
+//! Why a lease waits.
+
+use super::Ledger;
+use crate::books::fit::{Block, Room};
+use crate::books::load::Slicer;
+use crate::books::pool::Slot;
+use crate::figures::Why;
+use crate::ids::{DeviceSet, LeaseId, PartitionId};
+use crate::lease::{Request, State};
+use crate::ratio::Ratio;
+use crate::refusal::Reason;
+use crate::resources::Resource;
+
+impl Ledger {
+    /// Why `lease` waits. `None` if it does not.
+    pub fn why(&self, lease: LeaseId) -> Option<Why> {
+        let slot = self.slot(lease).ok()?;
+        let (table, entry) = (&self.books.table, self.books.entry(slot));
+        if !entry.lease.state.is_waiting() {
+            return None;
+        }
+        let ahead_in = |account: Slot| {
+            let line = table.line(table.accounts[account].first);
+            if account == entry.account {
+                line.take_while(|&other| other != slot).count()
+            } else {
+                line.filter(|&other| self.books.entry(other).lease.id < lease)
+                    .count()
+            }
+        };
+        let reservations = &self.scheduler.reservations;
+        Some(Why {
+            reason: self.reason(&entry.lease.request, Some(slot)),
+            ahead: table
+                .accounts_in(entry.lease.request.queue)
+                .map(ahead_in)
+                .sum::<usize>() as u16,
+            reserved: reservations.of(slot) & reservations.confirmed,
+        })
+    }
+
+    /// What `request` waits for, or would. `slot` is its lease, if it has one.
+    pub(super) fn reason(&self, request: &Request, slot: Option<Slot>) -> Reason {
+        let books = &self.books;
+        if self.is_stopped {
+            return Reason::Stopped;
+        }
+        let partition = self.check_possible(request).unwrap_or(request.partition);
+        let room = books.room(partition, self.holding_of(request));
+        let capable = books.idle_room(partition).fitting(request);
+        let ready = capable & room.devices;
+        if let Some(device) = (capable - ready)
+            .iter()
+            .next()
+            .filter(|_| ready.len() < request.count)
+        {
+            return Reason::Unavailable {
+                device,
+                ready: ready.len(),
+            };
+        }
+        let is_claiming = slot.is_some_and(|slot| books.entry(slot).lease.state == State::Claiming);
+        if is_claiming && self.leases().any(|lease| lease.state == State::Preempting) {
+            return Reason::Preemption;
+        }
+        match room.assess(request, books.least_need(request)) {
+            Ok(footprint) => self.behind(slot, partition, footprint.devices),
+            Err(Block::MaxRunning { limit }) => Reason::MaxRunning { limit },
+            Err(Block::UserLimit { resource, limit }) => Reason::UserLimit {
+                resource,
+                used: room.holding.used[resource],
+                limit,
+            },
+            Err(Block::QueueLimit {
+                queue,
+                resource,
+                limit,
+            }) => Reason::QueueLimit {
+                queue,
+                resource,
+                used: room.taken(queue)[resource],
+                limit,
+            },
+            Err(Block::Host { resource, need }) => Reason::Host {
+                resource,
+                free: room.host_free()[resource],
+                need,
+            },
+            // Only a request that the next steps will end as impossible has no device to name.
+            Err(Block::Devices) => largest_gap(&room, request).unwrap_or(Reason::Stopped),
+        }
+    }
+
+    /// Whom a request that would fit on `devices` is kept waiting for.
+    fn behind(&self, slot: Option<Slot>, partition: PartitionId, devices: DeviceSet) -> Reason {
+        let (books, scheduler) = (&self.books, &self.scheduler);
+        let other = slot.and_then(|slot| {
+            let entry = books.entry(slot);
+            let queues = books.layout.branch(entry.lease.request.queue);
+            let at_a_limit = queues.filter_map(|queue| scheduler.walk.holder(queue, partition));
+            let on_the_devices = devices
+                .iter()
+                .filter_map(|device| scheduler.reservations.owner(device));
+            let own_first = books.table.accounts[entry.account].first;
+            let anywhere = scheduler.reservations.keepers().map(|(keeper, _)| keeper);
+            let mut suspects = at_a_limit
+                .chain(on_the_devices)
+                .chain(own_first)
+                .chain(anywhere);
+            suspects
+                .find(|&other| other != slot)
+                .filter(|_| scheduler.is_done())
+        });
+        // With nobody ahead the ledger is not settled, and the request has yet to have its turn.
+        other.map_or(Reason::Stopped, |other| Reason::Behind {
+            lease: books.entry(other).lease.id,
+        })
+    }
+}
+
+/// The device that comes nearest to having room, among those that have none.
+fn largest_gap(room: &Room, request: &Request) -> Option<Reason> {
+    let fitting = room.fitting(request);
+    let short = room.devices - request.excluded - fitting;
+    let mut slicer = Slicer::new(request);
+    let devices = room
+        .books
+        .layout
+        .config
+        .devices
+        .iter()
+        .rev()
+        .filter(|device| short.contains(device.id));
+    let gaps = devices.filter_map(|device| {
+        let (need, free) = (slicer.of(device)?, room.free(device));
+        Some(match need.gpu > free.gpu {
+            true => (device.id, Resource::Gpu, free.gpu, need.gpu),
+            false => (device.id, Resource::GpuMem, free.gpu_mem, need.gpu_mem),
+        })
+    });
+    let (device, resource, free, need) =
+        gaps.max_by_key(|&(_, _, free, need)| Ratio::new(free, need))?;
+    Some(Reason::Gap {
+        device,
+        resource,
+        free,
+        need,
+        fitting: fitting.len(),
+    })
+}
