@@ -1,0 +1,52 @@
+//! The frames and messages between a host and its arbiter. There is no I/O here, and no state
+//! but the bytes of an unfinished frame.
+//!
+//! ```text
+//! host                                   arbiter
+//!   Hello ----------------------------->           who is there?
+//!         <----------------------------- Identity  versions, limits and a fresh session
+//!   Call { Request } ------------------>           one at a time, repeated until answered
+//!         <----------------------------- Report    { notices, Reply }
+//!   Call {} --------------------------->           a heartbeat, which acknowledges notices
+//!         <----------------------------- Closed    after a reset: start again
+//! ```
+//!
+//! [`Request`] lists all that an arbiter can be asked. Messages are `postcard`, so the order of
+//! variants and fields is the format: enums grow only at the end, and anything else needs a new
+//! [`VERSION`].
+#![no_std]
+#![forbid(unsafe_code)]
+#![deny(clippy::float_arithmetic, clippy::indexing_slicing)]
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod event;
+mod exchange;
+mod frame;
+mod hello;
+mod info;
+mod message;
+mod pack;
+
+pub use event::{Entry, Event, HostBoot, LedgerId, RequestId, ResetCause, Revision};
+pub use exchange::{Call, Report};
+pub use frame::{Channel, Deframer, Frame, FrameError, MAX_FRAME, encode_frame};
+pub use hello::{Board, BoardKind, Closed, Hello, Identity, Limits, Versions};
+pub use info::{Contents, Fault, Info, Receipt, Stack, Summary};
+pub use message::{Edit, Figure, Part, Purpose, Rejection, Reply, Request};
+pub use pack::{List, Malformed, Pack, TooLong, decode};
+
+/// The version of the protocol.
+pub const VERSION: u8 = 1;
+/// The most bytes in the list of one message. The largest [`Part`], a queue, takes about 310.
+pub const MAX_LIST: usize = 384;
+/// The most bytes in one [`Request`] or [`Reply`].
+pub const MAX_MESSAGE: usize = MAX_LIST + 16;
+/// The most bytes in one [`Part::Blob`].
+pub const MAX_BLOB_PIECE: usize = MAX_LIST - 3;
+/// The most bytes of notices that can be unacknowledged. An arbiter with no room for another
+/// decides nothing until the host has caught up.
+pub const MAX_NOTICES: usize = u8::MAX as usize;
+/// The most bytes in one [`Event`].
+pub const MAX_EVENT: usize = 112;
+/// The most bytes in the part of a configuration that only the host reads.
+pub const MAX_BLOB: usize = 128 * 1024;

@@ -1,0 +1,229 @@
+//! All that an arbiter can be asked, and what it answers.
+//!
+//! A session goes through three phases. After [`Open`](Request::Open) the host may look, and
+//! restore. After [`Join`](Request::Join) the ledger stands still while the host reads it and ends
+//! the leases of dead jobs. After [`Start`](Request::Start) the arbiter grants.
+
+use aliquot_core::{
+    self as ledger, Cause, Change, Condition, ConfigError, ConfigItem, DeviceFigures, DeviceId,
+    Hold, LeaseId, PartitionId, QueueFigures, QueueId, Quota, Refusal, Span, Why,
+};
+use aliquot_sensors::{Reading, Sensor, Status};
+use serde::{Deserialize, Serialize};
+
+use crate::{Entry, HostBoot, Info, LedgerId, List, Revision};
+
+/// A request. Its reply is [`Reply::Done`] unless another is named, or [`Reply::Rejected`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request<'a> {
+    /// Changes the ledger. The reply comes when the change is stored and all that follows from it
+    /// has been decided; the notices before it say what that was. A new lease that has to
+    /// wait is answered with [`Reply::Why`].
+    Edit(Edit),
+    /// Begins a session: [`Reply::Info`].
+    Open {
+        /// The arbiter closes the session, and stops granting, if it hears nothing for this long.
+        silence: Span,
+    },
+    /// Sets the clock, ends the leases of any other boot, and turns notices on: [`Reply::Info`].
+    Join(HostBoot),
+    /// Lets the arbiter grant.
+    Start,
+    /// Begins to read the whole ledger, between `Join` and `Start`: [`Reply::Parts`].
+    Read {
+        /// Include the configuration.
+        config: bool,
+    },
+    /// Reads on: [`Reply::Parts`].
+    More,
+    /// Begins an upload. Nothing changes until its `Commit`.
+    Begin(Purpose),
+    /// Adds to the upload, in the order of the variants of [`Part`].
+    Parts(#[serde(borrow)] List<'a, Part<'a>>),
+    /// Makes the upload take effect, whole.
+    Commit,
+    /// Says what the host knows of devices. It is not stored, and holds for this session.
+    Conditions(#[serde(borrow)] List<'a, (DeviceId, Condition)>),
+    /// Feeds sensors, by their place in the configuration. `None` is a reading that failed.
+    Readings(#[serde(borrow)] List<'a, (u8, Option<Reading>)>),
+    /// Asks why a lease waits: [`Reply::Why`].
+    Why(LeaseId),
+    /// Asks for the state of sensors, devices, queues and waiting leases: [`Reply::Figures`].
+    Figures {
+        /// Zero, or the `next` of the last reply.
+        from: u64,
+    },
+    /// [`Reply::Info`].
+    Info,
+    /// Asks for the events that the journal still holds: [`Reply::History`].
+    History {
+        /// The number of the first record that is wanted.
+        from: u64,
+    },
+    /// Reads the flash: [`Reply::Flash`] or [`Reply::Filled`].
+    Dump {
+        /// Where.
+        offset: u32,
+    },
+    /// Restarts a board into its bootloader, after the reply.
+    Bootloader,
+}
+
+/// A change to the ledger. Each is a method of the core's `Ledger`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Edit {
+    /// Asks for a lease.
+    Submit(ledger::Request),
+    /// Ends a lease whose work is gone.
+    Release {
+        /// Which.
+        lease: LeaseId,
+        /// Why.
+        cause: Cause,
+    },
+    /// Moves a lease's deadline.
+    Renew {
+        /// Which.
+        lease: LeaseId,
+        /// To how long from now.
+        ttl: Span,
+    },
+    /// Changes what holds a lease.
+    Rebind {
+        /// Which.
+        lease: LeaseId,
+        /// What holds it from now on.
+        hold: Hold,
+    },
+    /// Gives a queue another quota.
+    Entitle {
+        /// Which.
+        queue: QueueId,
+        /// In which partition.
+        partition: PartitionId,
+        /// Its quota there.
+        quota: Quota,
+    },
+    /// Makes a queue from its parent's template.
+    AddQueue {
+        /// Its parent.
+        parent: QueueId,
+        /// The hash of its name.
+        identity: u32,
+    },
+    /// Drains or resumes a device.
+    Drain {
+        /// Which.
+        device: DeviceId,
+        /// Whether it is to be drained.
+        drained: bool,
+    },
+}
+
+/// What an upload is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// A new configuration for the leases that there are.
+    Configure(Revision),
+    /// A whole ledger, in place of whatever the flash holds. The host joins afterwards.
+    Restore {
+        /// Which ledger.
+        id: LedgerId,
+        /// Which configuration it has.
+        revision: Revision,
+        /// The boot that its leases belong to.
+        host: HostBoot,
+    },
+}
+
+/// A piece of a ledger, as it is uploaded, read and stored in a snapshot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "there is no heap to box it on")]
+pub enum Part<'a> {
+    /// A piece of the core's configuration.
+    Config(ConfigItem),
+    /// The next sensor.
+    Sensor(Sensor),
+    /// The next bytes of what only the host reads: names, access lists and variables.
+    Blob(&'a [u8]),
+    /// A change that rebuilds the state under that configuration.
+    State(Change),
+}
+
+/// The state of one thing.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Figure {
+    /// A sensor, by its place in the configuration.
+    Sensor(u8, Status),
+    /// A device.
+    Device(DeviceId, DeviceFigures),
+    /// A queue, or the root, in one partition.
+    Queue(QueueId, PartitionId, QueueFigures),
+    /// A waiting lease.
+    Waiting(LeaseId, Why),
+}
+
+/// The answer to a [`Request`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply<'a> {
+    /// It was done.
+    Done,
+    /// It changed nothing.
+    Rejected(Rejection),
+    /// The arbiter's state.
+    Info(Info),
+    /// Pieces of the ledger.
+    Parts {
+        /// The pieces.
+        #[serde(borrow)]
+        parts: List<'a, Part<'a>>,
+        /// Whether they are the last.
+        complete: bool,
+    },
+    /// Why the lease waits, or `None` if it does not.
+    Why(Option<Why>),
+    /// A page of figures.
+    Figures {
+        /// The figures.
+        #[serde(borrow)]
+        figures: List<'a, Figure>,
+        /// Where the next page starts, if there is one.
+        next: Option<u64>,
+    },
+    /// A page of events.
+    History {
+        /// The events, each with the number of its record.
+        #[serde(borrow)]
+        entries: List<'a, (u64, Entry)>,
+        /// Where the next page starts, if there is one.
+        next: Option<u64>,
+    },
+    /// Bytes of the flash. There are none past its end.
+    Flash(&'a [u8]),
+    /// A stretch of the flash that is all one byte.
+    Filled {
+        /// The byte.
+        byte: u8,
+        /// How many.
+        length: u32,
+    },
+}
+
+/// Why a request changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Rejection {
+    /// The ledger's rules do not allow it.
+    Refused(Refusal),
+    /// The configuration is not acceptable. The old one stays.
+    Config(ConfigError),
+    /// The flash could not be written or read.
+    Storage,
+    /// There are more sensors, or more bytes of names, than the arbiter's limits allow.
+    TooLarge,
+    /// The brake is on, and a restart would release it.
+    Braking,
+    /// This arbiter does not know the request, or cannot do it.
+    Unsupported,
+    /// The request does not belong in this phase of a session or an upload.
+    OutOfOrder,
+}

@@ -1,0 +1,152 @@
+//! Lists that stay in their encoded form, so that neither end needs room for the decoded values.
+
+use core::fmt;
+use core::marker::PhantomData;
+
+use serde::{Deserialize, Serialize};
+
+/// A value does not fit the space for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TooLong;
+
+/// Bytes are not the value that they should be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+/// The value that these bytes hold, with none left over.
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Malformed> {
+    match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => Ok(value),
+        _ => Err(Malformed),
+    }
+}
+
+/// Encoded values of one type, end to end.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct List<'a, T> {
+    #[serde(borrow)]
+    bytes: &'a [u8],
+    items: PhantomData<fn() -> T>,
+}
+
+impl<'a, T> List<'a, T> {
+    /// The list that these bytes are said to be. They are checked as it is read.
+    pub const fn new(bytes: &'a [u8]) -> Self {
+        Self {
+            bytes,
+            items: PhantomData,
+        }
+    }
+}
+
+impl<T> Clone for List<'_, T> {
+    fn clone(&self) -> Self {
+        Self::new(self.bytes)
+    }
+}
+
+impl<T> PartialEq for List<'_, T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
+    }
+}
+
+impl<T> fmt::Debug for List<'_, T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "List({} bytes)", self.bytes.len())
+    }
+}
+
+/// The values in order. An error is the last item.
+impl<'a, T: Deserialize<'a>> Iterator for List<'a, T> {
+    type Item = Result<T, Malformed>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let bytes = core::mem::take(&mut self.bytes);
+        if bytes.is_empty() {
+            return None;
+        }
+        Some(match postcard::take_from_bytes(bytes) {
+            Ok((value, rest)) if rest.len() < bytes.len() => {
+                self.bytes = rest;
+                Ok(value)
+            }
+            _ => Err(Malformed),
+        })
+    }
+}
+
+/// A buffer that values are encoded into, end to end. A new one is all zeros.
+#[derive(Clone, Debug)]
+pub struct Pack<const N: usize> {
+    bytes: [u8; N],
+    length: usize,
+}
+
+impl<const N: usize> Default for Pack<N> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<const N: usize> Pack<N> {
+    /// An empty one.
+    pub const fn new() -> Self {
+        Self {
+            bytes: [0; N],
+            length: 0,
+        }
+    }
+
+    /// Adds a value, whole or not at all.
+    pub fn push(&mut self, value: &impl Serialize) -> Result<(), TooLong> {
+        let free = self.bytes.get_mut(self.length..).ok_or(TooLong)?;
+        self.length += postcard::to_slice(value, free).or(Err(TooLong))?.len();
+        Ok(())
+    }
+
+    /// Adds bytes that are already encoded, all or none.
+    pub fn extend(&mut self, bytes: &[u8]) -> Result<(), TooLong> {
+        let end = self.length.saturating_add(bytes.len());
+        let free = self.bytes.get_mut(self.length..end).ok_or(TooLong)?;
+        free.copy_from_slice(bytes);
+        self.length = end;
+        Ok(())
+    }
+
+    /// Drops so many bytes from the front, if there are so many, and says whether there were.
+    pub fn discard(&mut self, count: usize) -> bool {
+        let (Some(bytes), true) = (self.bytes.get_mut(..self.length), count <= self.length) else {
+            return false;
+        };
+        bytes.copy_within(count.., 0);
+        self.length -= count;
+        true
+    }
+
+    /// Drops everything.
+    pub fn clear(&mut self) {
+        self.length = 0;
+    }
+
+    /// Whether it holds nothing.
+    pub const fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    /// How many more bytes fit.
+    pub const fn room(&self) -> usize {
+        N.saturating_sub(self.length)
+    }
+
+    /// What it holds.
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes.get(..self.length).unwrap_or_default()
+    }
+
+    /// What it holds, as a list of the type that was pushed.
+    pub fn list<T>(&self) -> List<'_, T> {
+        List::new(self.bytes())
+    }
+}
