@@ -1,0 +1,81 @@
+//! What the arbiter needs from whatever it runs on.
+
+use aliquot_wire::{Board, ResetCause, Stack};
+use embedded_hal::i2c::I2c;
+
+/// The clock, the pins and the bus of a board. The flash is handed over separately.
+pub trait Platform {
+    /// The bus that sensors hang on; [`NoBus`](aliquot_sensors::NoBus) where there is none.
+    /// A transfer must give up by itself if the bus hangs.
+    type Bus: I2c;
+
+    /// Milliseconds since any fixed moment. It never goes back, and runs on during an erase.
+    fn now_ms(&mut self) -> u64;
+
+    /// The sensors' bus.
+    fn bus(&mut self) -> &mut Self::Bus;
+
+    /// Asserts or releases the brake pin. It is called at boot and at each change.
+    fn set_brake(&mut self, _asserted: bool) {}
+
+    /// Called now and then during the one long job, reading the journal at boot.
+    fn feed_watchdog(&mut self) {}
+
+    /// How much stack has been used, where that can be measured.
+    fn stack(&mut self) -> Option<Stack> {
+        None
+    }
+
+    /// Moves waiting `defmt` bytes into the buffer, and returns how many.
+    fn read_log(&mut self, _buffer: &mut [u8]) -> usize {
+        0
+    }
+
+    /// Whether the board acts on [`Next::Bootloader`].
+    fn has_bootloader(&self) -> bool {
+        false
+    }
+}
+
+/// What a board knows as it starts.
+#[derive(Clone, Copy, Debug)]
+pub struct Start {
+    /// The board and its firmware.
+    pub board: Board,
+    /// Why it started.
+    pub cause: ResetCause,
+    /// The board remembers that the brake was on, and has asserted it again. It then stays on
+    /// until the sensors have recovered, even if the journal has no record of it.
+    pub brake_was_on: bool,
+}
+
+/// When [`Arbiter::poll`](crate::Arbiter::poll) should be called next.
+///
+/// It should also be called whenever bytes have been received or sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Next {
+    /// There is more to do. Serve the line and the watchdog first.
+    Now,
+    /// By this time of [`Platform::now_ms`].
+    At(u64),
+    /// Nothing is due.
+    Idle,
+    /// The host asked for the bootloader, and the reply has been taken. Flush it and restart.
+    Bootloader,
+}
+
+/// The arbiter's state in a word, for a status light. The first that holds is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Light {
+    /// The brake is on.
+    Braking,
+    /// The flash is damaged, or of a newer format.
+    Damaged,
+    /// A sensor has paused devices.
+    Paused,
+    /// A host is connected.
+    Linked,
+    /// No host is connected.
+    NoHost,
+}

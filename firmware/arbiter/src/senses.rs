@@ -1,0 +1,114 @@
+//! From sensors and the host's reports to the brake pin and the devices' conditions.
+
+use aliquot_core::{Condition, DeviceId, Health, Ledger};
+use aliquot_sensors::{Guard, Level, Sensor, WhenSilent};
+
+use crate::Platform;
+use crate::record::sensor_bit;
+
+const WELL: Condition = Condition {
+    health: Health::Ready,
+    foreign_mem: 0,
+};
+
+pub struct Senses {
+    pub guard: Guard,
+    /// What the host said of each device.
+    reported: [Condition; DeviceId::COUNT],
+    /// The devices that the ledger was last told are paused by a sensor.
+    paused: u64,
+    asserted: bool,
+    /// The brake was on before a reset, and there are no sensors yet to release it.
+    held: bool,
+    /// Sensors have been configured since the reset.
+    started: bool,
+}
+
+impl Senses {
+    pub const fn new() -> Self {
+        Self {
+            guard: Guard::new(),
+            reported: [WELL; DeviceId::COUNT],
+            paused: 0,
+            asserted: false,
+            held: false,
+            started: false,
+        }
+    }
+
+    pub fn reset(&mut self, brake_was_on: bool, platform: &mut impl Platform) {
+        self.guard.configure(&[], 0);
+        self.reported.fill(WELL);
+        (self.asserted, self.held, self.started) = (brake_was_on, brake_was_on, false);
+        platform.set_brake(brake_was_on);
+    }
+
+    /// Takes new sensors. The first after a reset take over the brake: those with a bit in
+    /// `recorded` or, if the reset came before that could be recorded, all that can brake.
+    pub fn configure(&mut self, sensors: &[Sensor], recorded: u32, now_ms: u64) {
+        self.guard.configure(sensors, now_ms);
+        if core::mem::replace(&mut self.started, true) {
+            return;
+        }
+        let unrecorded = core::mem::take(&mut self.held) && recorded == 0;
+        for (index, sensor) in sensors.iter().enumerate() {
+            let can_brake = sensor.brake.is_some() || sensor.when_silent == WhenSilent::Brake;
+            if can_brake && (unrecorded || recorded & sensor_bit(index) != 0) {
+                self.guard.restore_brake(index);
+            }
+        }
+    }
+
+    /// Brings the pin, and then the ledger, into line with the sensors.
+    pub fn act(&mut self, ledger: &mut Ledger, platform: &mut impl Platform) {
+        let wanted = self.held || self.guard.braking();
+        if core::mem::replace(&mut self.asserted, wanted) != wanted {
+            platform.set_brake(wanted);
+            log!(warn, "brake on: {=bool}", wanted);
+        }
+        let paused = self.guard.paused_devices();
+        if core::mem::replace(&mut self.paused, paused) != paused {
+            self.tell_all(ledger);
+        }
+    }
+
+    pub fn report(&mut self, device: DeviceId, condition: Condition, ledger: &mut Ledger) {
+        if let Some(reported) = self.reported.get_mut(device.index()) {
+            *reported = condition;
+        }
+        self.tell(device, ledger);
+    }
+
+    pub fn forget_reports(&mut self, ledger: &mut Ledger) {
+        self.reported.fill(WELL);
+        self.tell_all(ledger);
+    }
+
+    /// Tells the ledger every condition, after it was rebuilt or given other devices.
+    pub fn tell_all(&self, ledger: &mut Ledger) {
+        DeviceId::all().for_each(|device| self.tell(device, ledger));
+    }
+
+    fn tell(&self, device: DeviceId, ledger: &mut Ledger) {
+        let mut condition = *self.reported.get(device.index()).unwrap_or(&WELL);
+        if condition.health == Health::Ready && self.paused >> device.index() & 1 != 0 {
+            condition.health = Health::Paused;
+        }
+        ledger.set_condition(device, condition);
+    }
+
+    pub const fn is_braking(&self) -> bool {
+        self.asserted
+    }
+
+    pub const fn is_pausing(&self) -> bool {
+        self.paused != 0
+    }
+
+    /// A bit for each sensor that holds the brake.
+    pub fn braking_sensors(&self) -> u32 {
+        let statuses = (0..).map_while(|index| Some((index, self.guard.status(index)?)));
+        let braking = statuses.filter(|(_, status)| status.level == Level::Braking);
+        braking.fold(0, |bits, (index, _)| bits | sensor_bit(index))
+    }
+}

@@ -1,0 +1,256 @@
+//! The ledger's life in flash: reading it back, and adding to it.
+
+use aliquot_core::{Change, Ledger};
+use aliquot_journal::{
+    Cursor, Flash, Journal, Kind, MAX_RECORD, MountError, ReadError, Record, WriteError,
+};
+use aliquot_wire::{
+    Contents, Entry, Event, Fault, MAX_EVENT, MAX_MESSAGE, Pack, Part, Summary, decode,
+};
+
+use crate::record::{FORMAT, Standing, Stored};
+use crate::staged::Staged;
+
+/// An entry adds a time and a request id to its event.
+const MAX_ENTRY: usize = MAX_EVENT + 24;
+const _: () = assert!(MAX_ENTRY <= MAX_RECORD && MAX_MESSAGE <= MAX_RECORD);
+
+/// Why there is no ledger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absent {
+    Blank,
+    Damaged(Fault),
+    Newer(u16),
+    Unreadable,
+}
+
+impl From<MountError> for Absent {
+    fn from(error: MountError) -> Self {
+        match error {
+            MountError::Damaged(damage) => Self::Damaged(Fault::Journal(damage)),
+            MountError::Newer { version } => Self::Newer(version),
+            MountError::Flash | MountError::Geometry => Self::Unreadable,
+        }
+    }
+}
+
+impl From<ReadError> for Absent {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Damaged(damage) => Self::Damaged(Fault::Journal(damage)),
+            ReadError::Overwritten | ReadError::Flash => Self::Unreadable,
+        }
+    }
+}
+
+pub struct Store<F> {
+    pub flash: F,
+    pub journal: Journal,
+    pub standing: Result<Standing, Absent>,
+    pub failed_writes: u32,
+}
+
+impl<F: Flash> Store<F> {
+    pub const fn new(flash: F) -> Self {
+        Self {
+            flash,
+            journal: Journal::new(),
+            standing: Err(Absent::Unreadable),
+            failed_writes: 0,
+        }
+    }
+
+    /// Rebuilds the ledger from flash, or leaves it empty. The sensors are left in `staged`.
+    pub fn load(&mut self, ledger: &mut Ledger, staged: &mut Staged, progress: &mut dyn FnMut()) {
+        ledger.clear();
+        staged.clear();
+        self.standing = self.replay(ledger, staged, progress);
+        if self.standing.is_err() {
+            ledger.clear();
+        }
+        ledger.set_granting(false);
+    }
+
+    fn replay(
+        &mut self,
+        ledger: &mut Ledger,
+        staged: &mut Staged,
+        progress: &mut dyn FnMut(),
+    ) -> Result<Standing, Absent> {
+        self.journal.mount(&mut self.flash)?;
+        let (mut cursor, mut buffer) = (self.journal.replay(), [0; MAX_RECORD]);
+        let first = self.read(&mut cursor, &mut buffer)?.ok_or(Absent::Blank)?;
+        let mut fault = Fault::Record {
+            number: first.number,
+        };
+        match (first.kind, decode(first.bytes)) {
+            (Kind::Part, Ok(Stored::Format(FORMAT))) => {}
+            (Kind::Part, Ok(Stored::Format(newer))) if newer > FORMAT => {
+                return Err(Absent::Newer(newer));
+            }
+            _ => return Err(Absent::Damaged(fault)),
+        }
+        let mut replay = Replay {
+            ledger,
+            staged,
+            configured: false,
+            standing: None,
+        };
+        while let Some(record) = self.read(&mut cursor, &mut buffer)? {
+            fault = Fault::Record {
+                number: record.number,
+            };
+            replay.take(&record).ok_or(Absent::Damaged(fault))?;
+            progress();
+        }
+        replay.standing.ok_or(Absent::Damaged(fault))
+    }
+
+    pub fn read<'a>(
+        &mut self,
+        cursor: &mut Cursor,
+        buffer: &'a mut [u8; MAX_RECORD],
+    ) -> Result<Option<Record<'a>>, ReadError> {
+        self.journal.read(&mut self.flash, cursor, buffer)
+    }
+
+    /// Stores an entry, and returns the encoded event at its end, which is also its notice.
+    pub fn append<'a>(
+        &mut self,
+        entry: &Entry,
+        encoded: &'a mut Pack<MAX_ENTRY>,
+    ) -> Result<&'a [u8], WriteError> {
+        let standing = self.standing.as_mut().or(Err(WriteError::NotReady))?;
+        let too_long = |_| WriteError::TooLong;
+        encoded.push(&(entry.at, entry.request)).map_err(too_long)?;
+        let event_start = encoded.bytes().len();
+        encoded.push(&entry.event).map_err(too_long)?;
+        let stored = if outlives_the_boot(&entry.event) {
+            self.journal
+                .append_durable(&mut self.flash, encoded.bytes())
+        } else {
+            self.journal.append(&mut self.flash, encoded.bytes())
+        };
+        if let Ok(number) = stored {
+            standing.absorb(number, entry);
+        }
+        self.count(stored)?;
+        Ok(encoded.bytes().get(event_start..).unwrap_or_default())
+    }
+
+    pub fn begin_snapshot(&mut self) -> Result<(), WriteError> {
+        self.journal.begin_snapshot()?;
+        self.append_part(&Stored::Format(FORMAT))
+    }
+
+    pub fn append_part(&mut self, stored: &Stored<'_>) -> Result<(), WriteError> {
+        let mut encoded = Pack::<MAX_MESSAGE>::new();
+        encoded.push(stored).or(Err(WriteError::TooLong))?;
+        let result = self.journal.append_part(&mut self.flash, encoded.bytes());
+        self.count(result)
+    }
+
+    pub fn commit_snapshot(&mut self, standing: Standing) -> Result<(), WriteError> {
+        self.append_part(&Stored::Standing(standing))?;
+        let result = self.journal.commit_snapshot(&mut self.flash);
+        self.count(result)?;
+        self.standing = Ok(standing);
+        Ok(())
+    }
+
+    pub fn erase_ahead(&mut self) -> Result<bool, WriteError> {
+        let result = self.journal.erase_ahead(&mut self.flash);
+        self.count(result)
+    }
+
+    fn count<T>(&mut self, result: Result<T, WriteError>) -> Result<T, WriteError> {
+        if result.is_err() {
+            self.failed_writes = self.failed_writes.saturating_add(1);
+            log!(warn, "a write to flash failed");
+        }
+        result
+    }
+
+    pub fn contents(&self, ledger: &Ledger) -> Contents {
+        match &self.standing {
+            Ok(standing) => Contents::Ledger(Summary {
+                id: standing.id,
+                revision: standing.revision,
+                receipt: standing.receipt,
+                ids_reserved: standing.ids_reserved,
+                next_lease: ledger.next_lease_id(),
+                unheard: standing.unheard,
+            }),
+            Err(Absent::Blank) => Contents::Blank,
+            Err(Absent::Damaged(fault)) => Contents::Damaged(*fault),
+            Err(Absent::Newer(version)) => Contents::Newer { version: *version },
+            Err(Absent::Unreadable) => Contents::Unreadable,
+        }
+    }
+}
+
+/// Whether an event still matters after the host's power is cut. Only these are worth a sync when
+/// the flash is a file on that host: leases end with its boot anyway.
+fn outlives_the_boot(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::IdsReserved(_) | Event::Ledger(Change::Entitled { .. } | Change::Drained { .. })
+    )
+}
+
+/// A replay in progress. Its methods return `None` for a record that makes no sense.
+struct Replay<'a> {
+    ledger: &'a mut Ledger,
+    staged: &'a mut Staged,
+    configured: bool,
+    /// Known once the snapshot has been read to its end.
+    standing: Option<Standing>,
+}
+
+impl Replay<'_> {
+    fn take(&mut self, record: &Record<'_>) -> Option<()> {
+        match (record.kind, &mut self.standing) {
+            (Kind::Part, None) => self.take_stored(decode(record.bytes).ok()?),
+            (Kind::Change, Some(standing)) => {
+                let entry: Entry = decode(record.bytes).ok()?;
+                standing.absorb(record.number, &entry);
+                match &entry.event {
+                    Event::Ledger(change) => self.ledger.apply(change).ok(),
+                    _ => Some(()),
+                }
+            }
+            _ => None,
+        }
+    }
+
+    fn take_stored(&mut self, stored: Stored<'_>) -> Option<()> {
+        match stored {
+            Stored::Format(_) => None,
+            Stored::Parts(mut parts) => parts.try_for_each(|part| self.take_part(part.ok()?)),
+            Stored::Standing(standing) => {
+                self.standing = Some(standing);
+                self.configure()
+            }
+        }
+    }
+
+    fn take_part(&mut self, part: Part<'_>) -> Option<()> {
+        match part {
+            Part::State(change) => {
+                self.configure()?;
+                self.ledger.apply(&change).ok()
+            }
+            _ if self.configured => None,
+            Part::Config(item) => self.staged.push_item(item).ok(),
+            Part::Sensor(sensor) => self.staged.push_sensor(sensor).ok(),
+            Part::Blob(_) => Some(()),
+        }
+    }
+
+    fn configure(&mut self) -> Option<()> {
+        if core::mem::replace(&mut self.configured, true) {
+            return Some(());
+        }
+        self.ledger.set_config(&self.staged.config).ok()
+    }
+}

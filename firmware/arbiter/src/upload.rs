@@ -1,0 +1,253 @@
+//! Snapshots: of the ledger as it is, under a new configuration, or from the host's copy.
+//!
+//! An upload is checked in RAM before anything is written. Its blob then goes straight into a new
+//! snapshot, the ledger in RAM takes the new configuration, and the rest of the snapshot is written
+//! from that. One write commits it, so a power cut leaves the old rules or the new, in full. Nothing
+//! is decided in between, and if any write fails, RAM is read from flash again.
+
+use aliquot_core::LeaseId;
+use aliquot_journal::Flash;
+use aliquot_wire::{
+    Event, List, MAX_BLOB, MAX_BLOB_PIECE, MAX_EVENT, Pack, Part, Purpose, Receipt, Rejection,
+    Reply,
+};
+
+use crate::Platform;
+use crate::line::{Phase, Turn};
+use crate::record::{Standing, Stored};
+use crate::requests::Outcome;
+use crate::store::Absent;
+use crate::walk::Walk;
+use crate::work::{Job, Work};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    /// Only the staging tables have been touched.
+    Rules,
+    /// A snapshot is open.
+    Blob,
+    /// The ledger in RAM has the new configuration.
+    State,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Upload {
+    purpose: Purpose,
+    stage: Stage,
+    blob_bytes: usize,
+    /// Proof for the request that commits.
+    receipt: Option<Receipt>,
+}
+
+impl<F: Flash, P: Platform> Work<'_, F, P> {
+    pub fn begin_upload(&mut self, purpose: Purpose) -> Result<(), Rejection> {
+        match (purpose, self.line.phase, &self.store.standing) {
+            (_, _, Err(Absent::Newer(_))) => return Err(Rejection::Unsupported),
+            (_, _, Err(Absent::Unreadable)) => return Err(Rejection::Storage),
+            (Purpose::Configure(_), Phase::Started, _) => {}
+            (Purpose::Restore { .. }, Phase::Opened, _) => {}
+            _ => return Err(Rejection::OutOfOrder),
+        }
+        self.staged.clear();
+        self.control.upload = Some(Upload {
+            purpose,
+            stage: Stage::Rules,
+            blob_bytes: 0,
+            receipt: None,
+        });
+        self.line.reply(&Reply::Done);
+        Ok(())
+    }
+
+    pub fn add_to_upload<'p>(&mut self, mut parts: List<'p, Part<'p>>) -> Result<(), Rejection> {
+        self.with_upload(|work, upload| {
+            parts.try_for_each(|part| work.add_part(upload, part.or(Err(Rejection::Unsupported))?))
+        })?;
+        self.line.reply(&Reply::Done);
+        Ok(())
+    }
+
+    pub fn commit_upload(&mut self) -> Result<(), Rejection> {
+        self.with_upload(|work, upload| {
+            upload.receipt = Some(Receipt {
+                request: work.line.request_id(),
+                lease: None,
+            });
+            work.reach(upload, Stage::State)
+        })?;
+        self.senses.configure(&self.staged.sensors, 0, self.now_ms);
+        if let Some(Event::Sensor { .. }) = self.control.unstored {
+            // Its index is of the old list. The snapshot records who brakes.
+            self.control.unstored = None;
+        }
+        self.control.job = Some(Job::Snapshot(Walk::Sensor(0)));
+        Ok(())
+    }
+
+    /// Runs one step of the upload. Any failure ends it.
+    fn with_upload(
+        &mut self,
+        step: impl FnOnce(&mut Self, &mut Upload) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
+        let mut upload = self.control.upload.ok_or(Rejection::OutOfOrder)?;
+        let result = step(self, &mut upload);
+        self.control.upload = Some(upload);
+        result.inspect_err(|_| self.abandon_upload())
+    }
+
+    /// Drops the upload. If it got past its checks, the host must join again.
+    pub fn abandon_upload(&mut self) {
+        let upload = self.control.upload.take();
+        if upload.is_some_and(|upload| upload.stage > Stage::Rules) {
+            self.control.stale = true;
+            self.line.phase = self.line.phase.min(Phase::Opened);
+        }
+    }
+
+    fn add_part(&mut self, upload: &mut Upload, part: Part<'_>) -> Result<(), Rejection> {
+        let restoring = matches!(upload.purpose, Purpose::Restore { .. });
+        match part {
+            Part::Config(item) if upload.stage == Stage::Rules => self.staged.push_item(item),
+            Part::Sensor(sensor) if upload.stage == Stage::Rules => self.staged.push_sensor(sensor),
+            Part::Blob(piece) if upload.stage <= Stage::Blob => {
+                upload.blob_bytes += piece.len();
+                if piece.len() > MAX_BLOB_PIECE || upload.blob_bytes > MAX_BLOB {
+                    return Err(Rejection::TooLarge);
+                }
+                self.reach(upload, Stage::Blob)?;
+                self.page.clear();
+                self.page.push(&part).or(Err(Rejection::TooLarge))?;
+                let stored = Stored::Parts(self.page.list());
+                self.store.append_part(&stored).or(Err(Rejection::Storage))
+            }
+            Part::State(change) if restoring => {
+                self.reach(upload, Stage::State)?;
+                // One stale lease in the host's copy must not cost all the others. The host reads
+                // the ledger back, and sees which were left out.
+                let _ = self.ledger.apply(&change);
+                Ok(())
+            }
+            _ => Err(Rejection::OutOfOrder),
+        }
+    }
+
+    fn reach(&mut self, upload: &mut Upload, stage: Stage) -> Result<(), Rejection> {
+        let restoring = matches!(upload.purpose, Purpose::Restore { .. });
+        let config = &self.staged.config;
+        if upload.stage == Stage::Rules {
+            let checked = match restoring {
+                true => config.validate(),
+                false => self.ledger.check_config(config),
+            };
+            checked.map_err(Rejection::Config)?;
+            upload.stage = Stage::Blob;
+            self.store.begin_snapshot().or(Err(Rejection::Storage))?;
+        }
+        if upload.stage < stage {
+            upload.stage = Stage::State;
+            if restoring {
+                self.ledger.clear();
+                self.ledger.set_granting(false);
+            }
+            self.ledger.set_config(config).or(Err(Rejection::Storage))?;
+        }
+        Ok(())
+    }
+
+    pub fn begin_compaction(&mut self) {
+        let walk = Walk::Blob(self.store.journal.snapshot());
+        match self.store.begin_snapshot() {
+            Ok(()) => self.control.job = Some(Job::Snapshot(walk)),
+            Err(_) => self.fail_snapshot(),
+        }
+    }
+
+    /// Writes one record of the open snapshot, or commits it.
+    pub fn write_snapshot(&mut self, mut walk: Walk) {
+        let written = if walk.is_complete() {
+            self.commit_snapshot()
+        } else {
+            let turned = walk.turn(self.page, self.store, &self.senses.guard, self.ledger);
+            let stored = Stored::Parts(self.page.list());
+            self.control.job = Some(Job::Snapshot(walk));
+            turned.is_ok() && self.store.append_part(&stored).is_ok()
+        };
+        if !written {
+            self.fail_snapshot();
+        }
+    }
+
+    fn fail_snapshot(&mut self) {
+        self.control.job = None;
+        self.control.stale = true;
+        if self.control.upload.is_some() {
+            self.abandon_upload();
+            self.line.reply(&Reply::Rejected(Rejection::Storage));
+        } else {
+            self.postpone_snapshots();
+        }
+    }
+
+    fn commit_snapshot(&mut self) -> bool {
+        let before = self.store.standing;
+        let Some(standing) = self.next_standing() else {
+            return false;
+        };
+        if self.store.commit_snapshot(standing).is_err() {
+            return false;
+        }
+        let Some(upload) = self.control.upload.take() else {
+            log!(debug, "snapshot written");
+            return true;
+        };
+        self.senses.act(self.ledger, self.platform);
+        self.senses.tell_all(self.ledger);
+        // The upload has taken effect. Its entry is only history, so a failure is nobody's error.
+        match upload.purpose {
+            Purpose::Configure(revision) => {
+                log!(info, "configuration applied");
+                let (event, mut notice) = (Event::Configured(revision), Pack::<MAX_EVENT>::new());
+                let _always_fits = notice.push(&event);
+                self.line.notify(notice.bytes());
+                let _ = self.record(event, None);
+                if self.line.turn() == Turn::Working {
+                    self.control.outcome = Some(Outcome::Done);
+                }
+            }
+            Purpose::Restore { .. } => {
+                log!(info, "ledger written by the host");
+                let fault = match before {
+                    Err(Absent::Damaged(fault)) => Some(fault),
+                    _ => None,
+                };
+                self.control.clock = None;
+                self.count_this_start();
+                let _ = self.record(Event::Restored { fault }, None);
+                self.line.reply(&Reply::Done);
+            }
+        }
+        true
+    }
+
+    fn next_standing(&self) -> Option<Standing> {
+        let old = self.store.standing.ok();
+        let mut standing = match self.control.upload {
+            None => old?,
+            Some(upload) => match upload.purpose {
+                Purpose::Configure(revision) => Standing {
+                    revision,
+                    receipt: upload.receipt,
+                    ..old?
+                },
+                Purpose::Restore { id, revision, host } => Standing {
+                    boots: old.map_or(1, |old| old.boots),
+                    ids_reserved: LeaseId(self.ledger.next_lease_id().0.saturating_sub(1)),
+                    unheard: self.store.journal.next_number(),
+                    ..Standing::new(id, revision, host)
+                },
+            },
+        };
+        standing.braking = self.senses.braking_sensors();
+        Some(standing)
+    }
+}
