@@ -1,0 +1,135 @@
+//! What a host can ask of its arbiter.
+
+use std::collections::BTreeMap;
+
+use aliquot_core::{
+    Cause, Config, DeviceFigures, DeviceId, Lease, LeaseId, PartitionId, QueueFigures, QueueId, Why,
+};
+use aliquot_sensors::{Sensor, Status};
+use aliquot_wire::{Edit, Entry, Info, Rejection};
+
+/// Pairs a [`Command`] with its [`Event::Done`](crate::Event::Done).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub(crate) u64);
+
+/// Something to ask. `Info`, `Dump` and `Bootloader` also work in most
+/// [`Trouble`](crate::Trouble); the others wait until the link is ready.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    /// Changes the ledger. `Submit`, `Renew` and `Rebind` give [`Answer::Lease`], `AddQueue` gives
+    /// [`Answer::Queue`], and the others [`Answer::Done`].
+    ///
+    /// A `Release` that the flash fails is tried again in the background, unless its cause is
+    /// [`Cause::Released`], which a person can repeat.
+    Edit(Edit),
+    /// Replaces the configuration, whole or not at all: [`Answer::Done`].
+    Configure(Box<Configuration>),
+    /// Asks why a lease waits: [`Answer::Why`].
+    Why(LeaseId),
+    /// Asks for all that a status shows: [`Answer::Survey`].
+    Survey,
+    /// [`Answer::Info`].
+    Info,
+    /// Asks for a page of the events in the journal: [`Answer::History`].
+    History {
+        /// The number of the first record that is wanted.
+        from: u64,
+    },
+    /// Reads the flash, taking turns with other commands: [`Answer::Flash`].
+    Dump {
+        /// Where to start.
+        offset: u32,
+        /// The most bytes to read.
+        length: u32,
+    },
+    /// Restarts the board into its bootloader: [`Answer::Done`].
+    Bootloader,
+}
+
+impl From<Edit> for Command {
+    fn from(edit: Edit) -> Self {
+        Self::Edit(edit)
+    }
+}
+
+impl From<Configuration> for Command {
+    fn from(configuration: Configuration) -> Self {
+        Self::Configure(Box::new(configuration))
+    }
+}
+
+/// All that one commit replaces.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Configuration {
+    /// Devices, queues and settings.
+    pub config: Box<Config>,
+    /// The sensors.
+    pub sensors: Vec<Sensor>,
+    /// What only the host reads: names, access lists and variables.
+    pub blob: Vec<u8>,
+}
+
+/// What came of a [`Command`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// It was done.
+    Done,
+    /// The lease, once all that followed from the command was decided. For a new lease, this comes
+    /// before any [`Event`](crate::Event) about it.
+    Lease {
+        /// The lease.
+        lease: Lease,
+        /// Why a new lease waits. It is missing if the reply was lost in a reset.
+        why: Option<Why>,
+    },
+    /// The queue that was made.
+    Queue(QueueId),
+    /// Why the lease waits, or `None` if it does not.
+    Why(Option<Why>),
+    /// The state of everything.
+    Survey(Box<Survey>),
+    /// The state of the arbiter.
+    Info(Info),
+    /// A page of events.
+    History {
+        /// The events, each with the number of its record.
+        entries: Vec<(u64, Entry)>,
+        /// Where the next page starts, if there is one.
+        next: Option<u64>,
+    },
+    /// The bytes. There are fewer than were asked for at the end of the flash.
+    Flash(Vec<u8>),
+}
+
+/// The arbiter's own figures. No other command is carried out while they are read.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Survey {
+    /// The sensors, in the order of [`Link::sensors`](crate::Link::sensors).
+    pub sensors: Vec<Status>,
+    /// The devices.
+    pub devices: BTreeMap<DeviceId, DeviceFigures>,
+    /// The queues and the root, in each partition.
+    pub queues: BTreeMap<(QueueId, PartitionId), QueueFigures>,
+    /// The waiting leases.
+    pub waiting: BTreeMap<LeaseId, Why>,
+}
+
+/// Why a [`Command`] gave no [`Answer`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// The arbiter changed nothing.
+    Rejected(Rejection),
+    /// It took effect, but the lease ended before it could be handed over.
+    Ended {
+        /// Which.
+        lease: LeaseId,
+        /// Why, if that is known.
+        cause: Option<Cause>,
+    },
+}
+
+impl From<Rejection> for Failure {
+    fn from(rejection: Rejection) -> Self {
+        Self::Rejected(rejection)
+    }
+}

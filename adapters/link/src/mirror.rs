@@ -1,0 +1,144 @@
+//! The host's own copy of the ledger.
+
+use std::collections::BTreeMap;
+
+use aliquot_core::{Change, Config, ConfigItem, Lease, LeaseId, Ledger};
+use aliquot_sensors::Sensor;
+use aliquot_wire::{BoardKind, HostBoot, LedgerId, Revision};
+use serde::{Deserialize, Serialize};
+
+use crate::Configuration;
+use crate::upload::Upload;
+
+/// What a host keeps across its own restarts, besides its leases: which ledger is its own, and
+/// enough to write that ledger again. The default is a new home.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Memory {
+    marks: Marks,
+    config: Vec<ConfigItem>,
+    sensors: Vec<Sensor>,
+    blob: Vec<u8>,
+    /// The state, less the leases.
+    state: Vec<Change>,
+}
+
+impl Memory {
+    /// The kind of arbiter that holds this home's ledger, unless the home is new.
+    pub fn arbiter(&self) -> Option<BoardKind> {
+        self.marks.home.map(|home| home.board.0)
+    }
+
+    /// Whether the two differ in no more than counts, which are not worth a sync.
+    pub(crate) fn is_as_good_as(&self, other: &Self) -> bool {
+        let rules = |memory: &Self| -> Vec<_> {
+            let state = memory.state.iter().copied();
+            state.filter(|change| !is_count(change)).collect()
+        };
+        self.marks == other.marks && rules(self) == rules(other)
+    }
+}
+
+/// The small part of a [`Memory`]. The rest changes only when this does, or with a drain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Marks {
+    pub home: Option<Home>,
+    /// The boot that the leases belong to.
+    pub host: HostBoot,
+    pub revision: Revision,
+    pub ids_reserved: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Home {
+    pub ledger: LedgerId,
+    /// Where it was last seen. A damaged flash cannot say whose it is.
+    pub board: (BoardKind, u64),
+}
+
+pub struct Mirror {
+    pub marks: Marks,
+    pub ledger: Box<Ledger>,
+    pub sensors: Vec<Sensor>,
+    pub blob: Vec<u8>,
+    /// Stored leases that do not fit the stored configuration. They are the host's all the same.
+    pub strays: Vec<Lease>,
+}
+
+impl Mirror {
+    pub fn new(memory: Memory, mut leases: Vec<Lease>) -> Self {
+        let mut config = Box::<Config>::default();
+        let pushed = memory.config.into_iter().try_for_each(|it| config.push(it));
+        let mut ledger = Box::new(Ledger::new());
+        let mut marks = memory.marks;
+        if pushed.is_err() || ledger.set_config(&config).is_err() {
+            // No arbiter has this revision, so its configuration will be read.
+            marks.revision = Revision(!marks.revision.0);
+        }
+        let (counts, rules): (Vec<_>, Vec<_>) = memory.state.into_iter().partition(is_count);
+        let grants = leases.iter().map(|lease| lease.serial).max();
+        let grants = grants.map(|count| Change::Grants { count });
+        for change in rules {
+            let _ = ledger.apply(&change);
+        }
+        leases.sort_by_key(|lease| lease.id);
+        leases.retain(|lease| ledger.apply(&Change::Admitted(*lease)).is_err());
+        for change in counts.into_iter().chain(grants) {
+            let _ = ledger.apply(&change);
+        }
+        Self {
+            marks,
+            ledger,
+            sensors: memory.sensors,
+            blob: memory.blob,
+            strays: leases,
+        }
+    }
+
+    pub fn memory(&self) -> Memory {
+        let is_lease = |change: &Change| matches!(change, Change::Admitted(_));
+        Memory {
+            marks: self.marks,
+            config: self.ledger.config().items().collect(),
+            sensors: self.sensors.clone(),
+            blob: self.blob.clone(),
+            state: state(&self.ledger).filter(|it| !is_lease(it)).collect(),
+        }
+    }
+
+    pub fn leases(&self) -> BTreeMap<LeaseId, Lease> {
+        let leases = self.ledger.leases().chain(&self.strays);
+        leases.map(|lease| (lease.id, *lease)).collect()
+    }
+
+    /// Takes a configuration that the arbiter has taken, and says whether it fits the replica.
+    pub fn configure(&mut self, configuration: &Configuration, revision: Revision) -> bool {
+        if self.ledger.set_config(&configuration.config).is_err() {
+            return false;
+        }
+        self.sensors.clone_from(&configuration.sensors);
+        self.blob.clone_from(&configuration.blob);
+        self.marks.revision = revision;
+        true
+    }
+
+    /// All of it, for an arbiter that has lost it or never had it.
+    pub fn upload(&self) -> Upload {
+        let through = LeaseId(self.marks.ids_reserved);
+        let unused = self.ledger.next_lease_id() <= through;
+        let ids = unused.then_some(Change::IdsUsed { through });
+        let state: Vec<_> = state(&self.ledger).chain(ids).collect();
+        Upload::new(self.ledger.config(), &self.sensors, &self.blob, &state)
+    }
+}
+
+/// The changes that rebuild a ledger under its configuration.
+fn state(ledger: &Ledger) -> impl Iterator<Item = Change> {
+    let steps = std::iter::successors(ledger.snapshot_change(0), |&(_, next)| {
+        ledger.snapshot_change(next)
+    });
+    steps.map(|(change, _)| change)
+}
+
+fn is_count(change: &Change) -> bool {
+    matches!(change, Change::IdsUsed { .. } | Change::Grants { .. })
+}
