@@ -17,6 +17,11 @@ pub struct BoardInfo {
     /// The port, the link and the flash.
     #[serde(flatten)]
     pub arbiter: ArbiterStatus,
+    /// It answers the greeting, even if its ledger or its protocol cannot be used. If not, the
+    /// fields below are empty.
+    pub answers: bool,
+    /// `builtin`, `qemu` or `pico`.
+    pub kind: String,
     /// The board's id, in hexadecimal.
     pub board_id: String,
     /// The firmware's version.
@@ -27,11 +32,18 @@ pub struct BoardInfo {
     pub protocol: u32,
     /// How often it has booted.
     pub boot_count: u64,
+    /// How long ago it last booted.
+    pub uptime_ms: u64,
+    /// How many records its journal has been given.
+    pub records: u64,
     /// Why it last reset, with the note that a panic left.
     pub reset_cause: String,
     /// The most stack that it has used, if it measures that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stack_used_bytes: Option<u64>,
+    /// The size of that stack.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stack_bytes: Option<u64>,
 }
 
 /// Reads a piece of the journal's flash.
@@ -56,6 +68,15 @@ pub struct FlashPiece {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BoardBootloader {}
+
+impl BoardBootloader {
+    /// The refusal while the brake is on.
+    pub const BRAKING: &str = "the brake is on, and a restart would release it; \
+        try again when `aliquot status` shows that the sensors have recovered";
+    /// The refusal by an arbiter that is not a Pico.
+    pub const UNSUPPORTED: &str = "this arbiter has no bootloader, so it cannot be flashed; \
+        name a Pico with --board";
+}
 
 /// Moves the ledger to another arbiter, with running jobs untouched.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
