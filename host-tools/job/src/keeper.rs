@@ -63,6 +63,7 @@ pub struct Running {
     limits: Limits,
     grace: Duration,
     kill_at: Option<Instant>,
+    killing: bool,
     stragglers: usize,
 }
 
@@ -125,6 +126,7 @@ impl Running {
             limits: launch.limits,
             grace: launch.grace,
             kill_at: None,
+            killing: false,
             stragglers: 0,
         })
     }
@@ -149,8 +151,10 @@ impl Running {
 
     /// Sends SIGTERM to every process, and SIGKILL after the grace time. Only the first call acts,
     /// because many programs take a second SIGTERM as an order to skip their clean-up.
-    pub fn end(&mut self) {
-        self.terminate();
+    ///
+    /// `before` is told just before the job's first SIGTERM and its first SIGKILL go out.
+    pub fn end(&mut self, mut before: impl FnMut(Signal)) {
+        self.terminate(&mut before);
     }
 
     /// When [`Running::advance`] is next due, if no child exits before.
@@ -164,8 +168,8 @@ impl Running {
     }
 
     /// Collects the processes that have exited and goes on with ending the others. Gives the result
-    /// once all are gone.
-    pub fn advance(&mut self) -> Option<Finished> {
+    /// once all are gone. `before` is as for [`Running::end`].
+    pub fn advance(&mut self, mut before: impl FnMut(Signal)) -> Option<Finished> {
         let any_left = self.collect();
         if let Main::Exited(status) = self.main {
             if !any_left {
@@ -176,9 +180,12 @@ impl Running {
                     out_of_memory: limited && self.cgroups.ran_out_of_memory(),
                 });
             }
-            self.stragglers += self.terminate();
+            self.stragglers += self.terminate(&mut before);
         }
         if self.kill_at.is_some_and(|due| due <= Instant::now()) {
+            if !std::mem::replace(&mut self.killing, true) {
+                before(Signal::KILL);
+            }
             self.cgroups.kill();
             self.signal_all(&[Signal::KILL]);
             self.kill_at = Some(Instant::now() + KILL_AGAIN);
@@ -202,10 +209,11 @@ impl Running {
         }
     }
 
-    fn terminate(&mut self) -> usize {
+    fn terminate(&mut self, before: &mut impl FnMut(Signal)) -> usize {
         if self.kill_at.is_some() {
             return 0;
         }
+        before(Signal::TERM);
         self.kill_at = Some(Instant::now() + self.grace);
         self.signal_all(TERMINATE)
     }

@@ -12,7 +12,9 @@
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use aliquot_client::{Acquire, Attach, EndReason, Hold, Lease, LeaseId, LeaseState, Release};
+use aliquot_client::{
+    Acquire, Attach, EndReason, Enforcement, Hold, Lease, LeaseId, LeaseState, Quiesce, Release,
+};
 use aliquot_job::{Launch, Limits, Running, Signal, Signals};
 use rustix::process::{self, Pid};
 
@@ -196,8 +198,8 @@ impl Keeper<'_> {
         self.events.may_start = false;
         let finished = loop {
             let event = self.events.next(lease.lease, job.deadline());
-            self.react(event, &mut job, &mut attempt);
-            if let Some(finished) = job.advance() {
+            self.react(event, lease, &mut job, &mut attempt);
+            if let Some(finished) = job.advance(|signal| self.quiesce(lease, signal)) {
                 break finished;
             }
             self.reporter.stragglers(job.take_stragglers());
@@ -222,6 +224,14 @@ impl Keeper<'_> {
     }
 
     fn start(&mut self, lease: &Lease) -> Result<Running, Failure> {
+        let weak = matches!(
+            lease.enforcement,
+            Some(Enforcement::Watched | Enforcement::Advisory)
+        );
+        if weak && self.args.request.strict {
+            let message = "MPS went away while the job waited, and --strict needs it";
+            return Err(Failure::no_room(message).hint("`aliquot doctor` says what is wrong"));
+        }
         let launch = Launch {
             command: program::command(&self.args.command, lease),
             limits: self.limits,
@@ -238,31 +248,38 @@ impl Keeper<'_> {
         Ok(job)
     }
 
-    fn react(&self, event: Event, job: &mut Running, attempt: &mut Attempt) {
+    fn react(&mut self, event: Event, lease: &Lease, job: &mut Running, attempt: &mut Attempt) {
+        let mut must_end = false;
         match event {
             Event::Signal(caught) => {
-                use Signal as S;
-                attempt.interrupted |= matches!(caught.signal, S::HUP | S::INT | S::QUIT | S::TERM);
+                let ends = matches!(caught.signal, Signal::HUP | Signal::TERM);
+                attempt.interrupted |= ends || matches!(caught.signal, Signal::INT | Signal::QUIT);
+                if ends {
+                    self.quiesce(lease, caught.signal);
+                }
                 job.pass_on(caught);
             }
-            Event::Terminate => {
-                attempt.terminated = true;
-                job.end();
-            }
-            Event::FrontKilled => {
-                attempt.interrupted = true;
-                job.end();
-            }
+            Event::Terminate => (attempt.terminated, must_end) = (true, true),
+            Event::FrontKilled => (attempt.interrupted, must_end) = (true, true),
             Event::Lease(now) => {
                 self.note_ending(&now, attempt);
-                if attempt.ending.is_some() {
-                    job.end();
-                }
+                must_end = attempt.ending.is_some();
             }
             Event::Overuse(now) => self.reporter.overuse(&now),
             // No fault of the daemon or the board ends a running job.
             Event::Ended(ended) => self.reporter.lost(&ended),
             Event::Disconnected | Event::Orphaned(_) | Event::Wake => {}
+        }
+        if must_end {
+            job.end(|signal| self.quiesce(lease, signal));
+        }
+    }
+
+    /// Killing a client of MPS that has work in flight can fail every other job on its device.
+    fn quiesce(&mut self, lease: &Lease, signal: Signal) {
+        if lease.env.contains_key("CUDA_MPS_PIPE_DIRECTORY") {
+            let (lease, kill) = (lease.lease, signal == Signal::KILL);
+            let _ = self.events.session.call(Quiesce { lease, kill });
         }
     }
 
