@@ -1,0 +1,94 @@
+//! `cargo xtask dist`: the packages, and a check of every way to install Aliquot.
+
+mod crates;
+mod packages;
+mod trial;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use xshell::{Shell, cmd};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const AARCH64: &str = "aarch64-unknown-linux-gnu";
+
+const USAGE: &str = "\
+Usage: cargo xtask dist [check]
+
+  (nothing)  make the archive and the .deb in target/dist
+  check      install from git, from the packaged crates, from the archive and from the .deb,
+             and run a job with each; it builds without optimisation, to be quick";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match run(&arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: &[String]) -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../..")
+            .canonicalize()?,
+    );
+    match arguments {
+        [] => release(&sh),
+        [task] if task == "check" => check(&sh),
+        _ => bail!("{USAGE}"),
+    }
+}
+
+fn release(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo build --locked --release --package aliquot").run()?;
+    let target = crates::Workspace::read(sh)?.target;
+    let made = packages::build(sh, &target.join("release/aliquot"), &target.join("dist"))?;
+    for file in made.files() {
+        println!("{}", file.display());
+    }
+    Ok(())
+}
+
+fn check(sh: &Shell) -> Result<()> {
+    let workspace = crates::Workspace::read(sh)?;
+    workspace.check_metadata()?;
+    let away = sh.create_temp_dir()?;
+    let away = away.path();
+
+    let from_git = workspace.install_from_git(sh, &away.join("git"))?;
+    trial::run_a_job(sh, &from_git, "cargo install --git")?;
+    let from_crates = workspace.install_from_crates(sh, &away.join("crates"))?;
+    trial::run_a_job(sh, &from_crates, "the packaged crates")?;
+
+    let made = packages::build(sh, &from_git, &away.join("dist"))?;
+    for (kind, prefix) in made.unpack(sh, &away.join("unpacked"))? {
+        trial::has_every_part(&prefix, kind)?;
+        trial::run_a_job(sh, &prefix.join("bin/aliquot"), kind)?;
+    }
+    check_aarch64(sh)
+}
+
+/// Jetsons are aarch64. Checking needs no linker, only the target's standard library.
+fn check_aarch64(sh: &Shell) -> Result<()> {
+    let library = cmd!(sh, "rustc --print target-libdir --target {AARCH64}").read()?;
+    if !sh.path_exists(&library) {
+        let add = cmd!(sh, "rustup target add {AARCH64}");
+        if add.ignore_stderr().run().is_err() {
+            println!("NOT CHECKED: rustup cannot get {AARCH64} here");
+            return Ok(());
+        }
+    }
+    cmd!(
+        sh,
+        "cargo check --locked --package aliquot --target {AARCH64}"
+    )
+    .run()?;
+    println!("ok: the command passes `cargo check` for {AARCH64}");
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! Trying an installed command as its user would.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+const CONFIG: &str = "[[device]]\nid = \"gpu0\"\ngpu-mem = \"24GiB\"\n";
+
+/// One file of each kind that a package promises, under its prefix.
+const PARTS: [&str; 12] = [
+    "bin/aliquot",
+    "lib/systemd/system/aliquot.service",
+    "lib/udev/rules.d/70-aliquot.rules",
+    "share/aliquot/firmware/aliquot-pico.uf2",
+    "share/aliquot/firmware/aliquot-pico.elf",
+    "share/bash-completion/completions/aliquot",
+    "share/fish/vendor_completions.d/aliquot.fish",
+    "share/zsh/vendor-completions/_aliquot",
+    "share/man/man1/aliquot.1.gz",
+    "share/man/man1/aliquot-run.1.gz",
+    "share/doc/aliquot/README.md",
+    "share/doc/aliquot/LICENSE-MIT",
+];
+
+/// Runs a job through `program`, in an empty folder and with next to no environment.
+pub fn run_a_job(sh: &Shell, program: &Path, origin: &str) -> Result<()> {
+    let folder = sh.create_temp_dir()?;
+    let _inside = sh.push_dir(folder.path());
+    sh.write_file("aliquot.toml", CONFIG)?;
+    let aliquot = |arguments: &[&str]| {
+        cmd!(sh, "{program} {arguments...}")
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("ALIQUOT_HOME", folder.path().join("home"))
+            .env("ALIQUOT_BOARD", "builtin")
+            .read()
+    };
+    let job = "echo $ALIQUOT_GPU of $CUDA_VISIBLE_DEVICES";
+    let said = aliquot(&["config", "apply", "aliquot.toml"])
+        .and_then(|_| aliquot(&["run", "--gpu", "1/3", "--", "sh", "-c", job]));
+    aliquot(&["stop"])?;
+    let said = said?;
+    ensure!(said == "1/3 of gpu0", "the job from {origin} said {said:?}");
+    println!("ok: the command from {origin} runs a job");
+    Ok(())
+}
+
+pub fn has_every_part(prefix: &Path, kind: &str) -> Result<()> {
+    for part in PARTS {
+        let size = prefix.join(part).metadata().map_or(0, |file| file.len());
+        ensure!(size > 0, "{kind} lacks {part}");
+    }
+    Ok(())
+}
