@@ -197,3 +197,19 @@ fn in_a_file_a_gap_is_damage_unless_a_power_cut_explains_it() {
         );
     }
 }
+
+#[test]
+fn in_a_file_what_is_written_after_a_reboot_is_checked_as_strictly_as_before() {
+    let mut rig = Rig::on(MockFlash::new(SECTORS).with_cache());
+    rig.run([Step::AppendDurable(8)]).flash.cut_power();
+    rig.recover();
+    rig.run(appends(2, 8));
+    let last_byte = rig
+        .flash
+        .bytes()
+        .iter()
+        .rposition(|&byte| byte != 0xFF)
+        .unwrap();
+    rig.flash.flip(last_byte - 16, 1);
+    assert!(is_damaged(rig.mount()));
+}

@@ -3,7 +3,7 @@
 use aliquot_journal::{Fault, Flash, MockFlash, SECTOR_SIZE, WriteError};
 use fastrand::Rng;
 
-use crate::rig::{Rig, SECTORS, Step};
+use crate::rig::{Rig, SECTORS, Step, appends};
 
 /// Goes round the ring more than once, with every kind of step.
 fn scenario() -> Vec<Step> {
@@ -109,7 +109,9 @@ fn a_failed_operation_fails_its_request_and_changes_nothing() {
                         "{result:?}"
                     );
                     failures += usize::from(result.is_err());
-                    rig.clone().check();
+                    let mut reset = rig.clone();
+                    reset.check();
+                    reset.run([Step::EraseAhead]).check();
                     rig.run(RECOVERY).check();
                 },
             );
@@ -132,6 +134,26 @@ fn no_run_of_interrupted_snapshots_fills_the_ring() {
         rig.recover();
     }
     rig.run([Step::Snapshot(30)]).check();
+}
+
+#[test]
+fn a_cache_cannot_bring_back_a_sector_that_was_taken_back() {
+    let mut rig = Rig::on(MockFlash::new(SECTORS).with_cache());
+    rig.run(appends(8, 496));
+    rig.journal.begin_snapshot().unwrap();
+    for _ in 0..20 {
+        rig.journal
+            .append_part(&mut rig.flash, b"never committed")
+            .unwrap();
+    }
+    rig.check();
+    rig.run(appends(10, 496));
+    for seed in 0..500 {
+        let mut rig = rig.clone();
+        rig.flash.seed(seed);
+        rig.flash.cut_power();
+        rig.recover();
+    }
 }
 
 /// `ALIQUOT_JOURNAL_SEEDS=N` runs more seeds.
