@@ -22,11 +22,13 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
+mod changes;
 mod compile;
 mod error;
 pub mod name;
 mod parse;
 mod print;
+mod resolved;
 mod sensor_kind;
 mod settings;
 mod shares;
@@ -37,6 +39,7 @@ mod units;
 pub use catalog::{BlobError, Catalog, Found, KnownDevice, MAX_BLOB_BYTES};
 pub use compile::{Compiled, compile};
 pub use error::ConfigError;
+pub use resolved::{Resolved, ResolvedQueue};
 pub use sensor_kind::sensor_kind;
 pub use settings::{
     Access, DeviceEntry, Host, Keyword, MAX_FILE_MIB, Overuse, PartitionEntry, QueueEntry, Rules,

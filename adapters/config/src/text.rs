@@ -127,3 +127,29 @@ fn windows_1252(byte: u8) -> char {
         .and_then(|index| FROM_0X80.chars().nth(index.into()))
         .unwrap_or(char::from(byte))
 }
+
+/// Lines up rows of cells for a terminal. The first `left` columns are flush left, the rest right.
+pub fn columns(rows: &[Vec<String>], left: usize) -> String {
+    let width = |column: usize| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| cell.chars().count())
+            .max()
+    };
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let mut text = String::new();
+    for row in rows {
+        let pad = |(column, (cell, &width)): (usize, (&String, &usize))| {
+            let cell = cell.replace(char::is_control, "\u{FFFD}");
+            if column < left {
+                format!("{cell:<width$}")
+            } else {
+                format!("{cell:>width$}")
+            }
+        };
+        let cells: Vec<String> = row.iter().zip(&widths).enumerate().map(pad).collect();
+        text += cells.join("  ").trim_end();
+        text.push('\n');
+    }
+    text
+}

@@ -188,3 +188,26 @@ fn version_1_of_the_blob_is_pinned() {
         );
     }
 }
+
+#[test]
+fn a_tree_that_asks_for_too_much_is_clamped_with_warnings() {
+    let text = "device = [{ id = 'x', gpu-mem = '10GiB' }]
+        queue = [{ name = 'a', capacity = '70%' }, { name = 'b', capacity = '50%', limit = { gpu = 2, cpu = 4 } }]";
+    let resolved = compiled(text, &[], None).resolve(&[]);
+    assert_eq!(
+        resolved
+            .queues
+            .iter()
+            .map(|it| it.guarantee.gpu_mem)
+            .collect::<Vec<_>>(),
+        [10_240, 7168, 3072]
+    );
+    assert_eq!(
+        resolved.warnings,
+        [
+            "queue b: its limit is above its parent's, and is lowered: gpu from 2 to 1",
+            "queue b: with its siblings it passes 100%, and its guarantee is lowered: gpu from 1/2 to 3/10, gpu-mem from 5GiB to 3GiB",
+            "cpu is not counted, since [host] has no cpu, so its amounts have no effect in b",
+        ]
+    );
+}

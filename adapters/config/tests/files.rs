@@ -238,3 +238,22 @@ fn totals_name_each_resource_once() {
         assert!(parse_total(text).is_err(), "{text}");
     }
 }
+
+#[test]
+fn changes_name_each_table_and_key() {
+    let old = Settings::parse("queue = [{ name = 'a', limit = '50%' }, { name = 'b' }]").unwrap();
+    let new =
+        Settings::parse("mps = true\nqueue = [{ name = 'a', limit = '60%' }, { name = 'c' }]")
+            .unwrap();
+    assert_eq!(
+        old.changes(&new),
+        [
+            "- queue b",
+            "+ mps = true",
+            "- queue a: limit = \"50%\"",
+            "+ queue a: limit = \"60%\"",
+            "+ queue c"
+        ]
+    );
+    assert!(old.changes(&old).is_empty());
+}

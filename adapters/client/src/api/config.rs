@@ -1,8 +1,9 @@
 //! Reading and changing the configuration.
 
+use aliquot_core::Resources;
 use serde::{Deserialize, Serialize};
 
-use super::units::{Amounts, LeaseId, is_default};
+use super::units::{Amounts, Gpus, LeaseId, Shares, is_default};
 
 /// Replaces the configuration, all or nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,4 +122,55 @@ pub struct Drain {
 pub struct Resume {
     /// The device's id.
     pub device: String,
+}
+
+impl<T: Copy + Into<u64>> From<Resources<T>> for Amounts {
+    fn from(resources: Resources<T>) -> Self {
+        let Resources {
+            gpu,
+            gpu_mem,
+            cpu,
+            mem,
+        } = resources.map(Into::into);
+        Self {
+            gpu: Gpus(gpu),
+            gpu_mem_mib: gpu_mem,
+            cpu_milli: cpu,
+            mem_mib: mem,
+        }
+    }
+}
+
+impl From<Amounts> for Resources<u64> {
+    fn from(amounts: Amounts) -> Self {
+        Self {
+            gpu: amounts.gpu.0,
+            gpu_mem: amounts.gpu_mem_mib,
+            cpu: amounts.cpu_milli,
+            mem: amounts.mem_mib,
+        }
+    }
+}
+
+impl Shares {
+    /// `part` relative to `whole`. A resource of which the whole has none is 0.
+    pub fn of(part: Amounts, whole: Amounts) -> Self {
+        let ppm = |part: u64, whole| {
+            part.saturating_mul(1_000_000)
+                .checked_div(whole)
+                .unwrap_or(0) as u32
+        };
+        let Resources {
+            gpu,
+            gpu_mem,
+            cpu,
+            mem,
+        } = Resources::from(part).zip(whole.into(), ppm);
+        Self {
+            gpu_ppm: gpu,
+            gpu_mem_ppm: gpu_mem,
+            cpu_ppm: cpu,
+            mem_ppm: mem,
+        }
+    }
 }
