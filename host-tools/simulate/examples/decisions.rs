@@ -1,0 +1,189 @@
+//! Measures the quality of decisions on Alibaba's 2023 GPU-sharing trace, and prints two tables.
+//!
+//! `cargo run --release -p aliquot-simulate --example decisions -- openb_pod_list_default.csv`
+//!
+//! Everything is on virtual time and seeded, so the figures are the same on every machine.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+use aliquot_config::{Compiled, Settings, compile, text};
+use aliquot_core::{Amount, Instant, Ledger, Request, Span, Step, UserId};
+use aliquot_simulate::{MAX_TRACE_MIB, QueueOutcome, Trace, simulate};
+use serde::Deserialize;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const DRAWS: u64 = 5000;
+const PACKED_DEVICES: u32 = 16;
+const ASKED_PERCENT: u32 = 130;
+const REPLAY_DEVICES: u32 = 48;
+const QUEUES: [&str; 4] = ["LS", "Guaranteed", "Burstable", "BE"];
+
+#[derive(Deserialize)]
+struct Task {
+    num_gpu: u8,
+    gpu_milli: u32,
+}
+
+fn main() -> Result<()> {
+    let path = std::env::args_os().nth(1).map(PathBuf::from).or_else(|| {
+        let reference = PathBuf::from(std::env::var_os("ALIQUOT_REFERENCE_DIR")?);
+        Some(reference.join("alibaba/openb_pod_list_default.csv"))
+    });
+    let csv = text::read(
+        &path.ok_or("give the trace's path, or set ALIQUOT_REFERENCE_DIR")?,
+        MAX_TRACE_MIB,
+    )?;
+    println!(
+        "Packing {PACKED_DEVICES} devices until {ASKED_PERCENT}% is asked for, mean of {DRAWS} draws\n{}",
+        packing(&csv)?
+    );
+    println!(
+        "Replay on {REPLAY_DEVICES} devices; waits are mean/95th percentile/worst, in hours\n{}",
+        replays(&Trace::parse(&csv)?)?
+    );
+    Ok(())
+}
+
+fn configure(top: &str, devices: u32, queues: &str) -> Result<Compiled> {
+    let toml = format!(
+        "{top}\n[[device]]\nid = 'gpu{{n}}'\ncount = {devices}\ngpu-mem = '16000MiB'\n{queues}"
+    );
+    Ok(compile(&Settings::parse(&toml)?, &[], None, &[])?)
+}
+
+fn packing(csv: &str) -> Result<String> {
+    let mut tasks: Vec<Task> = csv::Reader::from_reader(csv.as_bytes())
+        .deserialize()
+        .collect::<csv::Result<_>>()?;
+    tasks.retain(|task| task.num_gpu > 0);
+    let mut rows = vec![vec!["placement".to_owned(), "allocated".to_owned()]];
+    for placement in ["pack", "first", "spread"] {
+        let compiled = configure(&format!("placement = '{placement}'"), PACKED_DEVICES, "")?;
+        let mut ledger = Box::new(Ledger::new());
+        // Each placement sees the same draws.
+        let sum: f64 = (0..DRAWS)
+            .map(|seed| fill(&mut ledger, &compiled, &tasks, seed))
+            .sum();
+        rows.push(vec![
+            placement.to_owned(),
+            format!("{:.2}%", 100.0 * sum / DRAWS as f64),
+        ]);
+    }
+    Ok(text::columns(&rows, 1))
+}
+
+/// Asks for random tasks, dropping those that do not fit, and gives the share that is allocated.
+fn fill(ledger: &mut Ledger, compiled: &Compiled, tasks: &[Task], seed: u64) -> f64 {
+    let (mut random, now) = (fastrand::Rng::with_seed(seed), Instant(0));
+    let settle = |ledger: &mut Ledger| loop {
+        match ledger.step(now) {
+            Step::Idle => break,
+            Step::Busy => {}
+            Step::Change(change) => ledger
+                .apply(&change)
+                .expect("the ledger takes its own change"),
+        }
+    };
+    ledger.clear();
+    ledger
+        .set_config(&compiled.config)
+        .expect("the configuration is valid");
+    let mut asked_milli = 0;
+    while asked_milli < PACKED_DEVICES * ASKED_PERCENT * 10 {
+        settle(ledger);
+        let task = &tasks[random.usize(..tasks.len())];
+        asked_milli += u32::from(task.num_gpu) * task.gpu_milli;
+        let gpu = Amount(Amount::ONE.0 / 1000 * task.gpu_milli);
+        let request = Request {
+            count: task.num_gpu,
+            wait: Span::ZERO,
+            ..Request::new(UserId(0), compiled.config.queues[0].id, gpu)
+        };
+        if let Ok(change) = ledger.submit(&request, now) {
+            ledger
+                .apply(&change)
+                .expect("the ledger takes its own change");
+        }
+    }
+    settle(ledger);
+    let devices = compiled
+        .config
+        .devices
+        .iter()
+        .filter_map(|device| ledger.device_figures(device.id));
+    let free: f64 = devices
+        .map(|figures| f64::from(figures.gpu_free.0) / f64::from(Amount::ONE.0))
+        .sum();
+    1.0 - free / f64::from(PACKED_DEVICES)
+}
+
+/// The four classes of service are four equal queues, and best effort is the one to be preempted.
+fn replays(trace: &Trace) -> Result<String> {
+    let header = [
+        "policy",
+        "placement",
+        "reserve",
+        "preempt",
+        "utilisation",
+        "preempted",
+        "mean wait",
+    ];
+    let mut rows = vec![
+        header
+            .iter()
+            .chain(&QUEUES)
+            .map(ToString::to_string)
+            .collect(),
+    ];
+    let switches = [(true, false), (false, false), (true, true), (false, true)];
+    let by_policy = ["drf", "fair", "capacity", "fifo"]
+        .into_iter()
+        .flat_map(|policy| switches.map(|it| (policy, "pack", it)));
+    let by_placement = ["first", "spread"].map(|placement| ("drf", placement, switches[0]));
+    for (policy, placement, (reserve, preempt)) in by_policy.chain(by_placement) {
+        let queue = |name| {
+            format!(
+                "[[queue]]\nname = '{name}'\npolicy = '{policy}'\npreemptible = {}\n",
+                preempt && name == "BE"
+            )
+        };
+        let top =
+            format!("policy = '{policy}'\nplacement = '{placement}'\nreservations = {reserve}");
+        let run = simulate(
+            trace,
+            &configure(&top, REPLAY_DEVICES, &QUEUES.map(queue).concat())?,
+            policy,
+            |_| {},
+        )?;
+        let waited_s: f64 = run
+            .queues
+            .iter()
+            .map(|queue| queue.wait_mean_s.unwrap_or(0.0) * queue.finished as f64)
+            .sum();
+        let yes_no = |flag| if flag { "yes" } else { "no" }.to_owned();
+        let cells = [
+            policy.to_owned(),
+            placement.to_owned(),
+            yes_no(reserve),
+            yes_no(preempt),
+            format!("{:.2}%", 100.0 * run.gpu_utilisation),
+            run.preemptions.to_string(),
+            format!("{:.2}", waited_s / run.finished as f64 / 3600.0),
+        ];
+        rows.push(
+            cells
+                .into_iter()
+                .chain(run.queues.iter().map(waits))
+                .collect(),
+        );
+    }
+    Ok(text::columns(&rows, 4))
+}
+
+fn waits(queue: &QueueOutcome) -> String {
+    let hours = [queue.wait_mean_s, queue.wait_p95_s, queue.wait_worst_s]
+        .map(|wait| format!("{:.1}", wait.unwrap_or(0.0) / 3600.0));
+    hours.join("/")
+}
