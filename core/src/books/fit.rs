@@ -45,8 +45,8 @@ pub enum Block {
 pub enum Prefer {
     /// As the configured placement says, but these only if there are too few others.
     Placement { avoid: DeviceSet },
-    /// Those where the request comes to the least.
-    Smallest,
+    /// Those where the request comes to the least, but these only if there are too few others.
+    Smallest { avoid: DeviceSet },
     /// These, then those that have room now, then those that are likely to clear first.
     Soonest {
         sticky: DeviceSet,
@@ -64,8 +64,9 @@ pub struct Room<'a> {
     pub used: &'a Load,
     pub kept: &'a Load,
     pub freed: &'a Load,
-    /// What is taken of the host, in all partitions, before `kept` and `freed`.
+    /// What is used and what is kept of the host, which all partitions share.
     pub host: Resources,
+    pub host_kept: Resources,
     /// What counts against the user's caps.
     pub holding: Holding,
     /// What is kept of these devices may be used.
@@ -86,6 +87,7 @@ impl Books {
             kept: &NO_LOAD,
             freed: &NO_LOAD,
             host: self.tally.host,
+            host_kept: Resources::ZERO,
             holding,
             guest_on: DeviceSet::EMPTY,
             basis: Basis::Current,
@@ -102,7 +104,9 @@ impl Books {
             used: &NO_LOAD,
             host: Resources::ZERO,
             basis: Basis::Configured,
-            prefer: Prefer::Smallest,
+            prefer: Prefer::Smallest {
+                avoid: DeviceSet::EMPTY,
+            },
             ..self.room(partition, Holding::default())
         }
     }
@@ -134,14 +138,26 @@ impl Room<'_> {
         if self.allows(&preferred).is_ok() {
             return Ok(preferred);
         }
-        // A share of a smaller device is less memory, and may be within a limit that this is not.
-        let least = Self {
-            prefer: Prefer::Smallest,
-            ..*self
-        }
-        .choose(request)
-        .ok_or(Block::Devices)?;
-        self.allows(&least).map(|()| least)
+        self.fit_otherwise(request)
+    }
+
+    /// A share of a smaller device is less memory, and may be within a limit that the preferred
+    /// one is not. A device with memory of its own may leave the host enough.
+    #[cold]
+    fn fit_otherwise<'r>(&self, request: &'r Request) -> Result<Footprint<'r>, Block> {
+        let fit_avoiding = |avoid| {
+            let room = Self {
+                prefer: Prefer::Smallest { avoid },
+                ..*self
+            };
+            let least = room.choose(request).ok_or(Block::Devices)?;
+            self.allows(&least).map(|()| least)
+        };
+        let shared = self.books.layout.shared_memory;
+        fit_avoiding(DeviceSet::EMPTY).or_else(|block| match block {
+            Block::Host { .. } if !shared.is_empty() => fit_avoiding(shared).map_err(|_| block),
+            _ => Err(block),
+        })
     }
 
     /// Like [`Room::fit`] for a request that needs at least `need`, but a cap that it would pass
@@ -251,7 +267,8 @@ impl Room<'_> {
                     cost
                 }
             }
-            Prefer::Smallest => size(slice),
+            Prefer::Smallest { avoid } if avoid.contains(device) => size(slice) | FLAG,
+            Prefer::Smallest { .. } => size(slice),
             Prefer::Soonest { sticky, .. } if sticky.contains(device) => 0,
             Prefer::Soonest { free_now, .. } if free_now.contains(device) => 1,
             Prefer::Soonest { .. } => {
@@ -275,7 +292,7 @@ impl Room<'_> {
     pub fn host_free(&self) -> Resources {
         left_of(
             self.books.host_ceiling(),
-            self.host.minus(self.freed.host).plus(self.kept.host),
+            self.host.minus(self.freed.host).plus(self.host_kept),
         )
     }
 

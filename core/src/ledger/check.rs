@@ -173,7 +173,7 @@ impl Ledger {
 
     fn check_reservations(&self) -> Result<(), Violation> {
         let (books, reservations) = (&self.books, &self.scheduler.reservations);
-        for (slot, _) in reservations.keepers() {
+        for slot in reservations.keepers() {
             let lease = &books.entry(slot).lease;
             ensure(
                 books.table.find(lease.id) == Some(slot) && lease.state.is_waiting(),

@@ -74,6 +74,20 @@ impl Ledger {
 
     /// The state of the root or of a queue in a partition, if both exist. A template has none.
     pub fn queue_figures(&self, queue: QueueId, partition: PartitionId) -> Option<QueueFigures> {
+        let figures = self.queue_figures_unshared(queue, partition)?;
+        Some(QueueFigures {
+            fair_share: self.fair_share(queue, partition),
+            ..figures
+        })
+    }
+
+    /// The same with `fair_share` left zero. Among many queues that figure costs more than a step
+    /// of a microcontroller may, and no decision depends on it.
+    pub fn queue_figures_unshared(
+        &self,
+        queue: QueueId,
+        partition: PartitionId,
+    ) -> Option<QueueFigures> {
         let books = &self.books;
         let exists =
             queue == QueueId::ROOT || books.layout.queue(queue)?.kind != QueueKind::Template;
@@ -89,7 +103,7 @@ impl Ledger {
             guarantee: bounds.guarantee,
             limit: bounds.limit,
             weight: bounds.weight,
-            fair_share: self.fair_share(queue, partition),
+            fair_share: Resources::ZERO,
             allocated,
             reserved: self.scheduler.reservations.total(books, queue, partition),
             pending: tally.pending,

@@ -135,7 +135,7 @@ impl Scheduler {
         };
         self.place = place;
         self.walk.begin_partition(partition);
-        self.reservations.begin_partition(place == 0);
+        self.reservations.load.clear();
         self.has_victims = books.layout.config.queues.iter().any(|queue| {
             queue.preemptible
                 && queue.is_leaf()

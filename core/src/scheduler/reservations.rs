@@ -8,14 +8,22 @@
 use heapless::Vec;
 
 use crate::books::Books;
+use crate::books::fit::{Prefer, Room};
 use crate::books::load::{Footprint, Load, Slice};
 use crate::books::pool::Slot;
-use crate::books::table::Holding;
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
 use crate::lease::State;
 use crate::limits::DEVICES;
 use crate::resources::Resources;
 use crate::time::Instant;
+
+/// A lease for which room is kept.
+#[derive(Clone, Copy)]
+struct Keeper {
+    slot: Slot,
+    partition: PartitionId,
+    host: Resources,
+}
 
 #[derive(Clone)]
 pub struct Reservations {
@@ -25,11 +33,11 @@ pub struct Reservations {
     /// The devices that are reserved in this pass.
     pub confirmed: DeviceSet,
     /// Those of them that a preemption is clearing. They take no guests.
-    pub claimed: DeviceSet,
-    /// What is kept in the partition being walked, and of the host in all so far.
+    claimed: DeviceSet,
+    /// What is kept in the partition being walked.
     pub load: Load,
     /// Every lease for which room is kept in this pass.
-    keepers: Vec<(Slot, PartitionId), DEVICES>,
+    keepers: Vec<Keeper, DEVICES>,
 }
 
 impl Reservations {
@@ -50,16 +58,6 @@ impl Reservations {
         self.keepers.clear();
     }
 
-    pub fn begin_partition(&mut self, is_first: bool) {
-        let host = if is_first {
-            Resources::ZERO
-        } else {
-            self.load.host
-        };
-        self.load.clear();
-        self.load.host = host;
-    }
-
     /// Drops what the pass did not reserve again.
     pub fn end_pass(&mut self) {
         self.known = self.confirmed;
@@ -78,17 +76,12 @@ impl Reservations {
             .collect()
     }
 
-    /// The devices that others had in the last pass. Even who may take them tries elsewhere first.
-    pub fn of_others(&self, slot: Slot) -> DeviceSet {
-        self.known - self.of(slot)
-    }
-
     pub fn owner(&self, device: DeviceId) -> Option<Slot> {
         self.owners[device.index()].filter(|_| self.confirmed.contains(device))
     }
 
-    pub fn keepers(&self) -> impl Iterator<Item = (Slot, PartitionId)> {
-        self.keepers.iter().copied()
+    pub fn keepers(&self) -> impl Iterator<Item = Slot> {
+        self.keepers.iter().map(|keeper| keeper.slot)
     }
 
     /// Whether one more lease can have room kept.
@@ -105,7 +98,16 @@ impl Reservations {
         partition: PartitionId,
         footprint: &Footprint,
     ) {
-        if self.keepers.push((slot, partition)).is_err() {
+        let host = footprint.on_host(&books.layout);
+        if self
+            .keepers
+            .push(Keeper {
+                slot,
+                partition,
+                host,
+            })
+            .is_err()
+        {
             return;
         }
         self.load.add(&books.layout, footprint);
@@ -119,21 +121,51 @@ impl Reservations {
         }
     }
 
-    /// What `account` holds, with what is kept for it.
-    pub fn holding(&self, books: &Books, account: Slot) -> Holding {
-        let keepers = self.keepers().map(|(slot, _)| books.entry(slot));
-        let own = keepers.filter(|entry| entry.account == account);
-        own.fold(books.table.accounts[account].holding, |holding, entry| {
-            holding.with(entry.need)
-        })
+    /// `partition` as the request in `slot` finds it, with what is kept for those before it. What is
+    /// kept for the request itself, in a partition that was walked earlier, is not in its way.
+    pub fn room<'a>(&'a self, books: &'a Books, partition: PartitionId, slot: Slot) -> Room<'a> {
+        let account = books.entry(slot).account;
+        let mut room = books.room(partition, books.table.accounts[account].holding);
+        room.kept = &self.load;
+        // Even a request that may take over a reserved device tries the others first.
+        room.prefer = Prefer::Placement {
+            avoid: self.known - self.of(slot),
+        };
+        for keeper in self.keepers.iter().filter(|keeper| keeper.slot != slot) {
+            let entry = books.entry(keeper.slot);
+            room.host_kept = room.host_kept.plus(keeper.host);
+            if entry.account == account {
+                room.holding = room.holding.with(entry.need);
+            }
+        }
+        room
+    }
+
+    /// Where it may preempt: not on a device that an earlier request is simply waiting for.
+    pub fn room_to_clear<'a>(
+        &'a self,
+        books: &'a Books,
+        partition: PartitionId,
+        slot: Slot,
+    ) -> Room<'a> {
+        let room = self.room(books, partition, slot);
+        Room {
+            devices: room.devices - self.open_to_guests(),
+            ..room
+        }
+    }
+
+    pub fn open_to_guests(&self) -> DeviceSet {
+        self.confirmed - self.claimed
     }
 
     /// What is kept for the leases of `queue` and of all under it.
     pub fn total(&self, books: &Books, queue: QueueId, partition: PartitionId) -> Resources {
         let here = self
-            .keepers()
-            .filter(|keeper| keeper.1 == partition)
-            .map(|(slot, _)| books.entry(slot));
+            .keepers
+            .iter()
+            .filter(|keeper| keeper.partition == partition)
+            .map(|keeper| books.entry(keeper.slot));
         let own = here.filter(|entry| books.layout.is_within(entry.lease.request.queue, queue));
         own.fold(Resources::ZERO, |sum, entry| sum.plus(entry.need))
     }

@@ -1,7 +1,6 @@
 //! One request's turn: it starts, starts as a guest, preempts, reserves, holds its place, or passes.
 
 use super::preemption::Outcome;
-use super::reservations::Reservations;
 use super::walk::Walk;
 use super::{Scheduler, Stage};
 use crate::books::Books;
@@ -10,43 +9,12 @@ use crate::books::load::NO_LOAD;
 use crate::books::pool::Slot;
 use crate::books::table::{Entry, Holding};
 use crate::change::Change;
-use crate::ids::{DeviceSet, PartitionId, QueueId};
+use crate::ids::{DeviceSet, QueueId};
 use crate::lease::{Hold, Lease, Request, State};
 use crate::time::{Instant, Span};
 
 /// The stage that follows or, as the early way out, the change that ends the pass.
 type Next = Result<Stage, Change>;
-
-impl Reservations {
-    /// The partition as the request in `slot` finds it, with what is kept for those before it.
-    fn room<'a>(&'a self, books: &'a Books, partition: PartitionId, slot: Slot) -> Room<'a> {
-        Room {
-            kept: &self.load,
-            prefer: Prefer::Placement {
-                avoid: self.of_others(slot),
-            },
-            ..books.room(partition, self.holding(books, books.entry(slot).account))
-        }
-    }
-
-    /// Where it may preempt: not on a device that an earlier request is simply waiting for.
-    fn room_to_clear<'a>(
-        &'a self,
-        books: &'a Books,
-        partition: PartitionId,
-        slot: Slot,
-    ) -> Room<'a> {
-        let room = self.room(books, partition, slot);
-        Room {
-            devices: room.devices - self.open_to_guests(),
-            ..room
-        }
-    }
-
-    fn open_to_guests(&self) -> DeviceSet {
-        self.confirmed - self.claimed
-    }
-}
 
 fn may_be_guest(books: &Books, request: &Request) -> bool {
     request.time != Span::FOREVER || books.layout.is_preemptible(request.queue)
@@ -164,9 +132,20 @@ impl Scheduler {
             && (!self.walk.lending || home() == Some(self.walk.partition))
     }
 
-    /// The user's later requests do not overtake this one, unless their services shut it out.
+    /// The user's later requests do not overtake this one, unless their services shut it out, or all
+    /// that stops it is the room kept for another of theirs.
     fn at_user_cap(&mut self, books: &Books, slot: Slot) -> Stage {
         let entry = books.entry(slot);
+        let held = books.room(
+            self.walk.partition,
+            books.table.accounts[entry.account].holding,
+        );
+        if held
+            .within_caps(entry.lease.request.queue, entry.need)
+            .is_ok()
+        {
+            return self.pass(books, slot);
+        }
         let services = books
             .holders()
             .filter(|it| it.lease.request.service)
