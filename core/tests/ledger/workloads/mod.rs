@@ -1,0 +1,214 @@
+//! Seeded random workloads on random boxes, held against a plain model after every step.
+//!
+//! `ALIQUOT_SEEDS=0..100000` runs other seeds than the usual few hundred.
+
+mod draw;
+mod model;
+
+use fastrand::Rng;
+
+use self::model::Model;
+use crate::story::*;
+
+/// How often the paths that matter were taken, so that a workload that misses them is noticed.
+#[derive(Debug, Default)]
+struct Seen {
+    grants_after_waiting: usize,
+    guests: usize,
+    preemptions: usize,
+    borrowers: usize,
+}
+
+struct Run<'a> {
+    story: Story,
+    random: Rng,
+    seen: &'a mut Seen,
+}
+
+impl Run<'_> {
+    fn settle(&mut self) {
+        let seen = &mut *self.seen;
+        self.story.settle_watching(|ledger, change| {
+            Model::of(ledger).check_decision(change);
+            match *change {
+                Change::Granted {
+                    lease,
+                    devices,
+                    guest,
+                    ..
+                } => {
+                    let partition = ledger
+                        .config()
+                        .device(devices.iter().next().unwrap())
+                        .unwrap()
+                        .partition;
+                    seen.grants_after_waiting += 1;
+                    seen.guests += usize::from(guest);
+                    seen.borrowers +=
+                        usize::from(partition != ledger.lease(lease).unwrap().request.partition);
+                }
+                Change::Preempted { .. } => seen.preemptions += 1,
+                _ => {}
+            }
+        });
+        Model::of(&self.story.ledger).check_settled();
+    }
+
+    fn sorted(&self, test: impl Fn(&Lease) -> bool) -> Vec<LeaseId> {
+        let mut ids: Vec<_> = self
+            .story
+            .ledger
+            .leases()
+            .filter(|it| test(it))
+            .map(|it| it.id)
+            .collect();
+        ids.sort();
+        ids
+    }
+
+    fn act(&mut self) {
+        let (all, ending) = (
+            self.sorted(|_| true),
+            self.sorted(|lease| lease.state.is_ending()),
+        );
+        let (ledger, random, now) = (&mut self.story.ledger, &mut self.random, self.story.now);
+        let some_device = random.choice(&ledger.config().devices).unwrap().id;
+        let some_queue = random.choice(&ledger.config().queues).unwrap().id;
+        let change = match random.u8(..100) {
+            0..50 => ledger
+                .submit(&draw::request(random, ledger.config()), now)
+                .ok(),
+            50..70 => random
+                .choice(all)
+                .map(|id| ledger.release(id, Cause::Released).unwrap()),
+            70..80 => random
+                .choice(ending)
+                .map(|id| ledger.release(id, Cause::HolderGone).unwrap()),
+            80..82 => random
+                .choice(all)
+                .and_then(|id| ledger.renew(id, secs(50), now).ok()),
+            82..85 => ledger.drain(some_device, random.u8(..3) == 0).unwrap(),
+            85..87 => ledger
+                .entitle(some_queue, PartitionId::DEFAULT, draw::quota(random))
+                .unwrap_or(None),
+            87..89 => ledger.add_queue(some_queue, random.u32(100..104)).ok(),
+            89..92 => {
+                ledger.set_condition(some_device, draw::condition(random));
+                None
+            }
+            92 => {
+                let mut config = ledger.config().clone();
+                draw::edit(random, &mut config);
+                assert_eq!(ledger.check_config(&config), ledger.set_config(&config));
+                None
+            }
+            _ => {
+                self.story.now = now.after(secs(random.u32(..40)));
+                None
+            }
+        };
+        if let Some(change) = change {
+            Model::of(&self.story.ledger).check_decision(&change);
+            self.story.apply(change);
+        }
+        self.settle();
+    }
+
+    /// With no more arrivals and every device well, whoever is waiting is granted or gives up.
+    fn wind_down(&mut self) {
+        for device in self.story.ledger.config().devices.clone() {
+            self.story
+                .ledger
+                .set_condition(device.id, Condition::default());
+            if let Some(change) = self.story.ledger.drain(device.id, false).unwrap() {
+                self.story.apply(change);
+            }
+        }
+        self.settle();
+        while let Some(id) = self.sorted(|lease| !lease.state.is_waiting()).first() {
+            self.story
+                .apply(self.story.ledger.release(*id, Cause::Released).unwrap());
+            self.settle();
+        }
+        assert_eq!(self.sorted(|_| true), [], "these wait on an idle box");
+    }
+
+    /// A snapshot rebuilds a ledger that has the same leases and goes on from the same ids.
+    fn check_snapshot(&self) {
+        let ledger = &self.story.ledger;
+        let mut copy = Box::<Ledger>::default();
+        copy.set_config(ledger.config()).unwrap();
+        let mut cursor = 0;
+        while let Some((change, next)) = ledger.snapshot_change(cursor) {
+            copy.apply(&change).unwrap();
+            cursor = next;
+        }
+        copy.check().unwrap();
+        assert_eq!(
+            (copy.leases().count(), copy.next_lease_id()),
+            (ledger.leases().count(), ledger.next_lease_id())
+        );
+        for lease in ledger.leases() {
+            assert_eq!(
+                (copy.lease(lease.id), copy.need(lease.id)),
+                (Some(lease), ledger.need(lease.id))
+            );
+        }
+        let drained =
+            |ledger: &Ledger, id| ledger.device_figures(id).map(|figures| figures.drained);
+        assert!(DeviceId::all().all(|id| drained(&copy, id) == drained(ledger, id)));
+    }
+}
+
+struct NameSeedOnFailure(u64);
+
+impl Drop for NameSeedOnFailure {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "to repeat: ALIQUOT_SEEDS={}..{} cargo test -p aliquot-core workloads",
+                self.0,
+                self.0 + 1
+            );
+        }
+    }
+}
+
+fn run(seed: u64, seen: &mut Seen) {
+    let _guard = NameSeedOnFailure(seed);
+    let mut random = Rng::with_seed(seed);
+    let mut run = Run {
+        story: Story::with(&draw::config(&mut random)),
+        random,
+        seen,
+    };
+    for step in 0..150 {
+        run.act();
+        if step % 50 == 49 {
+            run.check_snapshot();
+        }
+    }
+    run.wind_down();
+}
+
+#[test]
+fn random_workloads_keep_every_rule() {
+    let chosen = std::env::var("ALIQUOT_SEEDS").ok();
+    let (first, end) = chosen
+        .as_deref()
+        .unwrap_or("0..300")
+        .split_once("..")
+        .unwrap();
+    let mut seen = Seen::default();
+    (first.parse().unwrap()..end.parse().unwrap()).for_each(|seed| run(seed, &mut seen));
+    println!("{seen:?}");
+    let rarest = [
+        seen.grants_after_waiting,
+        seen.guests,
+        seen.preemptions,
+        seen.borrowers,
+    ]
+    .into_iter()
+    .min();
+    assert!(chosen.is_some() || rarest >= Some(50), "{seen:?}");
+}

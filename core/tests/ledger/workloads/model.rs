@@ -1,0 +1,331 @@
+//! The rules, stated over the list of leases with no cached sum and by brute force.
+
+use crate::story::*;
+
+pub struct Model<'a> {
+    ledger: &'a Ledger,
+    config: &'a Config,
+    /// Each lease that holds slices, with its partition and all that it holds.
+    holders: Vec<(&'a Lease, PartitionId, Resources)>,
+}
+
+fn sum(parts: impl Iterator<Item = Resources>) -> Resources {
+    parts.fold(Resources::ZERO, Resources::plus)
+}
+
+impl<'a> Model<'a> {
+    pub fn of(ledger: &'a Ledger) -> Self {
+        let mut model = Self {
+            ledger,
+            config: ledger.config(),
+            holders: Vec::new(),
+        };
+        for lease in ledger.leases().filter(|lease| !lease.state.is_waiting()) {
+            model.holders.push((
+                lease,
+                model.partition(lease.devices),
+                model.need(lease, lease.devices),
+            ));
+        }
+        model
+    }
+
+    fn partition(&self, devices: DeviceSet) -> PartitionId {
+        self.config
+            .device(devices.iter().next().unwrap())
+            .unwrap()
+            .partition
+    }
+
+    fn need(&self, lease: &Lease, devices: DeviceSet) -> Resources {
+        let slices = sum(devices
+            .iter()
+            .map(|device| self.ledger.slice(lease, device)));
+        Resources {
+            cpu: lease.request.cpu,
+            mem: lease.request.mem,
+            ..slices
+        }
+    }
+
+    fn on_host(&self, lease: &Lease, devices: DeviceSet) -> Resources {
+        let shared = devices
+            .iter()
+            .filter(|&id| self.config.device(id).unwrap().shared_memory)
+            .collect();
+        let need = self.need(lease, shared);
+        Resources {
+            cpu: need.cpu,
+            mem: need.mem + need.gpu_mem,
+            ..Resources::ZERO
+        }
+    }
+
+    fn branch(&self, queue: QueueId) -> impl Iterator<Item = &'a Queue> {
+        std::iter::successors(self.config.queue(queue), |queue| {
+            self.config.queue(queue.parent)
+        })
+    }
+
+    fn is_within(&self, lease: &Lease, top: QueueId) -> bool {
+        top == ROOT
+            || self
+                .branch(lease.request.queue)
+                .any(|queue| queue.id == top)
+    }
+
+    fn used(&self, queue: QueueId, partition: PartitionId) -> Resources {
+        let own = self
+            .holders
+            .iter()
+            .filter(|it| it.1 == partition && self.is_within(it.0, queue));
+        sum(own.map(|it| it.2))
+    }
+
+    fn figures(&self, queue: QueueId, partition: PartitionId) -> QueueFigures {
+        self.ledger.queue_figures(queue, partition).unwrap()
+    }
+
+    fn has_room(&self, lease: &Lease, id: DeviceId) -> bool {
+        let figures = self.ledger.device_figures(id).unwrap();
+        let here = self.holders.iter().filter(|it| it.0.devices.contains(id));
+        let (used, slice) = (
+            sum(here.map(|it| self.ledger.slice(it.0, id))),
+            self.ledger.slice(lease, id),
+        );
+        let size = self.config.device(id).unwrap().gpu_mem;
+        let free_mem = size.saturating_sub(used.gpu_mem + figures.condition.foreign_mem);
+        let takes_work = !figures.drained && figures.condition.health == Health::Ready;
+        takes_work
+            && !lease.request.excluded.contains(id)
+            && slice.gpu > 0
+            && used.gpu + slice.gpu <= Amount::ONE.0
+            && slice.gpu_mem <= free_mem
+    }
+
+    /// The rule that granting `lease` on `devices` would break.
+    fn objection(&self, lease: &Lease, devices: DeviceSet) -> Option<&'static str> {
+        let (request, partition, need) = (
+            &lease.request,
+            self.partition(devices),
+            self.need(lease, devices),
+        );
+        let lends = self
+            .config
+            .partition(partition)
+            .is_some_and(|label| !label.exclusive);
+        if partition != request.partition && !(lends && request.partition == PartitionId::DEFAULT) {
+            return Some("partition");
+        }
+        if !devices
+            .iter()
+            .all(|id| self.has_room(lease, id) && self.partition(DeviceSet::of(id)) == partition)
+        {
+            return Some("device");
+        }
+        let settings = &self.config.settings;
+        let totals = Resources {
+            cpu: settings.cpu,
+            mem: settings.mem,
+            ..Resources::splat(Some(u32::MAX))
+        };
+        let passes = |used: Resources, need: Resources, resource: Resource, most: u32| {
+            totals[resource].is_some()
+                && need[resource] > 0
+                && used[resource] + need[resource] > most
+        };
+        let host = sum(self
+            .holders
+            .iter()
+            .map(|it| self.on_host(it.0, it.0.devices)));
+        if Resource::ALL.iter().any(|&it| {
+            passes(
+                host,
+                self.on_host(lease, devices),
+                it,
+                totals[it].unwrap_or(0),
+            )
+        }) {
+            return Some("host");
+        }
+        let limits = |queue| {
+            self.config
+                .partition_ids()
+                .map(move |partition| self.figures(queue, partition).limit)
+        };
+        for queue in self.branch(request.queue) {
+            let (limit, used) = (
+                self.figures(queue.id, partition).limit,
+                self.used(queue.id, partition),
+            );
+            let above = self.figures(queue.parent, partition).limit;
+            // A limit that repeats the parent's is the parent's, and in the end the devices'.
+            let binding = |it: Resource| match queue.quotas[partition.index()].limit.get(it) {
+                _ if limit[it] < above[it] => limit[it],
+                Share::Absolute(amount) => amount,
+                _ => u32::MAX,
+            };
+            if Resource::ALL
+                .iter()
+                .any(|&it| passes(used, need, it, binding(it)))
+            {
+                return Some("queue limit");
+            }
+        }
+        let leaf = self.config.queue(request.queue).unwrap();
+        let own = self
+            .holders
+            .iter()
+            .filter(|it| (it.0.request.user, it.0.request.queue) == (request.user, leaf.id));
+        let cap = |it: Resource| match (it, leaf.user_limit.get(it)) {
+            (_, Share::Absolute(amount)) => amount,
+            (_, Share::Percent(Percent::ALL) | Share::Weight(_)) => u32::MAX,
+            (Resource::Gpu | Resource::GpuMem, Share::Percent(part)) => {
+                part.of(sum(limits(leaf.id))[it])
+            }
+            (_, Share::Percent(part)) => {
+                part.of(limits(leaf.id).map(|limit| limit[it]).max().unwrap())
+            }
+        };
+        if Resource::ALL
+            .iter()
+            .any(|&it| passes(sum(own.clone().map(|it| it.2)), need, it, cap(it)))
+        {
+            return Some("user limit");
+        }
+        leaf.max_running
+            .filter(|&most| own.count() >= usize::from(most))
+            .map(|_| "max running")
+    }
+
+    fn could_start(&self, lease: &Lease) -> bool {
+        let ids: Vec<_> = self
+            .config
+            .devices
+            .iter()
+            .map(|it| it.id)
+            .filter(|&id| self.has_room(lease, id))
+            .collect();
+        let subset = |bits: u32| {
+            (0..ids.len())
+                .filter(|at| bits >> at & 1 == 1)
+                .map(|at| ids[at])
+                .collect()
+        };
+        let choices = (1..1u32 << ids.len())
+            .filter(|bits| bits.count_ones() == u32::from(lease.request.count));
+        choices
+            .map(subset)
+            .any(|devices| self.objection(lease, devices).is_none())
+    }
+
+    /// Checks a change that the ledger has decided on and not yet applied.
+    pub fn check_decision(&self, change: &Change) {
+        let lease = |id| self.ledger.lease(id).unwrap();
+        match *change {
+            Change::Admitted(new) if new.state == State::Granted => {
+                assert_eq!(self.objection(&new, new.devices), None, "{new:?}");
+            }
+            Change::Granted {
+                lease: id, devices, ..
+            } => assert_eq!(self.objection(lease(id), devices), None, "{id}"),
+            Change::Preempted {
+                lease: victim, by, ..
+            } => self.check_victim(lease(victim), lease(by)),
+            _ => {}
+        }
+    }
+
+    fn check_victim(&self, victim: &Lease, wanting: &Lease) {
+        let (queue, partition) = (victim.request.queue, self.partition(victim.devices));
+        assert!(self.config.queue(queue).unwrap().preemptible);
+        assert!(wanting.request.partition == partition && wanting.request.wait != Span::ZERO);
+        let is_over = !self
+            .used(queue, partition)
+            .fits_in(self.figures(queue, partition).guarantee);
+        let own = self.figures(wanting.request.queue, partition);
+        let is_owed =
+            own.allocated.gpu + self.ledger.need(wanting.id).unwrap().gpu <= own.guarantee.gpu;
+        assert!(victim.guest || is_owed && (is_over || victim.request.partition != partition));
+    }
+
+    pub fn check_settled(&self) {
+        for partition in self.config.partition_ids() {
+            let queues = self
+                .config
+                .queues
+                .iter()
+                .filter(|queue| queue.kind != QueueKind::Template);
+            queues
+                .map(|queue| queue.id)
+                .chain([ROOT])
+                .for_each(|queue| self.check_figures(queue, partition));
+        }
+        for lease in self
+            .ledger
+            .leases()
+            .filter(|lease| lease.state.is_waiting())
+        {
+            let reason = self.ledger.why(lease.id).unwrap().reason;
+            assert_ne!(reason, Reason::Stopped, "{lease:?}");
+            if self.could_start(lease) {
+                self.check_kept_waiting(lease, reason);
+            }
+        }
+    }
+
+    /// A request that could start waits only for room or a place that is kept for another.
+    fn check_kept_waiting(&self, lease: &Lease, reason: Reason) {
+        let others = self
+            .ledger
+            .leases()
+            .filter(|other| other.id != lease.id && other.state.is_waiting());
+        let mut keepers = others.filter(|other| {
+            let why = self.ledger.why(other.id).unwrap();
+            let holds_a_place = matches!(
+                why.reason,
+                Reason::QueueLimit { .. } | Reason::UserLimit { .. }
+            );
+            let may_reserve =
+                self.config.settings.reservations && (holds_a_place || !why.reserved.is_empty());
+            other.state == State::Claiming || may_reserve
+        });
+        assert!(
+            keepers.next().is_some(),
+            "{lease:?} could start, but waits: {reason:?}"
+        );
+    }
+
+    fn check_figures(&self, queue: QueueId, partition: PartitionId) {
+        let figures = self.figures(queue, partition);
+        let waiting = self.ledger.leases().filter(|lease| {
+            lease.state.is_waiting()
+                && lease.request.partition == partition
+                && self.is_within(lease, queue)
+        });
+        let pending = sum(waiting
+            .clone()
+            .map(|lease| self.ledger.need(lease.id).unwrap()));
+        assert_eq!(figures.allocated, self.used(queue, partition));
+        assert_eq!(
+            (figures.pending, usize::from(figures.waiting)),
+            (pending.map(u64::from), waiting.count())
+        );
+        assert_eq!(
+            figures.available,
+            figures.guarantee.minus(figures.allocated)
+        );
+        let children: Vec<_> = self
+            .config
+            .children(queue)
+            .map(|child| self.figures(child.id, partition))
+            .collect();
+        if !children.is_empty() {
+            assert_eq!(
+                figures.reserved,
+                sum(children.iter().map(|child| child.reserved))
+            );
+            assert!(sum(children.iter().map(|child| child.fair_share)).fits_in(figures.fair_share));
+        }
+    }
+}
