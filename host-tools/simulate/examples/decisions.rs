@@ -1,15 +1,17 @@
-//! Measures the quality of decisions on Alibaba's 2023 GPU-sharing trace, and prints two tables.
+//! Measures the quality of decisions on Alibaba's 2023 GPU-sharing trace, and prints three tables.
 //!
 //! `cargo run --release -p aliquot-simulate --example decisions -- openb_pod_list_default.csv`
 //!
 //! Everything is on virtual time and seeded, so the figures are the same on every machine.
 
+use std::cmp::Ordering;
 use std::error::Error;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use aliquot_config::{Compiled, Settings, compile, text};
 use aliquot_core::{Amount, Instant, Ledger, Request, Span, Step, UserId};
-use aliquot_simulate::{MAX_TRACE_MIB, QueueOutcome, Trace, simulate};
+use aliquot_simulate::{MAX_TRACE_MIB, Run, Trace, simulate};
 use serde::Deserialize;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -18,6 +20,8 @@ const DRAWS: u64 = 5000;
 const PACKED_DEVICES: u32 = 16;
 const ASKED_PERCENT: u32 = 130;
 const REPLAY_DEVICES: u32 = 48;
+const SWEEP_DEVICES: RangeInclusive<u32> = 40..=60;
+const POLICIES: [&str; 4] = ["drf", "fair", "capacity", "fifo"];
 const QUEUES: [&str; 4] = ["LS", "Guaranteed", "Burstable", "BE"];
 
 #[derive(Deserialize)]
@@ -35,13 +39,18 @@ fn main() -> Result<()> {
         &path.ok_or("give the trace's path, or set ALIQUOT_REFERENCE_DIR")?,
         MAX_TRACE_MIB,
     )?;
+    let trace = Trace::parse(&csv)?;
     println!(
         "Packing {PACKED_DEVICES} devices until {ASKED_PERCENT}% is asked for, mean of {DRAWS} draws\n{}",
         packing(&csv)?
     );
     println!(
         "Replay on {REPLAY_DEVICES} devices; waits are mean/95th percentile/worst, in hours\n{}",
-        replays(&Trace::parse(&csv)?)?
+        replays(&trace)?
+    );
+    println!(
+        "Mean wait in hours, over {SWEEP_DEVICES:?} devices\n{}",
+        sweep(&trace)?
     );
     Ok(())
 }
@@ -119,30 +128,32 @@ fn fill(ledger: &mut Ledger, compiled: &Compiled, tasks: &[Task], seed: u64) -> 
     1.0 - free / f64::from(PACKED_DEVICES)
 }
 
-/// The four classes of service are four equal queues, and best effort is the one to be preempted.
-fn replays(trace: &Trace) -> Result<String> {
-    let header = [
-        "policy",
-        "placement",
-        "reserve",
-        "preempt",
-        "utilisation",
-        "preempted",
-        "mean wait",
-    ];
-    let mut rows = vec![
-        header
-            .iter()
-            .chain(&QUEUES)
-            .map(ToString::to_string)
-            .collect(),
-    ];
-    let switches = [(true, false), (false, false), (true, true), (false, true)];
-    let by_policy = ["drf", "fair", "capacity", "fifo"]
-        .into_iter()
-        .flat_map(|policy| switches.map(|it| (policy, "pack", it)));
-    let by_placement = ["first", "spread"].map(|placement| ("drf", placement, switches[0]));
-    for (policy, placement, (reserve, preempt)) in by_policy.chain(by_placement) {
+/// One way to run the box.
+#[derive(Clone, Copy)]
+struct Variant {
+    policy: &'static str,
+    placement: &'static str,
+    reserve: bool,
+    preempt: bool,
+}
+
+impl Variant {
+    const DEFAULT: Self = Self {
+        policy: "drf",
+        placement: "pack",
+        reserve: true,
+        preempt: false,
+    };
+    const HEADER: [&str; 4] = ["policy", "placement", "reserve", "preempt"];
+
+    /// The four classes of service are four equal queues, and best effort is the one to be preempted.
+    fn replay(self, trace: &Trace, devices: u32) -> Result<Run> {
+        let Self {
+            policy,
+            placement,
+            reserve,
+            preempt,
+        } = self;
         let queue = |name| {
             format!(
                 "[[queue]]\nname = '{name}'\npolicy = '{policy}'\npreemptible = {}\n",
@@ -151,39 +162,123 @@ fn replays(trace: &Trace) -> Result<String> {
         };
         let top =
             format!("policy = '{policy}'\nplacement = '{placement}'\nreservations = {reserve}");
-        let run = simulate(
+        Ok(simulate(
             trace,
-            &configure(&top, REPLAY_DEVICES, &QUEUES.map(queue).concat())?,
+            &configure(&top, devices, &QUEUES.map(queue).concat())?,
             policy,
             |_| {},
-        )?;
-        let waited_s: f64 = run
-            .queues
-            .iter()
-            .map(|queue| queue.wait_mean_s.unwrap_or(0.0) * queue.finished as f64)
-            .sum();
-        let yes_no = |flag| if flag { "yes" } else { "no" }.to_owned();
-        let cells = [
-            policy.to_owned(),
-            placement.to_owned(),
-            yes_no(reserve),
-            yes_no(preempt),
-            format!("{:.2}%", 100.0 * run.gpu_utilisation),
-            run.preemptions.to_string(),
-            format!("{:.2}", waited_s / run.finished as f64 / 3600.0),
-        ];
-        rows.push(
-            cells
-                .into_iter()
-                .chain(run.queues.iter().map(waits))
-                .collect(),
-        );
+        )?)
     }
-    Ok(text::columns(&rows, 4))
+
+    fn row(self, figures: impl IntoIterator<Item = String>) -> Vec<String> {
+        let yes_no = |flag| if flag { "yes" } else { "no" };
+        let labels = [
+            self.policy,
+            self.placement,
+            yes_no(self.reserve),
+            yes_no(self.preempt),
+        ];
+        labels
+            .map(str::to_owned)
+            .into_iter()
+            .chain(figures)
+            .collect()
+    }
 }
 
-fn waits(queue: &QueueOutcome) -> String {
-    let hours = [queue.wait_mean_s, queue.wait_p95_s, queue.wait_worst_s]
-        .map(|wait| format!("{:.1}", wait.unwrap_or(0.0) / 3600.0));
-    hours.join("/")
+fn header(figures: &[&str]) -> Vec<String> {
+    Variant::HEADER
+        .iter()
+        .chain(figures)
+        .map(ToString::to_string)
+        .collect()
+}
+
+fn hours(wait_s: Option<f64>) -> f64 {
+    wait_s.unwrap_or(0.0) / 3600.0
+}
+
+fn replays(trace: &Trace) -> Result<String> {
+    let mut rows = vec![header(
+        &[&["utilisation", "preempted"], &QUEUES[..]].concat(),
+    )];
+    for policy in POLICIES {
+        for (reserve, preempt) in [(true, false), (false, false), (true, true), (false, true)] {
+            let variant = Variant {
+                policy,
+                reserve,
+                preempt,
+                ..Variant::DEFAULT
+            };
+            let run = variant.replay(trace, REPLAY_DEVICES)?;
+            let waits = run.queues.iter().map(|queue| {
+                [queue.wait_mean_s, queue.wait_p95_s, queue.wait_worst_s]
+                    .map(|wait| format!("{:.1}", hours(wait)))
+                    .join("/")
+            });
+            let totals = [
+                format!("{:.2}%", 100.0 * run.gpu_utilisation),
+                run.preemptions.to_string(),
+            ];
+            rows.push(variant.row(totals.into_iter().chain(waits)));
+        }
+    }
+    Ok(text::columns(&rows, Variant::HEADER.len()))
+}
+
+/// A few long jobs decide one replay, so the defaults are judged over many sizes of box.
+fn sweep(trace: &Trace) -> Result<String> {
+    let default = Variant::DEFAULT;
+    let variants = POLICIES
+        .map(|policy| Variant { policy, ..default })
+        .into_iter()
+        .chain(["first", "spread"].map(|placement| Variant {
+            placement,
+            ..default
+        }))
+        .chain([
+            Variant {
+                reserve: false,
+                ..default
+            },
+            Variant {
+                preempt: true,
+                ..default
+            },
+        ]);
+    let runs_of = |variant: Variant| {
+        SWEEP_DEVICES
+            .map(|devices| variant.replay(trace, devices))
+            .collect::<Result<Vec<_>>>()
+    };
+    let baseline = runs_of(default)?;
+    let mut rows = vec![header(&[
+        "all jobs",
+        "several GPUs",
+        "sizes better than default",
+        "worse",
+    ])];
+    for variant in variants {
+        let runs = runs_of(variant)?;
+        let mean = |wait: fn(&Run) -> Option<f64>| {
+            format!(
+                "{:.2}",
+                runs.iter().map(|run| hours(wait(run))).sum::<f64>() / runs.len() as f64
+            )
+        };
+        let count = |order| {
+            runs.iter()
+                .zip(&baseline)
+                .filter(|(run, base)| run.wait_mean_s.partial_cmp(&base.wait_mean_s) == Some(order))
+                .count()
+                .to_string()
+        };
+        rows.push(variant.row([
+            mean(|run| run.wait_mean_s),
+            mean(|run| run.multi_device_wait_mean_s),
+            count(Ordering::Less),
+            count(Ordering::Greater),
+        ]));
+    }
+    Ok(text::columns(&rows, Variant::HEADER.len()))
 }

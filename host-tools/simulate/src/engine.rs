@@ -10,7 +10,7 @@ use aliquot_core::{
 
 use crate::outcome::{NeverRan, Run};
 use crate::requests;
-use crate::tally::{Tally, seconds};
+use crate::tally::{Tally, mean_seconds, seconds};
 use crate::trace::{Job, Name, Trace};
 use crate::words::count;
 
@@ -103,6 +103,7 @@ struct Engine<'a> {
     last_end_ms: u64,
     held_gpu_ms: u128,
     lost_gpu_ms: u128,
+    multi_device_waits_ms: Vec<u64>,
     was_full: bool,
     /// The guarantees must be read again, once the ledger has settled.
     tree_changed: bool,
@@ -130,6 +131,7 @@ impl<'a> Engine<'a> {
             last_end_ms: 0,
             held_gpu_ms: 0,
             lost_gpu_ms: 0,
+            multi_device_waits_ms: Vec::new(),
             was_full: false,
             tree_changed: true,
         }
@@ -388,6 +390,9 @@ impl<'a> Engine<'a> {
             }
             cause => {
                 tally.waits_ms.push(attempt.waited_ms);
+                if attempt.job.count > Some(1) || attempt.job.gpu > Some(Amount::ONE) {
+                    self.multi_device_waits_ms.push(attempt.waited_ms);
+                }
                 tally.finished += usize::from(cause == Cause::Released);
                 self.run.out_of_time += usize::from(cause == Cause::OutOfTime);
                 self.over += 1;
@@ -400,6 +405,7 @@ impl<'a> Engine<'a> {
         let devices = self.catalog.devices().len();
         let all_gpu_ms = devices as f64 * f64::from(Amount::ONE.0) * self.last_end_ms as f64;
         let warnings = self.warnings();
+        let wait_mean_s = mean_seconds(self.tallies.iter().flat_map(|tally| &tally.waits_ms));
         let used = self.tallies.into_iter().filter(|tally| tally.jobs > 0);
         let queues: Vec<_> = used
             .map(|tally| tally.into_outcome(self.last_end_ms))
@@ -412,6 +418,8 @@ impl<'a> Engine<'a> {
             gpu_utilisation: self.held_gpu_ms as f64 / all_gpu_ms.max(1.0),
             gpu_lost: self.lost_gpu_ms as f64 / all_gpu_ms.max(1.0),
             preemptions: queues.iter().map(|queue| queue.preemptions).sum(),
+            wait_mean_s,
+            multi_device_wait_mean_s: mean_seconds(self.multi_device_waits_ms.iter()),
             span_s: seconds(self.last_end_ms),
             queues,
             warnings,

@@ -23,6 +23,10 @@ pub struct Run {
     pub gpu_lost: f64,
     /// How often a job was preempted and had to start again.
     pub preemptions: usize,
+    /// The mean wait of the jobs that ran.
+    pub wait_mean_s: Option<f64>,
+    /// The mean wait of those that needed several devices, which is what reservations are for.
+    pub multi_device_wait_mean_s: Option<f64>,
     /// From the first arrival to the last end.
     pub span_s: f64,
     /// Each queue that was sent a job.

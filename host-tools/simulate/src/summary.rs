@@ -33,6 +33,15 @@ pub fn totals(runs: &[Run]) -> Grid {
     rows.push(row("GPU utilisation", |run| {
         format!("{:.1}%", 100.0 * run.gpu_utilisation)
     }));
+    rows.push(row("Mean wait", |run| wait(run.wait_mean_s)));
+    if runs
+        .iter()
+        .any(|run| run.multi_device_wait_mean_s.is_some())
+    {
+        rows.push(row("Mean wait for several GPUs", |run| {
+            wait(run.multi_device_wait_mean_s)
+        }));
+    }
     rows.push(row("Preemptions", |run| run.preemptions.to_string()));
     if runs.iter().any(|run| run.preemptions > 0) {
         rows.push(row("Lost to preemption", |run| {
@@ -71,7 +80,6 @@ pub fn queues(runs: &[Run]) -> Grid {
     let mut rows = vec![header.map(str::to_owned).to_vec()];
     for group in by_queue(runs) {
         for (index, (run, queue)) in group.into_iter().enumerate() {
-            let wait = |wait: Option<f64>| wait.map_or("-".into(), seconds);
             rows.push(vec![
                 if index == 0 {
                     queue.name.clone()
@@ -95,6 +103,10 @@ pub fn queues(runs: &[Run]) -> Grid {
         rows,
         labels: runs.len().min(2),
     }
+}
+
+fn wait(wait_s: Option<f64>) -> String {
+    wait_s.map_or("-".into(), seconds)
 }
 
 /// A sentence for each reason for which jobs could never run.

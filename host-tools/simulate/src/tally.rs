@@ -74,14 +74,13 @@ impl Tally {
                 waits[(waits.len() * percent).div_ceil(100).checked_sub(1)?],
             ))
         };
-        let total_s: f64 = waits.iter().copied().map(seconds).sum();
         QueueOutcome {
             jobs: self.jobs,
             finished: self.finished,
             wait_median_s: percentile(50),
             wait_p95_s: percentile(95),
             wait_worst_s: percentile(100),
-            wait_mean_s: (!waits.is_empty()).then(|| total_s / waits.len() as f64),
+            wait_mean_s: mean_seconds(waits.iter()),
             below_guarantee_s: seconds(self.below_guarantee_ms),
             preemptions: self.preemptions,
             allocation: self.chart(end_ms),
@@ -110,4 +109,11 @@ impl Tally {
 
 pub fn seconds(ms: u64) -> f64 {
     ms as f64 / 1000.0
+}
+
+pub fn mean_seconds<'a>(ms: impl Iterator<Item = &'a u64>) -> Option<f64> {
+    let (count, total_s) = ms.fold((0_u32, 0.0), |(count, total_s), &ms| {
+        (count + 1, total_s + seconds(ms))
+    });
+    (count > 0).then(|| total_s / f64::from(count))
 }
