@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use aliquot_core::{
-    Cause, Config, DeviceFigures, DeviceId, Lease, LeaseId, PartitionId, QueueFigures, QueueId, Why,
+    Cause, Config, DeviceFigures, DeviceId, Instant, Lease, LeaseId, Ledger, PartitionId,
+    QueueFigures, QueueId, Step, Why,
 };
 use aliquot_sensors::{Sensor, Status};
-use aliquot_wire::{Edit, Entry, Info, Rejection};
+use aliquot_wire::{Edit, Entry, Figure, Info, List, Rejection};
 
 /// Pairs a [`Command`] with its [`Event::Done`](crate::Event::Done).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -112,6 +113,36 @@ pub struct Survey {
     pub queues: BTreeMap<(QueueId, PartitionId), QueueFigures>,
     /// The waiting leases.
     pub waiting: BTreeMap<LeaseId, Why>,
+}
+
+impl Survey {
+    pub(crate) fn extend(&mut self, figures: List<'_, Figure>) {
+        for figure in figures.flatten() {
+            match figure {
+                Figure::Sensor(_, status) => self.sensors.push(status),
+                Figure::Device(device, figures) => _ = self.devices.insert(device, figures),
+                Figure::Queue(queue, partition, figures) => {
+                    self.queues.insert((queue, partition), figures);
+                }
+                Figure::Waiting(lease, why) => _ = self.waiting.insert(lease, why),
+            }
+        }
+    }
+
+    /// No decision needs fair shares, and they are too much work for one step of a board. So the
+    /// same core works them out here, on a copy of the replica.
+    pub(crate) fn add_fair_shares(&mut self, replica: &Ledger) {
+        let mut ledger = Box::new(replica.clone());
+        ledger.set_granting(false);
+        for (&device, figures) in &self.devices {
+            ledger.set_condition(device, figures.condition);
+        }
+        while ledger.step(Instant(0)) == Step::Busy {}
+        for (&(queue, partition), figures) in &mut self.queues {
+            let own = ledger.queue_figures(queue, partition);
+            figures.fair_share = own.map_or(figures.fair_share, |own| own.fair_share);
+        }
+    }
 }
 
 /// Why a [`Command`] gave no [`Answer`].

@@ -2,8 +2,8 @@
 
 use aliquot_core::{Cause, Change, Condition, LeaseId, Why};
 use aliquot_wire::{
-    Edit, Figure, List, MAX_BLOB, MAX_LIST, Pack, Purpose, Receipt, Rejection, Reply, Request,
-    RequestId, Revision,
+    Edit, MAX_BLOB, MAX_LIST, Pack, Purpose, Receipt, Rejection, Reply, Request, RequestId,
+    Revision,
 };
 use serde::Serialize;
 
@@ -21,6 +21,7 @@ pub enum Effect {
     Seen,
 }
 
+#[derive(Clone)]
 pub struct Pending {
     /// `None` if nobody waits for the answer.
     ticket: Option<Ticket>,
@@ -92,12 +93,14 @@ impl Pending {
 }
 
 /// What the request in flight is for, unless it is part of a recovery.
+#[derive(Clone)]
 pub enum Doing {
     /// Conditions or readings.
     Telling,
     Command(Box<Pending>, Progress),
 }
 
+#[derive(Clone)]
 pub enum Progress {
     Single,
     Upload(Upload),
@@ -114,12 +117,8 @@ impl Link {
         if let Some(place) = self.queue.iter().position(is_it) {
             return self.queue.remove(place).is_some();
         }
-        let running = match &mut self.doing {
-            Some(Doing::Command(pending, _)) => Some(&mut **pending),
-            _ => None,
-        };
-        let mut begun = running.into_iter().chain(&mut self.doubtful);
-        begun.find(|pending| is_it(pending)).is_some_and(|pending| {
+        let begun = self.unanswered().find(|pending| is_it(pending));
+        begun.is_some_and(|pending| {
             pending.ticket = None;
             pending.is_submit() || !pending.is_change()
         })
@@ -218,23 +217,34 @@ impl Link {
         }
     }
 
-    /// Whether a change is to the lease that an unanswered command has made.
+    /// The commands that have been sent and not answered.
+    fn unanswered(&mut self) -> impl Iterator<Item = &mut Pending> {
+        let running = match &mut self.doing {
+            Some(Doing::Command(pending, _)) => Some(&mut **pending),
+            _ => None,
+        };
+        let waiting = [&mut self.doubtful, &mut self.admitted];
+        running.into_iter().chain(waiting.into_iter().flatten())
+    }
+
+    /// Notes the making or the end of a lease whose `Submit` is unanswered, and says if it was that.
     pub(crate) fn hold_back(&mut self, lease: LeaseId, change: &Change) -> bool {
-        let pending = match (&mut self.doubtful, &mut self.doing) {
-            (Some(pending), _) => pending,
-            (None, Some(Doing::Command(pending, _))) => pending,
-            _ => return false,
+        let Some(pending) = self.unanswered().find(|pending| pending.is_submit()) else {
+            return false;
         };
         match *change {
-            Change::Admitted(_) if pending.is_submit() => {
-                (pending.lease, pending.effect) = (Some(lease), Effect::Seen);
-            }
+            Change::Admitted(_) => (pending.lease, pending.effect) = (Some(lease), Effect::Seen),
             Change::Ended { cause, .. } if pending.lease == Some(lease) => {
                 pending.cause = Some(cause);
             }
-            _ => {}
+            _ => return false,
         }
-        pending.lease == Some(lease)
+        true
+    }
+
+    /// Whether the owner has been told of a lease.
+    pub(crate) fn is_handed_over(&mut self, lease: LeaseId) -> bool {
+        !self.orphans.contains(&lease) && !self.unanswered().any(|it| it.lease == Some(lease))
     }
 
     /// The running upload has taken effect, at this point among the notices.
@@ -245,7 +255,10 @@ impl Link {
         let Command::Configure(configuration) = &pending.command else {
             return None;
         };
-        let old = self.mirror.ledger.config().devices.clone();
+        let (old, leases) = (
+            self.mirror.ledger.config().devices.clone(),
+            self.mirror.leases(),
+        );
         self.mirror
             .configure(configuration, revision)
             .then_some(())?;
@@ -259,6 +272,11 @@ impl Link {
         }
         self.unsent_readings.clear();
         self.events.extend([Event::Remember, Event::Configured]);
+        for (id, lease) in leases {
+            if self.mirror.ledger.lease(id) != Some(&lease) {
+                self.tell_of(id);
+            }
+        }
         Some(())
     }
 
@@ -287,7 +305,10 @@ impl Link {
             (Reply::Info(info), progress) => {
                 self.info = Some(info);
                 Ok(match progress {
-                    Progress::Survey(survey) => Answer::Survey(survey),
+                    Progress::Survey(mut survey) => {
+                        survey.add_fair_shares(&self.mirror.ledger);
+                        Answer::Survey(survey)
+                    }
                     _ => Answer::Info(info),
                 })
             }
@@ -372,10 +393,15 @@ impl Link {
     }
 
     pub(crate) fn finish(&mut self, pending: Pending, answer: Result<Answer, Failure>) {
-        match (pending.ticket, pending.lease) {
-            (Some(ticket), _) => self.events.push_back(Event::Done(ticket, answer)),
-            (None, Some(lease)) if answer.is_ok() => self.disown(lease),
-            (None, _) => {}
+        // A lease that was turned away is still there if the flash failed to store its end.
+        let lease = pending
+            .lease
+            .filter(|&id| self.mirror.ledger.lease(id).is_some());
+        if let Some(lease) = lease.filter(|_| pending.ticket.is_none() || answer.is_err()) {
+            self.disown(lease);
+        }
+        if let Some(ticket) = pending.ticket {
+            self.events.push_back(Event::Done(ticket, answer));
         }
     }
 
@@ -385,21 +411,6 @@ impl Link {
             let cause = Cause::HolderGone;
             let release = Edit::Release { lease, cause };
             self.queue.push_front(Pending::new(None, release.into()));
-        }
-    }
-}
-
-impl Survey {
-    fn extend(&mut self, figures: List<'_, Figure>) {
-        for figure in figures.flatten() {
-            match figure {
-                Figure::Sensor(_, status) => self.sensors.push(status),
-                Figure::Device(device, figures) => _ = self.devices.insert(device, figures),
-                Figure::Queue(queue, partition, figures) => {
-                    self.queues.insert((queue, partition), figures);
-                }
-                Figure::Waiting(lease, why) => _ = self.waiting.insert(lease, why),
-            }
         }
     }
 }

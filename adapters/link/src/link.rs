@@ -30,6 +30,7 @@ pub struct Host {
 /// A command takes effect exactly once, whatever is lost or reset while it is under way. The owner
 /// must store each lease before it tells a client of it, and pass the stored ones to the next link:
 /// any other lease on the arbiter was never handed over, and is released.
+#[derive(Clone)]
 pub struct Link {
     pub(crate) boot: HostBoot,
     pub(crate) rng: fastrand::Rng,
@@ -47,6 +48,8 @@ pub struct Link {
     pub(crate) doing: Option<Doing>,
     /// A change whose reply was lost with its session.
     pub(crate) doubtful: Option<Pending>,
+    /// A `Submit` that turned out to have taken effect. It is answered once the ledger has settled.
+    pub(crate) admitted: Option<Pending>,
     /// Leases that the owner never heard of, and will not.
     pub(crate) orphans: BTreeSet<LeaseId>,
     pub(crate) conditions: BTreeMap<DeviceId, Condition>,
@@ -74,6 +77,7 @@ impl Link {
             queue: VecDeque::new(),
             doing: None,
             doubtful: None,
+            admitted: None,
             orphans: BTreeSet::new(),
             conditions: BTreeMap::new(),
             unsent_conditions: BTreeSet::new(),
@@ -318,20 +322,26 @@ impl Link {
         };
         let before = ledger.lease(id).copied();
         ledger.apply(change).ok()?;
-        let after = ledger.lease(id).copied();
-        if self.hold_back(id, change) {
-            return Some(());
-        }
+        let is_held_back = self.hold_back(id, change);
         match *change {
-            Change::Ended { .. } if self.orphans.remove(&id) => {}
-            _ if self.orphans.contains(&id) => {}
+            Change::Ended { .. } if self.orphans.remove(&id) || is_held_back => {}
             Change::Ended { cause, .. } => {
                 let (lease, cause) = (before?, Some(cause));
                 self.events.push_back(Event::Ended { lease, cause });
             }
-            _ => self.events.push_back(Event::Lease(after?)),
+            Change::Preempted { by, .. } => [id, by].into_iter().for_each(|id| self.tell_of(id)),
+            _ => self.tell_of(id),
         }
         Some(())
+    }
+
+    /// Passes on a lease as it now is, if the owner knows of it.
+    pub(crate) fn tell_of(&mut self, id: LeaseId) {
+        if self.is_handed_over(id)
+            && let Some(&lease) = self.mirror.ledger.lease(id)
+        {
+            self.events.push_back(Event::Lease(lease));
+        }
     }
 
     /// Passes on an event that is not about one lease, if it means anything to a person.

@@ -55,6 +55,7 @@ pub struct Home {
     pub board: (BoardKind, u64),
 }
 
+#[derive(Clone)]
 pub struct Mirror {
     pub marks: Marks,
     pub ledger: Box<Ledger>,

@@ -18,7 +18,7 @@ use aliquot_wire::{
     Request, Summary, Versions,
 };
 
-use crate::commands::Effect;
+use crate::commands::{Effect, Pending};
 use crate::mirror::Home;
 use crate::upload::Upload;
 use crate::{Command, Edit, Event, Link, Trouble};
@@ -26,6 +26,7 @@ use crate::{Command, Edit, Event, Link, Trouble};
 /// The most records that are read to learn what happened while the host was away.
 const MOST_MISSED: u64 = 2_048;
 
+#[derive(Clone)]
 pub enum Stage {
     Greeting,
     Opening,
@@ -41,7 +42,7 @@ pub enum Stage {
 }
 
 /// What carries over from one attempt to the next.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Recovery {
     /// The owner wants this arbiter, whatever it holds.
     pub told: bool,
@@ -58,6 +59,7 @@ pub struct Recovery {
 }
 
 /// What has been read from the arbiter so far.
+#[derive(Clone)]
 pub struct Reading {
     summary: Summary,
     /// Later records come as notices.
@@ -189,6 +191,7 @@ impl Link {
 
     fn restore(&mut self, id: LedgerId) -> Option<()> {
         self.recovery.next_record = 0;
+        self.transport.counters.restores += 1;
         let (revision, host) = (self.mirror.marks.revision, self.boot);
         let begin = Request::Begin(Purpose::Restore { id, revision, host });
         self.ask(&begin, Stage::Restoring(self.mirror.upload()));
@@ -271,6 +274,7 @@ impl Link {
         if !self.mirror.memory().is_as_good_as(&before) {
             self.events.push_back(Event::Remember);
         }
+        self.end_doubt(&causes);
         self.unsent_conditions = self.conditions.keys().copied().collect();
         self.recovery.confirmed = true;
         self.stage = Stage::Tidying;
@@ -340,15 +344,8 @@ impl Link {
         adopting: bool,
     ) {
         let found = self.mirror.leases();
-        let mut own = None;
-        if let Some(pending) = &mut self.doubtful {
-            own = pending.lease;
-            pending.effect = Effect::Seen;
-            pending.cause = (pending.cause).or(own.and_then(|id| causes.get(&id).copied()));
-        }
-        let is_told = |link: &Self, id| own != Some(id) && !link.orphans.contains(&id);
-        for (&id, &lease) in known {
-            if !found.contains_key(&id) && is_told(self, id) {
+        for (&id, &lease) in known.iter().filter(|(id, _)| !found.contains_key(id)) {
+            if self.is_handed_over(id) {
                 let cause = causes.get(&id).copied();
                 self.events.push_back(Event::Ended { lease, cause });
             }
@@ -356,12 +353,30 @@ impl Link {
         self.orphans.retain(|id| found.contains_key(id));
         for (id, lease) in found {
             match known.get(&id) {
-                _ if !is_told(self, id) => {}
-                None if !adopting => self.disown(id),
+                None if !adopting && self.is_handed_over(id) => self.disown(id),
                 Some(before) if *before == lease => {}
-                _ => self.events.push_back(Event::Lease(lease)),
+                _ => self.tell_of(id),
             }
         }
+    }
+
+    /// The change whose reply was lost is in the replica now.
+    fn end_doubt(&mut self, causes: &BTreeMap<LeaseId, Cause>) {
+        match self.doubtful.take() {
+            Some(pending) if pending.lease.is_some() => self.admitted = Some(pending),
+            Some(pending) => self.answer_late(pending),
+            None => {}
+        }
+        if let Some(pending) = &mut self.admitted {
+            pending.cause = pending
+                .cause
+                .or_else(|| causes.get(&pending.lease?).copied());
+        }
+    }
+
+    fn answer_late(&mut self, pending: Pending) {
+        let answer = self.answer_change(&pending, None);
+        self.finish(pending, answer);
     }
 
     fn become_ready(&mut self) {
@@ -369,9 +384,8 @@ impl Link {
         self.trouble = None;
         (self.recovery.told, self.recovery.restored) = (false, false);
         self.update_readiness();
-        if let Some(pending) = self.doubtful.take() {
-            let answer = self.answer_change(&pending, None);
-            self.finish(pending, answer);
+        if let Some(pending) = self.admitted.take() {
+            self.answer_late(pending);
         }
     }
 }

@@ -28,6 +28,8 @@ pub struct Counters {
     pub corrupt_frames: u64,
     /// Sessions that were begun.
     pub sessions: u64,
+    /// Times that the host began to write the whole ledger.
+    pub restores: u64,
     /// Bytes sent.
     pub bytes_sent: u64,
     /// Bytes received.
@@ -48,12 +50,14 @@ pub enum Received {
     Log(Vec<u8>),
 }
 
+#[derive(Clone)]
 enum State {
     Down,
     Greeting { nonce: u32, due_ms: u64 },
     Open(Session),
 }
 
+#[derive(Clone)]
 struct Session {
     id: u32,
     sequence: u32,
@@ -70,6 +74,7 @@ struct Session {
     first_unanswered_ms: u64,
 }
 
+#[derive(Clone)]
 pub struct Transport {
     state: State,
     deframer: Deframer,

@@ -9,6 +9,7 @@ use aliquot_wire::{MAX_BLOB_PIECE, MAX_LIST, Pack, Part, Request, RequestId};
 use crate::transport::Transport;
 
 /// The requests that follow a `Begin`.
+#[derive(Clone)]
 pub struct Upload {
     pages: VecDeque<Pack<MAX_LIST>>,
     committed: bool,

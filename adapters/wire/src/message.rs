@@ -157,7 +157,7 @@ pub enum Figure {
     Sensor(u8, Status),
     /// A device.
     Device(DeviceId, DeviceFigures),
-    /// A queue, or the root, in one partition.
+    /// A queue, or the root, in one partition. Its fair share is left for the host to work out.
     Queue(QueueId, PartitionId, QueueFigures),
     /// A waiting lease.
     Waiting(LeaseId, Why),

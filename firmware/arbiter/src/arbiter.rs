@@ -14,6 +14,7 @@ use crate::work::{Control, Work};
 use crate::{Light, Next, Platform, Start};
 
 /// Nearly all of an arbiter's memory. Keep it in a static or a box, and never move it.
+#[derive(Clone)]
 pub struct Tables {
     pub(crate) ledger: Ledger,
     pub(crate) staged: Staged,
@@ -46,6 +47,7 @@ impl Default for Tables {
 /// In a loop: hand it what has arrived with [`receive`](Self::receive), call [`poll`](Self::poll),
 /// and send what [`output`](Self::output) has. Sleep only when `poll` allows it, no byte is waiting
 /// to be received, and none was just sent.
+#[derive(Clone)]
 pub struct Arbiter<T, F, P> {
     tables: T,
     store: Store<F>,

@@ -62,6 +62,7 @@ impl Owed {
 }
 
 /// All zeros when new, which is why it has flags where an `Option` would be natural.
+#[derive(Clone)]
 pub struct Line {
     pub deframer: Deframer,
     frame: [u8; MAX_FRAME],

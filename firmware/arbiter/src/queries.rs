@@ -47,7 +47,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         Ok(())
     }
 
-    /// Adds one figure to the page, since a fair share or a reason is a step's worth of work.
+    /// Adds one figure to the page, since a reason can be a step's worth of work.
     pub fn add_figure(&mut self, from: u64) {
         let next = match self.first_figure(from) {
             None => None,
@@ -79,7 +79,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         if let Some(place) = number.checked_sub(FIRST_QUEUE) {
             let queue = QueueId::new(place / QUEUE_STRIDE)?;
             let partition = PartitionId::new(place % QUEUE_STRIDE)?;
-            let figures = self.ledger.queue_figures(queue, partition)?;
+            let figures = self.ledger.queue_figures_unshared(queue, partition)?;
             Some(Figure::Queue(queue, partition, figures))
         } else if let Some(place) = number.checked_sub(FIRST_DEVICE) {
             let device = DeviceId::new(place)?;

@@ -11,6 +11,7 @@ const WELL: Condition = Condition {
     foreign_mem: 0,
 };
 
+#[derive(Clone)]
 pub struct Senses {
     pub guard: Guard,
     /// What the host said of each device.

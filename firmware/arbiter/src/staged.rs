@@ -5,6 +5,7 @@ use aliquot_sensors::{MAX_SENSORS, Sensor};
 use aliquot_wire::Rejection;
 use heapless::Vec;
 
+#[derive(Clone)]
 pub struct Staged {
     pub config: Config,
     pub sensors: Vec<Sensor, MAX_SENSORS>,

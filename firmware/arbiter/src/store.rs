@@ -43,6 +43,7 @@ impl From<ReadError> for Absent {
     }
 }
 
+#[derive(Clone)]
 pub struct Store<F> {
     pub flash: F,
     pub journal: Journal,

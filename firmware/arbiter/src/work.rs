@@ -53,6 +53,7 @@ pub enum Job {
 }
 
 /// The arbiter's own state. None of it is stored.
+#[derive(Clone)]
 pub struct Control {
     pub start: Start,
     pub started_ms: u64,
@@ -326,6 +327,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         let (entry, mut encoded) = (Entry { at, request, event }, Pack::new());
         let stored = self.store.append(&entry, &mut encoded);
         let notice = stored.or(Err(Rejection::Storage))?;
+        self.control.retry_ms = 0;
         match &entry.event {
             Event::Heard => return Ok(()),
             Event::Ledger(change) => {
