@@ -1,0 +1,21 @@
+//! The real link and the real arbiter in one thread, on virtual time, with everything between and
+//! beneath them made to fail.
+//!
+//! A [`Rig`] is one host, one cable and one board, for tests that tell a story. A [`World`] adds a
+//! seeded workload, seeded faults, and a plain model of what the host was promised. Like any test
+//! code, all of it panics when something is wrong.
+
+mod board;
+mod cable;
+mod client;
+mod hazards;
+mod model;
+mod rig;
+mod workload;
+mod world;
+
+pub use board::{Board, Pins};
+pub use cable::{Cable, Noise};
+pub use client::{Client, configuration, device, queue, request};
+pub use rig::Rig;
+pub use world::{Totals, World, simulate};
