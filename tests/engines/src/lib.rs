@@ -3,6 +3,7 @@
 //! `cargo xtask engines` runs this package's binary, which installs the programs and then runs the
 //! tests. Those tests are marked `#[ignore]`, so that a plain test run needs neither Java nor root.
 
+pub mod driver;
 pub mod programs;
 pub mod spark;
 
@@ -21,6 +22,13 @@ pub fn checkout(relative: &str) -> PathBuf {
 /// Cargo's output folder.
 pub fn target_dir() -> PathBuf {
     std::env::var_os("CARGO_TARGET_DIR").map_or_else(|| checkout("target"), PathBuf::from)
+}
+
+/// `cargo`, at the top of the checkout.
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.current_dir(checkout(""));
+    cargo
 }
 
 /// Runs a command with its output shown, and fails unless it succeeds.

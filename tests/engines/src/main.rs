@@ -1,8 +1,8 @@
 //! What `cargo xtask engines` runs.
 
-use std::process::Command;
+use std::thread::{self, ScopedJoinHandle};
 
-use aliquot_engines::{checkout, programs, run, spark};
+use aliquot_engines::{cargo, driver, programs, run, spark};
 use anyhow::{Result, bail, ensure};
 
 const USAGE: &str = "\
@@ -29,41 +29,45 @@ fn main() -> Result<()> {
 
 /// Downloads wait for the network, so they run side by side.
 fn install(engines: &[&str]) -> Result<()> {
-    std::thread::scope(|scope| {
-        let installs: Vec<_> = engines
-            .iter()
-            .map(|&engine| {
-                scope.spawn(move || match engine {
-                    "spark" => programs::spark(),
-                    "kubernetes" => programs::kubernetes().and(programs::container_runtime()),
-                    _ => programs::promtool(),
-                })
+    thread::scope(|scope| {
+        let start = |&engine| {
+            scope.spawn(move || match engine {
+                "spark" => programs::spark(),
+                "kubernetes" => programs::kubernetes().and(programs::container_runtime()),
+                _ => programs::promtool(),
             })
-            .collect();
+        };
+        let installs: Vec<_> = engines.iter().map(start).collect();
         installs
             .into_iter()
-            .try_for_each(|install| install.join().expect("an install panicked").map(drop))
+            .try_for_each(|install| join(install).map(drop))
     })
 }
 
+fn build(engines: &[&str]) -> Result<()> {
+    // With the whole workspace's features, this reuses what `cargo xtask test` has built.
+    let mut build = cargo();
+    build.args(["build", "--workspace", "--bin", "aliquot"]);
+    run(build.args(engines.iter().flat_map(|engine| test_target(engine))))?;
+    if engines.contains(&"kubernetes") {
+        driver::program()?;
+        run(&mut driver::cargo("test"))?;
+    }
+    Ok(())
+}
+
 fn test(engines: &[&str]) -> Result<()> {
-    install(engines)?;
-    run(cargo().args(["build", "--package", "aliquot"]))?;
+    thread::scope(|scope| {
+        let installed = scope.spawn(|| install(engines));
+        build(engines).and(join(installed))
+    })?;
     let mut failed = Vec::new();
     for &engine in engines {
         let mut test = cargo();
-        match engine {
-            "prometheus" => test
-                .args([
-                    "test",
-                    "--package",
-                    "aliquot-gpu-tests",
-                    "--test",
-                    "promtool",
-                ])
-                .env("PROMTOOL", programs::promtool()?),
-            _ => test.args(["test", "--package", "aliquot-engines", "--test", engine]),
-        };
+        test.args(["test", "--workspace"]).args(test_target(engine));
+        if engine == "prometheus" {
+            test.env("PROMTOOL", programs::promtool()?);
+        }
         if run(test.args(["--", "--include-ignored", "--nocapture"])).is_err() {
             failed.push(engine);
         }
@@ -72,8 +76,13 @@ fn test(engines: &[&str]) -> Result<()> {
     Ok(())
 }
 
-fn cargo() -> Command {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(checkout(""));
-    cargo
+fn test_target(engine: &str) -> [&str; 2] {
+    match engine {
+        "prometheus" => ["--test", "promtool"],
+        _ => ["--test", engine],
+    }
+}
+
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().expect("an install panicked")
 }

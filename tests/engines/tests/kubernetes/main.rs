@@ -10,10 +10,10 @@ mod scenes;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::parent_id;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
-use aliquot_engines::{checkout, output, run, target_dir};
+use aliquot_engines::{checkout, driver, output, run};
 use aliquot_system_tests::api::Home;
 use aliquot_system_tests::{Rig, eventually};
 use cluster::{Cluster, NODE};
@@ -62,7 +62,7 @@ fn pods_share_devices_with_local_jobs() {
 }
 
 fn outside() {
-    let driver = build_driver();
+    let driver = driver::program().unwrap();
     let folder = tempfile::TempDir::with_prefix("aliquot-k8s-").unwrap();
     let before = host_state();
     let mut contained = Command::new(checkout("tests/engines/kubernetes/contain.sh"));
@@ -144,18 +144,6 @@ fn deploy(cluster: &mut Cluster) {
     eventually("both devices are published", || {
         (scenes::published(cluster).len() == 2).then_some(())
     });
-}
-
-/// Builds the driver and runs its own tests, in the workspace's output folder.
-fn build_driver() -> PathBuf {
-    for step in ["build", "test"] {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo
-            .args([step, "--quiet"])
-            .current_dir(checkout("adapters/kubernetes"));
-        run(cargo.env("CARGO_TARGET_DIR", target_dir())).unwrap();
-    }
-    target_dir().join("debug/aliquot-dra")
 }
 
 /// What an uncontained kubelet changes: kernel parameters, addresses, mounts and cgroups.
