@@ -1,6 +1,7 @@
 //! Fair shares: one resource divided by weight, between each claimant's minimum and maximum.
 
 use crate::limits;
+use crate::ratio::Ratio;
 use crate::share::Weight;
 
 /// One claimant.
@@ -50,6 +51,31 @@ pub fn fair_shares(total: u32, claims: &[Claim], out: &mut [u32]) {
     for ((share, claim), pin) in out.iter_mut().zip(claims).zip(pinned) {
         *share =
             pin.unwrap_or_else(|| (u64::from(claim.weight.0) * level.left / level.weights) as u32);
+    }
+    hand_out_remainder(total, claims, out);
+}
+
+/// Rounding down leaves less than a unit for each claim. This raises the level through the points
+/// where a share grows, while all that grow at the same point fit: equals stay equal.
+fn hand_out_remainder(total: u32, claims: &[Claim], shares: &mut [u32]) {
+    let next_level = |claim: &Claim, share: u32| {
+        (claim.weight.0 > 0 && share < claim.max).then(|| Ratio::new(share + 1, claim.weight.0))
+    };
+    let mut left = total.saturating_sub(shares.iter().sum());
+    loop {
+        let levels = claims
+            .iter()
+            .zip(&*shares)
+            .filter_map(|(claim, share)| next_level(claim, *share));
+        let level = levels.clone().min();
+        let growing = levels.filter(|own| Some(*own) == level).count() as u32;
+        if growing == 0 || growing > left {
+            return;
+        }
+        left -= growing;
+        for (claim, share) in claims.iter().zip(&mut *shares) {
+            *share += u32::from(next_level(claim, *share) == level);
+        }
     }
 }
 
