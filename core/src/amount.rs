@@ -34,6 +34,20 @@ impl Amount {
     /// n + 1 do not.
     pub const MIN: Self = Self(Self::ONE.0 / 6000);
 
+    /// This share of `whole`, rounded down. The share is at most one device, and `whole` at most
+    /// [`DEVICE_MEM_MIB`](crate::limits::DEVICE_MEM_MIB).
+    ///
+    /// Every grant does this, and a Cortex-M0 has no divide instruction. So it multiplies by a
+    /// reciprocal that is never too large, which leaves the quotient at most one short.
+    #[inline]
+    pub(crate) fn of(self, whole: u32) -> u32 {
+        const RECIPROCAL: u64 = (1 << 57) / UNITS;
+        let product = u64::from(self.0) * u64::from(whole);
+        let estimate = ((u64::from((product >> 19) as u32) * RECIPROCAL) >> 38) as u32;
+        let rest = (product as u32).wrapping_sub(estimate.wrapping_mul(Self::ONE.0));
+        estimate + u32::from(rest >= Self::ONE.0)
+    }
+
     /// Prints any number of units as an amount is printed. Sums of demand need more than a `u32`.
     pub fn display(units: u64) -> impl fmt::Display {
         fmt::from_fn(move |f| match simplest_fraction(units) {
@@ -184,6 +198,32 @@ mod tests {
             assert_eq!(text.parse::<Amount>(), Err(error), "{text}");
         }
         assert_eq!("0".parse(), Ok(Amount::ZERO));
+    }
+
+    #[test]
+    fn a_share_by_reciprocal_is_the_share_by_division() {
+        let (mut random, most) = (fastrand::Rng::with_seed(5), crate::limits::DEVICE_MEM_MIB);
+        let corners = [
+            (Amount::ONE.0, most),
+            (Amount::ONE.0 - 1, most),
+            (1, most),
+            (1, 0),
+        ];
+        let exact = (1..=16).map(|n| (Amount::ONE.0 / n, most / n * n));
+        let drawn = (0..200_000).map(|_| {
+            (
+                random.u32(..=Amount::ONE.0),
+                random.u32(..=most) >> random.u8(..20),
+            )
+        });
+        for (share, whole) in corners.into_iter().chain(exact).chain(drawn) {
+            let expected = u64::from(share) * u64::from(whole) / UNITS;
+            assert_eq!(
+                u64::from(Amount(share).of(whole)),
+                expected,
+                "{share} of {whole}"
+            );
+        }
     }
 
     #[test]

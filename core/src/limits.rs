@@ -15,8 +15,8 @@ pub const USERS: usize = 64;
 /// Leases, held or waiting.
 pub const LEASES: usize = 512;
 
-/// The most memory of one device, in MiB (32 TiB), so that a full box fits a `u32`.
-pub const DEVICE_MEM_MIB: u32 = 1 << 25;
+/// The most memory of one device, in MiB (16 TiB). Its product with an amount is below 2^51.
+pub const DEVICE_MEM_MIB: u32 = 1 << 24;
 /// The most `cpu` or `mem` of one lease, so that a full table fits a `u32` even when the host's
 /// totals are not counted.
 pub const HOST_AMOUNT: u32 = u32::MAX / LEASES as u32;

@@ -10,6 +10,7 @@ use super::Books;
 use super::bounds::Basis;
 use super::load::{Footprint, Load, NO_LOAD, Slice, Slicer};
 use super::table::Holding;
+use crate::amount::Amount;
 use crate::config::{Device, Placement};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
 use crate::lease::Request;
@@ -64,8 +65,9 @@ pub struct Room<'a> {
     pub used: &'a Load,
     pub kept: &'a Load,
     pub freed: &'a Load,
-    /// What is used and what is kept of the host, which all partitions share.
-    pub host: Resources,
+    /// What is used and what is kept of the host, which all partitions share. `None` is what leases
+    /// hold now, which is added up only for a request that needs some.
+    pub host: Option<Resources>,
     pub host_kept: Resources,
     /// What counts against the user's caps.
     pub holding: Holding,
@@ -78,6 +80,7 @@ pub struct Room<'a> {
 
 impl Books {
     /// `partition` as it is, to a user who has `holding`, with no regard to reservations.
+    #[inline(always)]
     pub fn room(&self, partition: PartitionId, holding: Holding) -> Room<'_> {
         Room {
             books: self,
@@ -86,7 +89,7 @@ impl Books {
             used: &self.tally.loads[partition.index()],
             kept: &NO_LOAD,
             freed: &NO_LOAD,
-            host: self.tally.host,
+            host: None,
             host_kept: Resources::ZERO,
             holding,
             guest_on: DeviceSet::EMPTY,
@@ -102,7 +105,7 @@ impl Books {
         Room {
             devices: self.layout.members(partition),
             used: &NO_LOAD,
-            host: Resources::ZERO,
+            host: Some(Resources::ZERO),
             basis: Basis::Configured,
             prefer: Prefer::Smallest {
                 avoid: DeviceSet::EMPTY,
@@ -171,34 +174,43 @@ impl Room<'_> {
         self.fit(request)
     }
 
+    /// What leases hold of `device`. Those that are freed are among those that are used.
+    #[inline(always)]
+    fn held(&self, device: DeviceId) -> Slice {
+        let (used, freed) = (
+            self.used.devices[device.index()],
+            self.freed.devices[device.index()],
+        );
+        Slice {
+            gpu: used.gpu - freed.gpu,
+            gpu_mem: used.gpu_mem - freed.gpu_mem,
+        }
+    }
+
     /// What is free of `device`.
-    #[inline]
+    #[inline(always)]
     pub fn free(&self, device: &Device) -> Slice {
         let at = device.id.index();
-        let mut taken = self.used.devices[at].minus(self.freed.devices[at]);
-        if !self.guest_on.contains(device.id) {
-            taken = taken.plus(self.kept.devices[at]);
+        let mut free = Slice::whole(device).minus(self.held(device.id));
+        let (kept, foreign) = (self.kept.devices[at], self.books.foreign_mem[at]);
+        if kept.gpu != 0 && !self.guest_on.contains(device.id) {
+            free = free.minus(kept);
         }
-        if self.basis == Basis::Current {
-            taken.gpu_mem = taken.gpu_mem.saturating_add(self.books.foreign_mem[at]);
+        if foreign != 0 && self.basis == Basis::Current {
+            free.gpu_mem = free.gpu_mem.saturating_sub(foreign);
         }
-        Slice::whole(device).minus(taken)
+        free
     }
 
     /// Calls `visit` with each device that has room for a slice, the slice, and what is free there.
     #[inline(always)]
     fn each_fitting(&self, request: &Request, mut visit: impl FnMut(&Device, Slice, Slice)) {
         let allowed = self.devices - request.excluded;
+        let most_held = Amount::ONE.0.saturating_sub(request.gpu.0);
         let mut slicer = Slicer::new(request);
         for device in &self.books.layout.config.devices {
             // Most devices of a busy box fail this test, which needs neither the slice nor the set.
-            let at = device.id.index();
-            let held = self.used.devices[at]
-                .gpu
-                .saturating_sub(self.freed.devices[at].gpu);
-            if held.saturating_add(request.gpu.0) > Slice::whole(device).gpu
-                || !allowed.contains(device.id)
-            {
+            if self.held(device.id).gpu > most_held || !allowed.contains(device.id) {
                 continue;
             }
             let free = self.free(device);
@@ -215,40 +227,44 @@ impl Room<'_> {
         fitting
     }
 
-    /// The best devices with room, whatever the caps and the host say.
+    /// The best devices with room, whatever the caps and the host say. Of equals, those listed first.
+    #[inline(always)]
     fn choose<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
-        // The best so far, best first. Of equals the one listed first stays ahead.
-        let mut best: Vec<(u64, DeviceId, Slice), DEVICES> = Vec::new();
-        let count = usize::from(request.count);
+        if request.count != 1 {
+            return self.choose_several(request);
+        }
+        let mut best = (u64::MAX, None, Slice::ZERO);
         self.each_fitting(request, |device, slice, free| {
             let cost = self.cost(device.id, slice, free);
-            if best.len() == count {
-                if best.last().is_none_or(|worst| worst.0 <= cost) {
-                    return;
-                }
-                best.pop();
+            if cost < best.0 {
+                best = (cost, Some(device.id), slice);
             }
-            let at = best
-                .iter()
-                .rposition(|better| better.0 <= cost)
-                .map_or(0, |at| at + 1);
-            // There is room: no more are inserted than there are devices.
-            let _ = match at == best.len() {
-                true => best.push((cost, device.id, slice)),
-                false => best.insert(at, (cost, device.id, slice)),
-            };
         });
-        (best.len() == count).then(|| {
-            let devices = best.iter().map(|choice| choice.1).collect();
-            let sum = best
-                .iter()
-                .map(|choice| choice.2)
-                .fold(Slice::ZERO, Slice::plus);
-            Footprint::of_sum(request, devices, sum)
-        })
+        Some(Footprint::of_sum(request, DeviceSet::of(best.1?), best.2))
     }
 
-    /// Lower is better.
+    #[inline(never)]
+    fn choose_several<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
+        let mut ranked: Vec<(u64, DeviceId, Slice), DEVICES> = Vec::new();
+        self.each_fitting(request, |device, slice, free| {
+            let cost = self.cost(device.id, slice, free);
+            let at = ranked.partition_point(|better| better.0 <= cost);
+            // There is room: no more are inserted than there are devices.
+            let _ = ranked.insert(at, (cost, device.id, slice));
+        });
+        let best = ranked.get(..request.count.into())?;
+        let sum = best
+            .iter()
+            .map(|choice| choice.2)
+            .fold(Slice::ZERO, Slice::plus);
+        Some(Footprint::of_sum(
+            request,
+            best.iter().map(|choice| choice.1).collect(),
+            sum,
+        ))
+    }
+
+    /// Lower is better, and none is `u64::MAX`.
     #[inline(always)]
     fn cost(&self, device: DeviceId, slice: Slice, free: Slice) -> u64 {
         // Both parts of a slice are below 2^26, which leaves the top bit for a flag.
@@ -256,10 +272,14 @@ impl Room<'_> {
         let size = |slice: Slice| u64::from(slice.gpu) << 32 | u64::from(slice.gpu_mem);
         match self.prefer {
             Prefer::Placement { avoid } => {
+                let left = Slice {
+                    gpu: free.gpu - slice.gpu,
+                    gpu_mem: free.gpu_mem - slice.gpu_mem,
+                };
                 let cost = match self.books.layout.config.settings.placement {
-                    Placement::Pack => size(free.minus(slice)),
+                    Placement::Pack => size(left),
                     Placement::First => 0,
-                    Placement::Spread => !size(free.minus(slice)) & !FLAG,
+                    Placement::Spread => FLAG / 2 - size(left),
                 };
                 if avoid.contains(device) {
                     cost | FLAG
@@ -277,9 +297,13 @@ impl Room<'_> {
         }
     }
 
+    #[inline(always)]
     fn allows(&self, footprint: &Footprint) -> Result<(), Block> {
         self.within_caps(footprint.request.queue, footprint.need)?;
         let need = footprint.on_host(&self.books.layout);
+        if need == Resources::ZERO {
+            return Ok(());
+        }
         match need.exceeds(self.host_free()) {
             Some(resource) => Err(Block::Host {
                 resource,
@@ -290,9 +314,10 @@ impl Room<'_> {
     }
 
     pub fn host_free(&self) -> Resources {
+        let used = self.host.unwrap_or_else(|| self.books.tally.host());
         left_of(
             self.books.host_ceiling(),
-            self.host.minus(self.freed.host).plus(self.host_kept),
+            used.minus(self.freed.host).plus(self.host_kept),
         )
     }
 
@@ -305,7 +330,16 @@ impl Room<'_> {
     }
 
     /// Whether the user, `leaf` and every queue above it may have `need` more.
+    #[inline(always)]
     pub fn within_caps(&self, leaf: QueueId, need: Resources) -> Result<(), Block> {
+        if self.books.layout.is_capped(leaf) {
+            self.check_caps(leaf, need)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_caps(&self, leaf: QueueId, need: Resources) -> Result<(), Block> {
         let books = self.books;
         if let Some(leaf) = books.layout.queue(leaf) {
             if let Some(limit) = leaf

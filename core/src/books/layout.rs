@@ -5,6 +5,7 @@ use core::iter::successors;
 use crate::config::{Config, Device, Policy, Queue, QueueKind};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
 use crate::lease::Request;
+use crate::share::Shares;
 
 #[derive(Clone)]
 pub struct Layout {
@@ -13,6 +14,8 @@ pub struct Layout {
     device_places: [u8; DeviceId::COUNT],
     queue_places: [u8; QueueId::COUNT],
     parents: [QueueId; QueueId::COUNT],
+    /// Whether each queue, or one above it, has any limit or cap of its own.
+    capped: [bool; QueueId::COUNT],
     members: [DeviceSet; PartitionId::COUNT],
     pub shared_memory: DeviceSet,
 }
@@ -24,6 +27,7 @@ impl Layout {
             device_places: [0; DeviceId::COUNT],
             queue_places: [0; QueueId::COUNT],
             parents: [QueueId::ROOT; QueueId::COUNT],
+            capped: [false; QueueId::COUNT],
             members: [DeviceSet::EMPTY; PartitionId::COUNT],
             shared_memory: DeviceSet::EMPTY,
         }
@@ -44,6 +48,14 @@ impl Layout {
         for (queue, place) in self.config.queues.iter().zip(1..) {
             self.queue_places[queue.id.index()] = place;
             self.parents[queue.id.index()] = queue.parent;
+            let mut limits = queue
+                .quotas
+                .iter()
+                .map(|quota| &quota.limit)
+                .chain([&queue.user_limit]);
+            self.capped[queue.id.index()] = self.capped[queue.parent.index()]
+                || queue.max_running.is_some()
+                || limits.any(|limit| *limit != Shares::ALL);
         }
     }
 
@@ -59,6 +71,10 @@ impl Layout {
 
     pub fn queue_place(&self, id: QueueId) -> Option<usize> {
         usize::from(self.queue_places[id.index()]).checked_sub(1)
+    }
+
+    pub fn is_capped(&self, queue: QueueId) -> bool {
+        self.capped[queue.index()]
     }
 
     pub fn parent(&self, queue: QueueId) -> QueueId {

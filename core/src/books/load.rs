@@ -28,22 +28,24 @@ impl Slice {
     /// What `request` takes of `device`. `None` if it would not fit even were the device idle.
     ///
     /// Stored leases hold their request and not this result, so the rule is part of their format.
+    #[inline]
     pub fn of(request: &Request, device: &Device) -> Option<Self> {
         let (gpu, gpu_mem, one) = (request.gpu.0, request.gpu_mem, Amount::ONE.0);
-        let scale =
-            |part: u32, to: u32, of: u32| (u64::from(part) * u64::from(to) / u64::from(of)) as u32;
         match (gpu, gpu_mem) {
             _ if gpu > one || gpu_mem > device.gpu_mem => None,
             _ if device.whole_only => (gpu == 0 || gpu == one).then(|| Self::whole(device)),
             (_, 0) if gpu == 0 || gpu == one => Some(Self::whole(device)),
             (_, 0) => Some(Self {
                 gpu,
-                gpu_mem: scale(gpu, device.gpu_mem, one),
+                gpu_mem: request.gpu.of(device.gpu_mem),
             }),
-            (0, _) => Some(Self {
-                gpu: scale(gpu_mem, one, device.gpu_mem),
-                gpu_mem,
-            }),
+            (0, _) => {
+                let share = u64::from(gpu_mem) * u64::from(one) / u64::from(device.gpu_mem);
+                Some(Self {
+                    gpu: share as u32,
+                    gpu_mem,
+                })
+            }
             (_, _) => Some(Self { gpu, gpu_mem }),
         }
     }
@@ -150,28 +152,39 @@ impl<'a> Footprint<'a> {
     }
 
     /// Calls `visit` with its slice of each of its devices that is in `among`.
-    #[inline]
+    #[inline(always)]
     pub fn each_slice(
         &self,
         layout: &Layout,
         among: DeviceSet,
         mut visit: impl FnMut(DeviceId, Slice),
     ) {
-        let mut slicer = Slicer::new(self.request);
         for id in (self.devices & among).iter() {
-            let slice = match self.request.count {
-                1 => Some(Slice {
-                    gpu: self.need.gpu,
-                    gpu_mem: self.need.gpu_mem,
-                }),
-                _ => layout.device(id).and_then(|device| slicer.of(device)),
+            let only = Slice {
+                gpu: self.need.gpu,
+                gpu_mem: self.need.gpu_mem,
             };
-            visit(id, slice.unwrap_or(Slice::ZERO));
+            visit(
+                id,
+                if self.request.count == 1 {
+                    only
+                } else {
+                    self.slice_of(layout, id)
+                },
+            );
         }
     }
 
+    #[inline(never)]
+    fn slice_of(&self, layout: &Layout, device: DeviceId) -> Slice {
+        layout
+            .device(device)
+            .and_then(|device| Slice::of(self.request, device))
+            .unwrap_or(Slice::ZERO)
+    }
+
     /// What it takes of the host, which includes its `gpu-mem` on devices that share the host's.
-    #[inline]
+    #[inline(always)]
     pub fn on_host(&self, layout: &Layout) -> Resources {
         let mut host = Resources {
             cpu: self.need.cpu,
@@ -214,32 +227,35 @@ impl Load {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, layout: &Layout, footprint: &Footprint) {
-        self.combine(layout, footprint, Slice::plus, Resources::plus);
+        self.combine(layout, footprint, u32::wrapping_add);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, layout: &Layout, footprint: &Footprint) {
-        self.combine(layout, footprint, Slice::minus, Resources::minus);
+        self.combine(layout, footprint, u32::wrapping_sub);
     }
 
+    /// The limits keep every sum within a `u32`, so wrapping is exact, and cheaper than a check.
     #[inline(always)]
     fn combine(
         &mut self,
         layout: &Layout,
         footprint: &Footprint,
-        slices: impl Fn(Slice, Slice) -> Slice,
-        vectors: impl Fn(Resources, Resources) -> Resources,
+        op: impl Fn(u32, u32) -> u32 + Copy,
     ) {
         footprint.each_slice(layout, footprint.devices, |device, slice| {
             let sum = &mut self.devices[device.index()];
-            *sum = slices(*sum, slice);
+            *sum = Slice {
+                gpu: op(sum.gpu, slice.gpu),
+                gpu_mem: op(sum.gpu_mem, slice.gpu_mem),
+            };
         });
         for queue in layout.path(footprint.request.queue) {
             let sum = &mut self.queues[queue.index()];
-            *sum = vectors(*sum, footprint.need);
+            *sum = sum.zip(footprint.need, op);
         }
-        self.host = vectors(self.host, footprint.on_host(layout));
+        self.host = self.host.zip(footprint.on_host(layout), op);
     }
 }

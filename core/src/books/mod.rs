@@ -17,6 +17,7 @@ use self::tally::Tally;
 use crate::figures::{Condition, Health};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
 use crate::lease::Lease;
+use crate::resources::Resources;
 
 #[derive(Clone)]
 pub struct Books {
@@ -106,8 +107,7 @@ impl Books {
             state,
             ..
         } = &self.entry(slot).lease;
-        let is_waiting = state.is_waiting();
-        let (need, partition) = if is_waiting {
+        let (need, partition) = if state.is_waiting() {
             (self.least_need(request), request.partition)
         } else {
             let first = devices
@@ -120,10 +120,15 @@ impl Books {
                 partition,
             )
         };
+        self.book_as(slot, need, partition);
+    }
+
+    /// The same, for a caller that has worked out the [`Entry::need`] and the [`Entry::partition`].
+    pub fn book_as(&mut self, slot: Slot, need: Resources, partition: PartitionId) {
         let entry = &mut self.table.entries[slot];
         (entry.need, entry.partition) = (need, partition);
         self.tally.add(&self.layout, entry);
-        if is_waiting {
+        if entry.lease.state.is_waiting() {
             self.table.join_line(slot);
         } else {
             let holding = &mut self.table.accounts[entry.account].holding;

@@ -39,14 +39,14 @@ pub struct Holding {
 impl Holding {
     pub fn with(self, need: Resources) -> Self {
         Self {
-            used: self.used.plus(need),
+            used: self.used.zip(need, u32::wrapping_add),
             running: self.running + 1,
         }
     }
 
     pub fn without(self, need: Resources) -> Self {
         Self {
-            used: self.used.minus(need),
+            used: self.used.zip(need, u32::wrapping_sub),
             running: self.running - 1,
         }
     }

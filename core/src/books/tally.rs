@@ -45,8 +45,7 @@ pub struct Tally {
     pub loads: [Load; PartitionId::COUNT],
     pub queues: [[QueueTally; QueueId::COUNT]; PartitionId::COUNT],
     pub devices: [DeviceTally; DeviceId::COUNT],
-    /// The sum of the partitions' host loads.
-    pub host: Resources,
+
     pub waiting: u16,
     pub claiming: u16,
     /// Held by services.
@@ -70,7 +69,7 @@ impl Tally {
             loads: [const { Load::new() }; PartitionId::COUNT],
             queues: [[NO_QUEUE; QueueId::COUNT]; PartitionId::COUNT],
             devices: [NO_DEVICE; DeviceId::COUNT],
-            host: Resources::ZERO,
+
             waiting: 0,
             claiming: 0,
             services: 0,
@@ -81,7 +80,7 @@ impl Tally {
         self.loads.iter_mut().for_each(Load::clear);
         self.queues.as_flattened_mut().fill(NO_QUEUE);
         self.devices.fill(NO_DEVICE);
-        (self.host, self.waiting, self.claiming, self.services) = (Resources::ZERO, 0, 0, 0);
+        (self.waiting, self.claiming, self.services) = (0, 0, 0);
     }
 
     pub fn queue(&self, queue: QueueId, partition: PartitionId) -> &QueueTally {
@@ -92,21 +91,26 @@ impl Tally {
         self.loads[partition.index()].queues[queue.index()]
     }
 
+    /// What leases hold of the host, in all partitions.
+    pub fn host(&self) -> Resources {
+        self.loads
+            .iter()
+            .fold(Resources::ZERO, |sum, load| sum.plus(load.host))
+    }
+
+    #[inline(always)]
     pub fn add(&mut self, layout: &Layout, entry: &Entry) {
         self.count(layout, entry, 1);
         if !entry.lease.state.is_waiting() {
-            let footprint = Footprint::held(entry);
-            self.loads[entry.partition.index()].add(layout, &footprint);
-            self.host = self.host.plus(footprint.on_host(layout));
+            self.loads[entry.partition.index()].add(layout, &Footprint::held(entry));
         }
     }
 
+    #[inline(always)]
     pub fn remove(&mut self, layout: &Layout, entry: &Entry) {
         self.count(layout, entry, -1);
         if !entry.lease.state.is_waiting() {
-            let footprint = Footprint::held(entry);
-            self.loads[entry.partition.index()].remove(layout, &footprint);
-            self.host = self.host.minus(footprint.on_host(layout));
+            self.loads[entry.partition.index()].remove(layout, &Footprint::held(entry));
         }
     }
 

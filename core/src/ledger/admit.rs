@@ -142,16 +142,12 @@ impl Ledger {
     #[inline]
     fn place(&self, request: &Request) -> Option<DeviceSet> {
         let holding = self.holding_of(request);
-        let mut partitions = self.books.layout.partitions_for(request);
-        partitions.find_map(|partition| {
-            Some(
-                self.books
-                    .room(partition, holding)
-                    .fit(request)
-                    .ok()?
-                    .devices,
-            )
-        })
+        for partition in self.books.layout.partitions_for(request) {
+            if let Ok(footprint) = self.books.room(partition, holding).fit(request) {
+                return Some(footprint.devices);
+            }
+        }
+        None
     }
 
     pub(super) fn holding_of(&self, request: &Request) -> Holding {

@@ -6,15 +6,19 @@
 
 use super::Ledger;
 use crate::amount::Amount;
-use crate::books::load::{Slice, Slicer};
+use crate::books::load::{Footprint, Slice};
 use crate::books::pool::Slot;
 use crate::change::Change;
 use crate::config::{Queue, QueueKind};
-use crate::ids::{DeviceId, DeviceSet, LeaseId, QueueId};
+use crate::ids::{DeviceId, DeviceSet, LeaseId, PartitionId, QueueId};
 use crate::lease::{Lease, Request, State};
 use crate::limits::{self, Limit};
 use crate::refusal::{Invalid, Refusal};
+use crate::resources::Resources;
 use crate::time::{Instant, Span};
+
+/// What a lease holds in all, and in which partition.
+type Seat = (Resources, PartitionId);
 
 fn require(holds: bool) -> Result<(), Refusal> {
     if holds {
@@ -26,16 +30,15 @@ fn require(holds: bool) -> Result<(), Refusal> {
 
 impl Ledger {
     /// Whether [`apply`](Self::apply) would take `change`. What this ledger has just decided, it does.
-    #[inline]
     pub fn check_change(&self, change: &Change) -> Result<(), Refusal> {
         let layout = &self.books.layout;
         let lease_of = |id| self.slot(id).map(|slot| &self.books.entry(slot).lease);
         match *change {
-            Change::Admitted(ref lease) => self.check_lease(lease),
+            Change::Admitted(ref lease) => self.check_lease(lease).map(drop),
             Change::Granted { lease, devices, .. } => {
                 let lease = lease_of(lease)?;
                 require(lease.state.is_waiting())?;
-                self.check_slices(&lease.request, devices)
+                self.check_slices(&lease.request, devices).map(drop)
             }
             Change::Ended { lease, .. } | Change::Held { lease, .. } => self.slot(lease).map(drop),
             Change::Preempted { lease, by, .. } => require(
@@ -68,8 +71,9 @@ impl Ledger {
         }
     }
 
-    #[inline]
-    fn check_lease(&self, lease: &Lease) -> Result<(), Refusal> {
+    /// Whether `lease` can be entered and, if it holds slices, what they come to.
+    #[inline(always)]
+    fn check_lease(&self, lease: &Lease) -> Result<Option<Seat>, Refusal> {
         let request = &lease.request;
         self.leaf_of(request)?;
         self.books
@@ -80,32 +84,40 @@ impl Ledger {
         require(request.count != 0 && request.gpu <= Amount::ONE)?;
         require(request.cpu.max(request.mem) <= limits::HOST_AMOUNT)?;
         if lease.state.is_waiting() {
-            require(lease.devices.is_empty())
+            require(lease.devices.is_empty()).map(|()| None)
         } else {
-            self.check_slices(request, lease.devices)
+            self.check_slices(request, lease.devices).map(Some)
         }
     }
 
     /// Whether `devices` are the right number, lie in one partition, and have the room.
-    #[inline]
-    fn check_slices(&self, request: &Request, devices: DeviceSet) -> Result<(), Refusal> {
-        let (layout, mut slicer, mut count) = (&self.books.layout, Slicer::new(request), 0);
+    #[inline(always)]
+    fn check_slices(&self, request: &Request, devices: DeviceSet) -> Result<Seat, Refusal> {
+        let layout = &self.books.layout;
+        let (mut sum, mut count, mut partition) = (Slice::ZERO, 0, request.partition);
         for id in devices.iter() {
             let device = layout.device(id).ok_or(Refusal::UnknownDevice)?;
+            let slice = Slice::of(request, device).ok_or(Refusal::Conflict)?;
             let used = self.books.tally.loads[device.partition.index()].devices[id.index()];
-            require(
-                slicer
-                    .of(device)
-                    .is_some_and(|slice| slice.plus(used).fits_in(Slice::whole(device))),
-            )?;
-            require((devices - layout.members(device.partition)).is_empty())?;
-            count += 1;
+            require(slice.plus(used).fits_in(Slice::whole(device)))?;
+            (sum, count, partition) = (sum.plus(slice), count + 1, device.partition);
         }
-        require(count == request.count)
+        require(count == request.count && (devices - layout.members(partition)).is_empty())?;
+        Ok((Footprint::of_sum(request, devices, sum).need, partition))
     }
 
     /// Makes `change`, or refuses it and changes nothing.
+    #[inline]
     pub fn apply(&mut self, change: &Change) -> Result<(), Refusal> {
+        // Nearly all changes are these two, and each uses what its check found out.
+        match change {
+            Change::Admitted(lease) => self.admit(lease),
+            Change::Ended { lease, .. } => self.end(*lease),
+            _ => self.apply_rare(change),
+        }
+    }
+
+    fn apply_rare(&mut self, change: &Change) -> Result<(), Refusal> {
         self.check_change(change)?;
         let is_expected = self.scheduler.expects(&self.books, change);
         match *change {
@@ -133,7 +145,7 @@ impl Ledger {
                 });
                 self.deadlines.note(deadline);
             }
-            Change::Ended { lease, .. } => self.end(self.slot(lease)?),
+            Change::Ended { lease, .. } => self.end(lease)?,
             Change::Held {
                 lease,
                 hold,
@@ -168,14 +180,17 @@ impl Ledger {
         Ok(())
     }
 
-    #[inline]
     fn admit(&mut self, lease: &Lease) -> Result<(), Refusal> {
+        let seat = self.check_lease(lease)?;
         let slot = self
             .books
             .table
             .insert(lease)
             .ok_or(Refusal::Full(Limit::Leases))?;
-        self.books.book(slot);
+        match seat {
+            Some((need, partition)) => self.books.book_as(slot, need, partition),
+            None => self.books.book(slot),
+        }
         self.ids_used = self.ids_used.max(lease.id.0);
         self.deadlines.note(lease.deadline);
         if lease.state.is_waiting() {
@@ -185,11 +200,12 @@ impl Ledger {
         } else if lease.serial == self.books.grants {
             self.books.grants = lease.serial.wrapping_add(1);
         }
+        self.scheduler.restart(&self.books);
         Ok(())
     }
 
-    #[inline]
-    fn end(&mut self, slot: Slot) {
+    fn end(&mut self, lease: LeaseId) -> Result<(), Refusal> {
+        let slot = self.slot(lease)?;
         let queue = self.books.entry(slot).lease.request.queue;
         self.scheduler.reservations.forget(slot);
         self.books.unbook(slot);
@@ -202,6 +218,8 @@ impl Ledger {
         if is_on_demand && !self.books.has_leases(queue) {
             self.deadlines.restart_idle_time(queue);
         }
+        self.scheduler.restart(&self.books);
+        Ok(())
     }
 
     /// Sets a lease's deadline, and lends it out for an edit that no sum depends on.

@@ -48,7 +48,7 @@ impl Ledger {
 
     /// The `cpu` and `mem` that leases hold of the host.
     pub fn host_used(&self) -> Resources {
-        self.books.tally.host
+        self.books.tally.host()
     }
 
     /// The state of a device, if there is such a device.

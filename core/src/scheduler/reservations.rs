@@ -11,6 +11,7 @@ use crate::books::Books;
 use crate::books::fit::{Prefer, Room};
 use crate::books::load::{Footprint, Load, Slice};
 use crate::books::pool::Slot;
+use crate::books::table::Holding;
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
 use crate::lease::State;
 use crate::limits::DEVICES;
@@ -135,7 +136,10 @@ impl Reservations {
             let entry = books.entry(keeper.slot);
             room.host_kept = room.host_kept.plus(keeper.host);
             if entry.account == account {
-                room.holding = room.holding.with(entry.need);
+                room.holding = Holding {
+                    used: room.holding.used.plus(entry.need),
+                    running: room.holding.running + 1,
+                };
             }
         }
         room

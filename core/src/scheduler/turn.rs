@@ -40,7 +40,7 @@ impl Scheduler {
     fn room_in_the_end<'a>(&'a self, books: &'a Books, holding: Holding) -> Room<'a> {
         Room {
             used: &self.services,
-            host: self.services.host,
+            host: Some(self.services.host),
             ..books.room(self.walk.partition, holding)
         }
     }
