@@ -37,6 +37,7 @@ enum Right {
 }
 
 #[derive(Clone, Copy)]
+#[repr(u8)] // So that the first variant is all zeros.
 enum Phase {
     /// Listing the candidates, from this slot on.
     Collect { from: usize },
@@ -65,7 +66,7 @@ pub enum Outcome<'a> {
 
 #[derive(Clone)]
 pub struct Search {
-    phase: Option<Phase>,
+    phase: Phase,
     rights: [Right; QueueId::COUNT],
     /// The first choice of victim first, each with whether it is chosen.
     candidates: Vec<(Slot, bool), LEASES>,
@@ -82,7 +83,7 @@ pub struct Search {
 impl Search {
     pub const fn new() -> Self {
         Self {
-            phase: None,
+            phase: Phase::Collect { from: 0 },
             rights: [Right::Elsewhere; QueueId::COUNT],
             candidates: Vec::new(),
             freed: Load::new(),
@@ -95,7 +96,7 @@ impl Search {
     /// Starts a search for `wanting`, and says whether it is within its own queue's guarantee.
     pub fn begin(&mut self, room: &Room, wanting: &Entry) -> bool {
         let (books, leaf) = (room.books, wanting.lease.request.queue);
-        self.phase = None;
+        self.phase = Phase::Collect { from: 0 };
         self.candidates.clear();
         self.freed.clear();
         self.rights.fill(Right::Elsewhere);
@@ -120,7 +121,7 @@ impl Search {
 
     /// Does one step of the search. `room` and `wanting` are the same throughout.
     pub fn advance<'a>(&mut self, room: &Room, wanting: &'a Entry) -> Outcome<'a> {
-        let next = match self.phase.unwrap_or(Phase::Collect { from: 0 }) {
+        let next = match self.phase {
             Phase::Collect { from } => Some(self.collect(room, wanting, from)),
             Phase::Assess => self.assess(room, wanting),
             Phase::Clear {
@@ -130,12 +131,11 @@ impl Search {
             } => self.clear(room, wanting, device, next, for_real),
             Phase::Spare { left } => return self.spare(room, &wanting.lease.request, left),
         };
+        let Some(next) = next else {
+            return Outcome::Hopeless;
+        };
         self.phase = next;
-        if next.is_some() {
-            Outcome::Busy
-        } else {
-            Outcome::Hopeless
-        }
+        Outcome::Busy
     }
 
     /// The next chosen lease that has not been told to stop.
@@ -353,7 +353,7 @@ impl Search {
         if fit(&self.freed).is_err() {
             self.set_chosen(room.books, at, true);
         }
-        self.phase = Some(Phase::Spare { left: at });
+        self.phase = Phase::Spare { left: at };
         Outcome::Busy
     }
 }
