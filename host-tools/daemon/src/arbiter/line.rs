@@ -1,0 +1,174 @@
+//! What carries the frames: a board's port, or nothing at all for the built-in arbiter.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+
+use aliquot_board::{Address, Port};
+use aliquot_link::{Builtin, Link};
+use mio::unix::SourceFd;
+use mio::{Interest, Registry};
+
+use super::choice::Choice;
+use crate::clock::{self, Boot};
+use crate::server::PORT;
+
+/// Output for a board that has stopped reading is dropped past this. The link sends it again.
+const MOST_UNSENT_BYTES: usize = 16 << 10;
+
+/// An open way to an arbiter.
+pub(super) enum End {
+    Builtin(Box<Builtin>),
+    Board(Serial),
+}
+
+pub(super) struct Serial {
+    port: Port,
+    unsent: Vec<u8>,
+    readable: bool,
+}
+
+pub(super) struct Line {
+    /// The open end, or why there is none.
+    end: Result<End, String>,
+    next_wake_ms: Option<u64>,
+    flash: PathBuf,
+    boot: Boot,
+    registry: Registry,
+}
+
+impl Line {
+    pub fn new(flash: PathBuf, boot: Boot, registry: &Registry) -> io::Result<Self> {
+        let (end, registry) = (Err("it is not open yet".into()), registry.try_clone()?);
+        Ok(Self {
+            end,
+            next_wake_ms: None,
+            flash,
+            boot,
+            registry,
+        })
+    }
+
+    pub fn address(&self) -> Option<&Address> {
+        self.end.as_ref().ok().map(|end| match end {
+            End::Builtin(_) => &Address::Builtin,
+            End::Board(serial) => serial.port.address(),
+        })
+    }
+
+    pub fn problem(&self) -> Option<&str> {
+        self.end.as_ref().err().map(String::as_str)
+    }
+
+    /// Opens `choice`, and leaves the line as it is.
+    pub fn dial(&self, choice: &Choice) -> Result<End, String> {
+        if choice.address == Address::Builtin {
+            let builtin = Builtin::open(&self.flash, &self.boot.id(), clock::now_ms());
+            let cannot = |error| format!("cannot open {}: {error}", self.flash.display());
+            return builtin.map(|it| End::Builtin(Box::new(it))).map_err(cannot);
+        }
+        let port = Port::open(&choice.address, choice.board_id).map_err(|it| it.to_string())?;
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        let registered = self
+            .registry
+            .register(&mut SourceFd(&port.as_raw_fd()), PORT, interest);
+        registered.map_err(|error| format!("cannot watch {}: {error}", port.address()))?;
+        Ok(End::Board(Serial {
+            port,
+            unsent: Vec::new(),
+            readable: true,
+        }))
+    }
+
+    pub fn switch(&mut self, end: Result<End, String>, link: &mut Link) {
+        match end {
+            Ok(_) => link.connect(clock::now_ms()),
+            Err(_) => link.disconnect(),
+        }
+        (self.end, self.next_wake_ms) = (end, None);
+    }
+
+    /// Tries to open the line, if it is closed.
+    pub fn reopen(&mut self, choice: &Choice, link: &mut Link) {
+        if self.end.is_err() {
+            self.switch(self.dial(choice), link);
+        }
+    }
+
+    pub fn wake(&mut self) {
+        if let Ok(End::Board(serial)) = &mut self.end {
+            serial.readable = true;
+        }
+    }
+
+    pub fn has_input(&self) -> bool {
+        matches!(&self.end, Ok(End::Board(serial)) if serial.readable)
+    }
+
+    pub fn next_wake_ms(&self) -> Option<u64> {
+        self.next_wake_ms
+    }
+
+    /// Why the built-in arbiter last failed to write its journal.
+    pub fn take_storage_error(&mut self) -> Option<io::Error> {
+        match &mut self.end {
+            Ok(End::Builtin(builtin)) => builtin.take_error(),
+            _ => None,
+        }
+    }
+
+    pub fn exchange(&mut self, link: &mut Link) {
+        let now = clock::now_ms();
+        match &mut self.end {
+            Ok(End::Builtin(builtin)) => self.next_wake_ms = builtin.exchange(link, now),
+            Ok(End::Board(serial)) => match serial.exchange(link, now) {
+                Ok(()) => self.next_wake_ms = link.poll_timeout(),
+                Err(_) => {
+                    let problem = format!("the board at {} went away", serial.port.address());
+                    self.switch(Err(problem), link);
+                }
+            },
+            Err(_) => {}
+        }
+    }
+}
+
+impl Serial {
+    /// An error means that the board is gone.
+    fn exchange(&mut self, link: &mut Link, now_ms: u64) -> io::Result<()> {
+        // A line that never falls silent must not keep the clients waiting.
+        for _ in 0..16 {
+            let mut bytes = [0; 4096];
+            match self.readable.then(|| self.port.read(&mut bytes)) {
+                None => break,
+                Some(Ok(0)) => return Err(ErrorKind::UnexpectedEof.into()),
+                Some(Ok(count)) => link.handle_bytes(&bytes[..count], now_ms),
+                Some(Err(error)) => self.readable = is_worth_repeating(error)?,
+            }
+        }
+        while let Some(frame) = link.poll_transmit(now_ms) {
+            if self.unsent.len() < MOST_UNSENT_BYTES {
+                self.unsent.extend_from_slice(frame);
+            }
+        }
+        while !self.unsent.is_empty() {
+            match self.port.write(&self.unsent) {
+                Ok(0) => break,
+                Ok(count) => drop(self.unsent.drain(..count)),
+                Err(error) => match is_worth_repeating(error)? {
+                    true => {}
+                    false => break,
+                },
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_worth_repeating(error: io::Error) -> io::Result<bool> {
+    match error.kind() {
+        ErrorKind::Interrupted => Ok(true),
+        ErrorKind::WouldBlock => Ok(false),
+        _ => Err(error),
+    }
+}
