@@ -2,12 +2,92 @@
 
 use std::process::ExitCode;
 
-use crate::{Context, Failure};
+use aliquot_client::{Acquire, Client, Code, Error, Hold, Lease, LeaseState, Notice};
+
+use crate::request::RequestArgs;
+use crate::{Context, Failure, output};
 
 /// Take a slice that outlives this command, and print its lease
+///
+/// The lease lasts until it is released or its time to live runs out. Its id goes to standard
+/// output; with --json, so do its devices and the variables that a job needs.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "\
+Examples:
+  lease=$(aliquot acquire --gpu 1/2 --ttl 8h)
+  aliquot renew $lease
+  aliquot release $lease")]
+pub struct Args {
+    /// How long the lease lasts after its grant, unless it is renewed [default: 1h]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    ttl: Option<String>,
 
-pub fn run(_args: Args, _context: &Context) -> Result<ExitCode, Failure> {
-    Err(Failure::other("`acquire` is not written yet"))
+    /// Return at once, even if the lease is still waiting
+    #[arg(long)]
+    detach: bool,
+
+    #[command(flatten)]
+    request: RequestArgs,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
+    let request = Acquire {
+        hold: Hold::Deadline,
+        ttl: args.ttl,
+        block: !args.detach,
+        ..args.request.to_acquire()
+    };
+    let lease = acquire(&mut context.connect()?, &request)?;
+    if !context.json {
+        output::note(summary(&lease));
+    }
+    context.show(&lease, || lease.lease.to_string())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The request's key finds the same lease again after a restart of the daemon.
+fn acquire(client: &mut Client, request: &Acquire) -> Result<Lease, Error> {
+    let mut has_waited = false;
+    loop {
+        let reply = client.call_watching(request.clone(), |notice| {
+            if let Notice::Waiting(lease) = notice
+                && !std::mem::replace(&mut has_waited, true)
+            {
+                output::note(summary(&lease));
+            }
+        });
+        match reply {
+            Err(error) if error.code == Code::Disconnected && has_waited => client.reconnect()?,
+            Err(error) if error.code == Code::Disconnected => {
+                return client.call_again(request.clone());
+            }
+            reply => return reply,
+        }
+    }
+}
+
+/// Where a lease stands, in one line.
+pub fn summary(lease: &Lease) -> String {
+    let id = lease.lease;
+    if lease.state != LeaseState::Granted {
+        let verb = if lease.state == LeaseState::Waiting {
+            "waits"
+        } else {
+            "is ending"
+        };
+        return format!(
+            "lease {id} {verb}: {}",
+            lease.reason.as_deref().unwrap_or("no room yet")
+        );
+    }
+    let left = lease.remaining_ms.map(|millis| {
+        let seconds = std::time::Duration::from_secs(millis.div_ceil(1000));
+        format!(" for {}", aliquot_config::format_duration(seconds))
+    });
+    let devices = lease.devices.join(" and of ");
+    format!(
+        "lease {id} has {} of {devices}{}",
+        lease.gpu,
+        left.unwrap_or_default()
+    )
 }

@@ -2,12 +2,55 @@
 
 use std::process::ExitCode;
 
+use aliquot_client::{Adopt, LeaseId};
+
 use crate::{Context, Failure};
 
-/// Count a container's processes as part of a lease's job
+/// Make a process or a cgroup part of a lease's job
+///
+/// A container's processes are not children of `docker run`. Once adopted, their GPU memory counts
+/// against the lease, they are stopped with it, and the slice is free only when they are gone.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(
+    group = clap::ArgGroup::new("target").required(true),
+    after_help = "\
+Example, inside a job:
+  aliquot adopt --pid \"$(docker inspect --format '{{.State.Pid}}' trainer)\""
+)]
+pub struct Args {
+    /// The lease
+    #[arg(env = "ALIQUOT_LEASE")]
+    lease: LeaseId,
 
-pub fn run(_args: Args, _context: &Context) -> Result<ExitCode, Failure> {
-    Err(Failure::other("`adopt` is not written yet"))
+    /// A process, with all its descendants
+    #[arg(long, group = "target")]
+    pid: Option<u32>,
+
+    /// A cgroup, with all below it
+    #[arg(long, group = "target", value_name = "PATH")]
+    cgroup: Option<String>,
+
+    /// Only count their GPU memory: do not stop them or wait for them
+    #[arg(long)]
+    watch_only: bool,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
+    let Args {
+        lease,
+        pid,
+        cgroup,
+        watch_only,
+    } = args;
+    let what = cgroup
+        .clone()
+        .unwrap_or_else(|| format!("process {}", pid.unwrap_or_default()));
+    let lease = context.connect()?.call_again(Adopt {
+        lease,
+        pid,
+        cgroup,
+        watch_only,
+    })?;
+    context.show(&lease, || format!("lease {} adopted {what}", lease.lease))?;
+    Ok(ExitCode::SUCCESS)
 }

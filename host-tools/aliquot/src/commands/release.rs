@@ -2,12 +2,64 @@
 
 use std::process::ExitCode;
 
-use crate::{Context, Failure};
+use aliquot_client::{Client, Code, Ended, Error, LeaseId, Notice, Release};
 
-/// End leases, stopping their jobs
+use super::acquire::summary;
+use crate::{Context, Failure, output};
+
+/// End leases, and stop their jobs
+///
+/// A job gets SIGTERM, then its grace time, then SIGKILL. The command returns once the slices are
+/// free. Releasing a lease that has already ended is no error.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The leases, as `status` lists them
+    #[arg(required = true, value_name = "LEASE")]
+    leases: Vec<LeaseId>,
 
-pub fn run(_args: Args, _context: &Context) -> Result<ExitCode, Failure> {
-    Err(Failure::other("`release` is not written yet"))
+    /// Do not wait for an adapter that holds the lease to agree, such as one that is gone for good
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
+    let mut client = context.connect()?;
+    let requests = args.leases.iter().map(|&id| Release {
+        done: args.force,
+        ..Release::new(id)
+    });
+    // Ask for all of them first, so that their grace times run side by side.
+    if args.leases.len() > 1 {
+        requests
+            .clone()
+            .for_each(|request| drop(client.send(request)));
+    }
+    let mut status = 0;
+    let mut ended = Vec::new();
+    for request in requests {
+        match release(&mut client, request) {
+            Ok(lease) => ended.push(lease),
+            Err(error) => {
+                output::error(&error);
+                status = status.max(error.code.exit_status());
+            }
+        }
+    }
+    for lease in &ended {
+        context.show(lease, || {
+            format!("lease {} ended: {}", lease.lease, lease.message)
+        })?;
+    }
+    Ok(ExitCode::from(status))
+}
+
+fn release(client: &mut Client, request: Release) -> Result<Ended, Error> {
+    let reply = client.call_watching(request.clone(), |notice| match notice {
+        Notice::Preempting(lease) if lease.lease == request.lease => output::note(summary(&lease)),
+        _ => {}
+    });
+    match reply {
+        Err(error) if error.code == Code::Disconnected => client.call_again(request),
+        reply => reply,
+    }
 }

@@ -2,12 +2,24 @@
 
 use std::process::ExitCode;
 
+use aliquot_client::Resume;
+
 use crate::{Context, Failure};
 
-/// Put a drained device back to work
+/// Let a drained device take work again
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The device's id, as `status` lists it
+    device: String,
+}
 
-pub fn run(_args: Args, _context: &Context) -> Result<ExitCode, Failure> {
-    Err(Failure::other("`resume` is not written yet"))
+pub fn run(Args { device }: Args, context: &Context) -> Result<ExitCode, Failure> {
+    let applied = context.connect()?.call_again(Resume {
+        device: device.clone(),
+    })?;
+    context.show(&applied, || match applied.changed {
+        true => format!("{device} is no longer drained"),
+        false => format!("{device} was not drained; nothing changed"),
+    })?;
+    Ok(ExitCode::SUCCESS)
 }
