@@ -16,7 +16,7 @@ const RAM_BUDGET: u64 = 192 * 1024;
 const OUTPUT: &str = "target/firmware";
 const BUILD: &str = "target/boards";
 const RELEASE_IMAGES: [&str; 2] = ["aliquot-qemu", "aliquot-pico"];
-const TEST_IMAGES: [&str; 1] = ["faults"];
+const TEST_IMAGES: [&str; 2] = ["faults", "bench"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Set {

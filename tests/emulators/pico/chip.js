@@ -114,9 +114,14 @@ export class Chip {
   /** @param {boolean} watchdogFired */
   #watchResets(watchdogFired) {
     const RESET_CONTROL = 0xd0c;
-    Object.assign(this.mcu.peripherals[0x40058], {
+    const watchdog = this.mcu.peripherals[0x40058];
+    Object.assign(watchdog, {
       reason: Number(watchdogFired),
-      onWatchdogTrigger: () => (this.ended = 'watchdog'),
+      onWatchdogTrigger: () => {
+        this.ended = 'watchdog';
+        // Left on, it would fire again at the same instant for ever.
+        watchdog.writeUint32(0, 0);
+      },
     });
     const { ppb } = this.mcu;
     const write = ppb.writeUint32.bind(ppb);

@@ -10,6 +10,7 @@
 //! An emulator ends when its value is dropped, or when the thread that started it ends. Like any
 //! test code, this panics when it cannot go on.
 
+pub mod instructions;
 mod pico;
 mod process;
 mod qemu;

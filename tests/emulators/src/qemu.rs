@@ -22,12 +22,14 @@ pub enum Line {
     Socket,
     /// A pty, which the host opens as it would a serial device.
     Pty,
+    /// A file, for a test image that only prints.
+    File,
 }
 
 /// How to start QEMU.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// A socket or a pty.
+    /// What the UART is joined to.
     pub line: Line,
     /// Attach a `tmp105` at 0x48 and an `adm1272` at 0x10.
     pub sensors: bool,
@@ -67,11 +69,11 @@ impl Qemu {
     pub fn address(&self) -> String {
         match self.options.line {
             Line::Socket => format!("unix:{}", self.port_path().display()),
-            Line::Pty => self.port_path().display().to_string(),
+            Line::Pty | Line::File => self.port_path().display().to_string(),
         }
     }
 
-    /// The socket, or a link to the pty.
+    /// The socket, the file, or a link to the pty.
     pub fn port_path(&self) -> PathBuf {
         self.folder().join("port")
     }
@@ -134,6 +136,16 @@ impl Qemu {
         word.and_then(|word| word.parse::<u32>().ok()).unwrap() & 1 == 1
     }
 
+    /// Waits until a board on [`Line::File`] has printed `last`, and gives all that came before.
+    pub fn output_before(&mut self, last: &str) -> String {
+        let path = self.port_path();
+        let (process, _) = self.running.as_mut().expect("the board has no power");
+        process.until("the end of its output", || {
+            let output = fs::read_to_string(&path).ok()?;
+            output.strip_suffix(last).map(str::to_owned)
+        })
+    }
+
     /// Waits until QEMU ends by itself.
     pub fn wait(mut self) {
         if let Some((process, _)) = &mut self.running {
@@ -165,6 +177,7 @@ impl Qemu {
         let serial = match self.options.line {
             Line::Socket => listen(&self.port_path()),
             Line::Pty => "pty".to_owned(),
+            Line::File => format!("file:{}", self.port_path().display()),
         };
         let image =
             (self.options.image.clone()).unwrap_or_else(|| crate::firmware("aliquot-qemu.elf"));

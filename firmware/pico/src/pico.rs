@@ -1,0 +1,81 @@
+//! The board, as the arbiter sees it.
+
+use aliquot_arbiter::Platform;
+use aliquot_runtime::i2c::{Bus, Lines};
+use aliquot_runtime::{log, reset, wiring};
+use aliquot_wire::Stack;
+use embassy_rp::gpio::OutputOpenDrain;
+use embassy_rp::watchdog::Watchdog;
+use embassy_time::{Duration, Instant};
+
+/// Five times the longest flash erase, which is the longest that the loop can be held up.
+pub const WATCHDOG_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Wires {
+    pub sda: OutputOpenDrain<'static>,
+    pub scl: OutputOpenDrain<'static>,
+}
+
+impl Lines for Wires {
+    fn set_scl(&mut self, high: bool) {
+        self.scl.set_level(high.into());
+    }
+
+    fn set_sda(&mut self, high: bool) {
+        self.sda.set_level(high.into());
+    }
+
+    fn scl(&mut self) -> bool {
+        self.scl.is_high()
+    }
+
+    fn sda(&mut self) -> bool {
+        self.sda.is_high()
+    }
+
+    fn pause(&mut self) {
+        embassy_time::block_for(Duration::from_micros(6));
+    }
+}
+
+pub struct Pico {
+    /// Pulled low to brake, and otherwise left floating.
+    pub brake: OutputOpenDrain<'static>,
+    pub bus: Bus<Wires>,
+    pub watchdog: Watchdog,
+}
+
+impl Platform for Pico {
+    type Bus = Bus<Wires>;
+
+    fn now_ms(&mut self) -> u64 {
+        Instant::now().as_millis()
+    }
+
+    fn bus(&mut self) -> &mut Self::Bus {
+        &mut self.bus
+    }
+
+    fn set_brake(&mut self, asserted: bool) {
+        reset::note_brake(asserted);
+        self.brake.set_level((!asserted).into());
+    }
+
+    fn feed_watchdog(&mut self) {
+        self.watchdog.feed(WATCHDOG_TIMEOUT);
+    }
+
+    fn stack(&mut self) -> Option<Stack> {
+        Some(wiring::stack())
+    }
+
+    fn read_log(&mut self, buffer: &mut [u8]) -> usize {
+        log::read(buffer)
+    }
+
+    fn has_bootloader(&self) -> bool {
+        true
+    }
+}
+
+defmt::timestamp!("{=u64}", Instant::now().as_millis());

@@ -1,0 +1,1 @@
+/* cortex-m-rt includes this file. The interrupt table is in src/lib.rs and needs no defaults. */
