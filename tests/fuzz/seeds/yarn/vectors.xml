@@ -1,0 +1,10 @@
+<configuration>
+  <property><name>yarn.scheduler.capacity.legacy-queue-mode.enabled</name><value>false</value></property>
+  <property><name>yarn.scheduler.capacity.root.queues</name><value>a,b</value></property>
+  <property><name>yarn.scheduler.capacity.root.a.capacity</name><value>[memory=4096,vcores=25%,yarn.io/gpu=1w]</value></property>
+  <property><name>yarn.scheduler.capacity.root.b.capacity</name><value>3w</value></property>
+  <property><name>yarn.scheduler.capacity.root.b.auto-queue-creation-v2.enabled</name><value>true</value></property>
+  <property><name>yarn.scheduler.capacity.root.b.auto-queue-creation-v2.template.capacity</name><value>1w</value></property>
+  <property><name>yarn.scheduler.capacity.root.a.accessible-node-labels</name><value>x</value></property>
+  <property><name>yarn.scheduler.capacity.root.a.accessible-node-labels.x.capacity</name><value>50</value></property>
+</configuration>
