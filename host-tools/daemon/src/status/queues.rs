@@ -1,6 +1,6 @@
 //! The queue tree with its figures, summed over partitions.
 
-use aliquot_client::{Amounts, Gpus, PartitionFigures, QueueStatus, Shares};
+use aliquot_client::{Amounts, PartitionFigures, QueueStatus, Shares};
 use aliquot_config::Keyword;
 use aliquot_core::{Demand, PartitionId, QueueFigures, QueueId, QueueKind, Resources};
 
@@ -77,20 +77,20 @@ impl Daemon {
     fn describe_queue(&self, id: QueueId, figures: &Figures, parent: &Figures) -> QueueStatus {
         let config = self.ledger().config();
         let queue = config.queue(id);
-        let relative = |part| shares(figures.bound(part), parent.bound(part));
+        let relative = |part| Shares::of(figures.bound(part).into(), parent.bound(part).into());
         let labelled = figures
             .0
             .iter()
             .filter(|(id, _)| *id != PartitionId::DEFAULT);
         QueueStatus {
             name: self.queue_name(id).to_owned(),
-            guarantee: amounts(figures.bound(|it| it.guarantee)),
-            limit: amounts(figures.bound(|it| it.limit)),
-            fair_share: amounts(figures.bound(|it| it.fair_share)),
-            allocated: amounts(figures.sum(|it| it.allocated)),
-            reserved: amounts(figures.sum(|it| it.reserved)),
-            pending: amounts(figures.sum(|it| it.pending)),
-            available: amounts(figures.bound(|it| it.available)),
+            guarantee: Amounts::from(figures.bound(|it| it.guarantee)),
+            limit: Amounts::from(figures.bound(|it| it.limit)),
+            fair_share: Amounts::from(figures.bound(|it| it.fair_share)),
+            allocated: Amounts::from(figures.sum(|it| it.allocated)),
+            reserved: Amounts::from(figures.sum(|it| it.reserved)),
+            pending: Amounts::from(figures.sum(|it| it.pending)),
+            available: Amounts::from(figures.bound(|it| it.available)),
             guarantee_of_parent: relative(|it| it.guarantee),
             limit_of_parent: relative(|it| it.limit),
             depth: 0,
@@ -113,36 +113,9 @@ impl Daemon {
 fn in_partition(partition: &str, figures: &QueueFigures) -> PartitionFigures {
     PartitionFigures {
         partition: partition.to_owned(),
-        guarantee: amounts(figures.guarantee),
-        limit: amounts(figures.limit),
-        allocated: amounts(figures.allocated),
-        pending: amounts(figures.pending),
-    }
-}
-
-fn amounts<T: Copy + Into<u64>>(resources: Resources<T>) -> Amounts {
-    let Demand {
-        gpu,
-        gpu_mem,
-        cpu,
-        mem,
-    } = resources.map(Into::into);
-    Amounts {
-        gpu: Gpus(gpu),
-        gpu_mem_mib: gpu_mem,
-        cpu_milli: cpu,
-        mem_mib: mem,
-    }
-}
-
-fn shares(part: Demand, whole: Demand) -> Shares {
-    let ppm = part.zip(whole, |part, whole| {
-        (part * 1_000_000).checked_div(whole).unwrap_or(0) as u32
-    });
-    Shares {
-        gpu_ppm: ppm.gpu,
-        gpu_mem_ppm: ppm.gpu_mem,
-        cpu_ppm: ppm.cpu,
-        mem_ppm: ppm.mem,
+        guarantee: Amounts::from(figures.guarantee),
+        limit: Amounts::from(figures.limit),
+        allocated: Amounts::from(figures.allocated),
+        pending: Amounts::from(figures.pending),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aliquot_client::{Code, Error};
+use aliquot_client::{BoardBootloader, Code, Error};
 use aliquot_config::{format_amount, format_duration, format_size, name, resource_name, suggest};
 use aliquot_core::{
     Amount, ConfigError, Invalid, Lease, Limit, Never, Percent, QueueId, Refusal, Request,
@@ -29,13 +29,8 @@ impl Daemon {
             Failure::Rejected(Rejection::TooLarge) => {
                 (Code::Invalid, "the configuration is larger than this arbiter can store".into())
             }
-            Failure::Rejected(Rejection::Braking) => (
-                Code::Conflict,
-                "the brake is on, and restarting the board would release it; let it cool first".into(),
-            ),
-            Failure::Rejected(Rejection::Unsupported) => {
-                (Code::Conflict, "this arbiter cannot do that".into())
-            }
+            Failure::Rejected(Rejection::Braking) => (Code::Unreachable, BoardBootloader::BRAKING.into()),
+            Failure::Rejected(Rejection::Unsupported) => (Code::Invalid, BoardBootloader::UNSUPPORTED.into()),
             Failure::Rejected(Rejection::OutOfOrder) => {
                 (Code::Unreachable, "the arbiter was interrupted, and nothing changed; try again".into())
             }
