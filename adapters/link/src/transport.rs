@@ -24,6 +24,8 @@ pub struct Counters {
     pub requests: u64,
     /// Repeats of a request.
     pub retransmissions: u64,
+    /// Frames that were received whole.
+    pub frames_received: u64,
     /// Damaged frames that were received.
     pub corrupt_frames: u64,
     /// Sessions that were begun.
@@ -149,6 +151,7 @@ impl Transport {
             *bytes = &bytes[taken..];
             match self.deframer.take() {
                 Some(Ok(frame)) => {
+                    self.counters.frames_received += 1;
                     if let Some(received) = self.state.take(frame, now_ms) {
                         self.counters.sessions += u64::from(matches!(
                             (&received, &self.state),

@@ -15,6 +15,7 @@ const ROOM_FOR_A_STEP: usize = MAX_EVENT + 16;
 const LOG_PIECE: usize = 54;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)] // So that the first variant is all zeros, here and below.
 pub enum Phase {
     Closed,
     Opened,
@@ -24,6 +25,7 @@ pub enum Phase {
 
 /// Where the latest request stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 pub enum Turn {
     Answered,
     Waiting,
@@ -32,6 +34,7 @@ pub enum Turn {
 
 /// The session that the latest greeting was offered, if any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
 enum Offer {
     NoGreeting,
     Wanted,
