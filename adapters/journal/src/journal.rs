@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 use crate::format::{SECTOR_SIZE, Span};
 use crate::sector::{Ring, Sector};
 
-/// Bounds the work of a replay when the changes are small.
-const CHANGES_BEFORE_SNAPSHOT: u64 = 6_000;
+/// Bounds the work of a boot when the changes are small: at full tables, replaying one can take
+/// over ten thousand instructions.
+const CHANGES_BEFORE_SNAPSHOT: u64 = 3_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {

@@ -47,7 +47,7 @@ fn a_snapshot_that_is_too_large_fails_and_a_mount_gives_its_room_back() {
 #[test]
 fn many_small_changes_call_for_a_snapshot_before_they_fill_a_quarter() {
     let mut rig = Rig::on(MockFlash::new(256));
-    rig.run(appends(5_999, 8));
+    rig.run(appends(2_999, 8));
     assert!(!rig.journal.wants_snapshot());
     assert!(rig.run([Step::Append(8)]).journal.wants_snapshot());
 }
