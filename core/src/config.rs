@@ -15,12 +15,12 @@ use crate::time::Span;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum Placement {
-    /// The one with the least left over, which keeps whole devices free.
+    /// The one with the least free, which keeps whole devices free.
     #[default]
     Pack,
     /// The first one listed.
     First,
-    /// The one with the most left over.
+    /// The one with the most free.
     Spread,
 }
 

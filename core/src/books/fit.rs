@@ -10,6 +10,7 @@ use super::Books;
 use super::bounds::Basis;
 use super::load::{Footprint, Load, NO_LOAD, Slice, Slicer};
 use super::table::Holding;
+
 use crate::amount::Amount;
 use crate::config::{Device, Placement};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
@@ -48,7 +49,8 @@ pub enum Prefer {
     Placement { avoid: DeviceSet },
     /// Those where the request comes to the least, but these only if there are too few others.
     Smallest { avoid: DeviceSet },
-    /// These, then those that have room now, then those that are likely to clear first.
+    /// Those that have room now, then those that were reserved before, then those that are likely to
+    /// clear first.
     Soonest {
         sticky: DeviceSet,
         free_now: DeviceSet,
@@ -116,20 +118,38 @@ impl Books {
 
     /// The least that `request` could be granted with. It depends on the configuration alone.
     pub fn least_need(&self, request: &Request) -> Resources {
-        let rooms = self
-            .layout
-            .partitions_for(request)
-            .map(|partition| self.idle_room(partition));
-        let needs = rooms
-            .filter_map(|room| room.choose(request))
-            .map(|footprint| footprint.need);
-        needs.reduce(|a, b| a.zip(b, u32::min)).unwrap_or_else(|| {
-            let times_count = |amount: u32| amount.saturating_mul(request.count.into());
-            let sum = Slice {
-                gpu: times_count(request.gpu.0),
-                gpu_mem: times_count(request.gpu_mem),
-            };
-            Footprint::of_sum(request, DeviceSet::EMPTY, sum).need
+        let count_times = |slice: Slice| {
+            let sum = slice
+                .resources()
+                .map(|amount| amount.saturating_mul(request.count.into()));
+            Resources {
+                cpu: request.cpu,
+                mem: request.mem,
+                ..sum
+            }
+        };
+        let least = if self.layout.is_uniform {
+            self.layout
+                .config
+                .devices
+                .first()
+                .and_then(|device| Slice::of(request, device))
+                .map(count_times)
+        } else {
+            let rooms = self
+                .layout
+                .partitions_for(request)
+                .map(|partition| self.idle_room(partition));
+            let needs = rooms
+                .filter_map(|room| room.choose(request))
+                .map(|footprint| footprint.need);
+            needs.reduce(|a, b| a.zip(b, u32::min))
+        };
+        least.unwrap_or_else(|| {
+            count_times(Slice {
+                gpu: request.gpu.0,
+                gpu_mem: request.gpu_mem,
+            })
         })
     }
 }
@@ -174,24 +194,16 @@ impl Room<'_> {
         self.fit(request)
     }
 
-    /// What leases hold of `device`. Those that are freed are among those that are used.
-    #[inline(always)]
-    fn held(&self, device: DeviceId) -> Slice {
-        let (used, freed) = (
-            self.used.devices[device.index()],
-            self.freed.devices[device.index()],
-        );
-        Slice {
-            gpu: used.gpu - freed.gpu,
-            gpu_mem: used.gpu_mem - freed.gpu_mem,
-        }
-    }
-
     /// What is free of `device`.
     #[inline(always)]
     pub fn free(&self, device: &Device) -> Slice {
         let at = device.id.index();
-        let mut free = Slice::whole(device).minus(self.held(device.id));
+        let (used, freed) = (self.used.devices[at], self.freed.devices[at]);
+        // No device is over-committed, and the leases that are freed are among those that are used.
+        let mut free = Slice {
+            gpu: Amount::ONE.0 - used.gpu + freed.gpu,
+            gpu_mem: device.gpu_mem - used.gpu_mem + freed.gpu_mem,
+        };
         let (kept, foreign) = (self.kept.devices[at], self.books.foreign_mem[at]);
         if kept.gpu != 0 && !self.guest_on.contains(device.id) {
             free = free.minus(kept);
@@ -202,56 +214,77 @@ impl Room<'_> {
         free
     }
 
-    /// Calls `visit` with each device that has room for a slice, the slice, and what is free there.
-    #[inline(always)]
-    fn each_fitting(&self, request: &Request, mut visit: impl FnMut(&Device, Slice, Slice)) {
-        let allowed = self.devices - request.excluded;
-        let most_held = Amount::ONE.0.saturating_sub(request.gpu.0);
-        let mut slicer = Slicer::new(request);
-        for device in &self.books.layout.config.devices {
-            // Most devices of a busy box fail this test, which needs neither the slice nor the set.
-            if self.held(device.id).gpu > most_held || !allowed.contains(device.id) {
-                continue;
-            }
+    /// The devices that have room for a slice of `request`, each with the slice and what is free.
+    fn offers(&self, request: &Request) -> impl Iterator<Item = (DeviceId, Slice, Slice)> {
+        let (allowed, mut slicer) = (self.devices - request.excluded, Slicer::new(request));
+        let devices = self.books.layout.config.devices.iter();
+        devices.filter_map(move |device| {
             let free = self.free(device);
-            if let Some(slice) = slicer.of(device).filter(|slice| slice.fits_in(free)) {
-                visit(device, slice, free);
+            if free.gpu < request.gpu.0 || !allowed.contains(device.id) {
+                return None;
             }
-        }
+            Some((
+                device.id,
+                slicer.of(device).filter(|slice| slice.fits_in(free))?,
+                free,
+            ))
+        })
     }
 
     /// The devices that have room for a slice of `request`.
     pub fn fitting(&self, request: &Request) -> DeviceSet {
-        let mut fitting = DeviceSet::EMPTY;
-        self.each_fitting(request, |device, _, _| fitting.set(device.id, true));
-        fitting
+        self.offers(request).map(|(device, _, _)| device).collect()
     }
 
     /// The best devices with room, whatever the caps and the host say. Of equals, those listed first.
     #[inline(always)]
     fn choose<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
-        if request.count != 1 {
-            return self.choose_several(request);
-        }
-        let mut best = (u64::MAX, None, Slice::ZERO);
-        self.each_fitting(request, |device, slice, free| {
-            let cost = self.cost(device.id, slice, free);
-            if cost < best.0 {
-                best = (cost, Some(device.id), slice);
+        match self.prefer {
+            Prefer::Placement { avoid } if request.count == 1 && avoid.is_empty() => {
+                self.choose_one(request)
             }
-        });
-        Some(Footprint::of_sum(request, DeviceSet::of(best.1?), best.2))
+            _ => self.choose_any(request),
+        }
+    }
+
+    /// The usual case, in one scan that rules most devices out by their free room alone.
+    #[inline(always)]
+    fn choose_one<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
+        let layout = &self.books.layout;
+        let (allowed, placement) = (
+            self.devices - request.excluded,
+            layout.config.settings.placement,
+        );
+        let (mut slicer, mut best, mut lowest) = (Slicer::new(request), None, u64::MAX);
+        for device in &layout.config.devices {
+            let free = self.free(device);
+            if free.gpu < request.gpu.0
+                || placement.cost(free) >= lowest
+                || !allowed.contains(device.id)
+            {
+                continue;
+            }
+            if let Some(slice) = slicer.of(device).filter(|slice| slice.fits_in(free)) {
+                (best, lowest) = (Some((device.id, slice)), placement.cost(free));
+            }
+        }
+        best.map(|(device, slice)| Footprint::of_sum(request, DeviceSet::of(device), slice))
     }
 
     #[inline(never)]
-    fn choose_several<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
+    fn choose_any<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
         let mut ranked: Vec<(u64, DeviceId, Slice), DEVICES> = Vec::new();
-        self.each_fitting(request, |device, slice, free| {
-            let cost = self.cost(device.id, slice, free);
-            let at = ranked.partition_point(|better| better.0 <= cost);
-            // There is room: no more are inserted than there are devices.
-            let _ = ranked.insert(at, (cost, device.id, slice));
-        });
+        for (device, slice, free) in self.offers(request) {
+            let cost = self.cost(device, slice, free);
+            if ranked
+                .get(usize::from(request.count).wrapping_sub(1))
+                .is_none_or(|last| cost < last.0)
+            {
+                let at = ranked.partition_point(|better| better.0 <= cost);
+                // There is room: no more are inserted than there are devices.
+                let _ = ranked.insert(at, (cost, device, slice));
+            }
+        }
         let best = ranked.get(..request.count.into())?;
         let sum = best
             .iter()
@@ -264,35 +297,25 @@ impl Room<'_> {
         ))
     }
 
-    /// Lower is better, and none is `u64::MAX`.
-    #[inline(always)]
+    /// Lower is better.
     fn cost(&self, device: DeviceId, slice: Slice, free: Slice) -> u64 {
-        // Both parts of a slice are below 2^26, which leaves the top bit for a flag.
-        const FLAG: u64 = 1 << 63;
-        let size = |slice: Slice| u64::from(slice.gpu) << 32 | u64::from(slice.gpu_mem);
+        let last_if_in = |avoid: DeviceSet| u64::from(avoid.contains(device)) << 63;
         match self.prefer {
             Prefer::Placement { avoid } => {
-                let left = Slice {
-                    gpu: free.gpu - slice.gpu,
-                    gpu_mem: free.gpu_mem - slice.gpu_mem,
-                };
-                let cost = match self.books.layout.config.settings.placement {
-                    Placement::Pack => size(left),
-                    Placement::First => 0,
-                    Placement::Spread => FLAG / 2 - size(left),
-                };
-                if avoid.contains(device) {
-                    cost | FLAG
-                } else {
-                    cost
-                }
+                last_if_in(avoid) | self.books.layout.config.settings.placement.cost(free)
             }
-            Prefer::Smallest { avoid } if avoid.contains(device) => size(slice) | FLAG,
-            Prefer::Smallest { .. } => size(slice),
-            Prefer::Soonest { sticky, .. } if sticky.contains(device) => 0,
-            Prefer::Soonest { free_now, .. } if free_now.contains(device) => 1,
-            Prefer::Soonest { .. } => {
-                2 + u64::from(self.books.tally.devices[device.index()].staleness(self.books.grants))
+            Prefer::Smallest { avoid } => last_if_in(avoid) | slice.size(),
+            Prefer::Soonest { sticky, free_now } => {
+                match (free_now.contains(device), sticky.contains(device)) {
+                    (true, true) => 0,
+                    (true, false) => 1,
+                    (false, true) => 2,
+                    (false, false) => {
+                        3 + u64::from(
+                            self.books.tally.devices[device.index()].staleness(self.books.grants),
+                        )
+                    }
+                }
             }
         }
     }
@@ -372,6 +395,18 @@ impl Room<'_> {
             }
         }
         Ok(())
+    }
+}
+
+impl Placement {
+    /// How good a device with `free` room is. Lower is better, and the top bit is clear.
+    #[inline(always)]
+    const fn cost(self, free: Slice) -> u64 {
+        match self {
+            Self::Pack => free.size(),
+            Self::First => 0,
+            Self::Spread => u64::MAX / 2 - free.size(),
+        }
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Layout {
     capped: [bool; QueueId::COUNT],
     members: [DeviceSet; PartitionId::COUNT],
     pub shared_memory: DeviceSet,
+    /// A request comes to the same on every device.
+    pub is_uniform: bool,
 }
 
 impl Layout {
@@ -30,6 +32,7 @@ impl Layout {
             capped: [false; QueueId::COUNT],
             members: [DeviceSet::EMPTY; PartitionId::COUNT],
             shared_memory: DeviceSet::EMPTY,
+            is_uniform: false,
         }
     }
 
@@ -40,6 +43,9 @@ impl Layout {
         self.parents.fill(QueueId::ROOT);
         self.members.fill(DeviceSet::EMPTY);
         self.shared_memory = DeviceSet::EMPTY;
+        self.is_uniform = self.config.devices.windows(2).all(|pair| {
+            (pair[0].gpu_mem, pair[0].whole_only) == (pair[1].gpu_mem, pair[1].whole_only)
+        });
         for (device, place) in self.config.devices.iter().zip(1..) {
             self.device_places[device.id.index()] = place;
             self.members[device.partition.index()].set(device.id, true);

@@ -9,7 +9,7 @@ use crate::lease::Request;
 use crate::resources::Resources;
 
 /// The two resources that belong to a device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slice {
     pub gpu: u32,
     pub gpu_mem: u32,
@@ -66,6 +66,11 @@ impl Slice {
             gpu: self.gpu.saturating_sub(other.gpu),
             gpu_mem: self.gpu_mem.saturating_sub(other.gpu_mem),
         }
+    }
+
+    /// A number that orders slices by `gpu`, then by `gpu-mem`.
+    pub const fn size(self) -> u64 {
+        (self.gpu as u64) << 32 | self.gpu_mem as u64
     }
 
     /// As a vector with no host resources.

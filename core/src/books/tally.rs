@@ -11,14 +11,9 @@ use crate::resources::{Demand, Resources};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct QueueTally {
     pub pending: Demand,
+    /// Kept for leaves alone: no decision reads a parent's.
     pub running: u16,
     pub waiting: u16,
-}
-
-impl QueueTally {
-    pub const fn is_active(&self) -> bool {
-        self.running > 0 || self.waiting > 0
-    }
 }
 
 /// The leases on one device.
@@ -91,6 +86,11 @@ impl Tally {
         self.loads[partition.index()].queues[queue.index()]
     }
 
+    /// Whether any lease of `queue`, or under it, is held or waiting in `partition`.
+    pub fn is_active(&self, queue: QueueId, partition: PartitionId) -> bool {
+        self.used(queue, partition).gpu > 0 || self.queue(queue, partition).waiting > 0
+    }
+
     /// What leases hold of the host, in all partitions.
     pub fn host(&self) -> Resources {
         self.loads
@@ -134,9 +134,7 @@ impl Tally {
             }
             return;
         }
-        for queue in layout.path(lease.request.queue) {
-            bump(&mut queues[queue.index()].running);
-        }
+        bump(&mut queues[lease.request.queue.index()].running);
         if lease.request.service {
             bump(&mut self.services);
         }

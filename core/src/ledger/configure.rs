@@ -34,8 +34,7 @@ impl Ledger {
             }
         }
         for queue in &old.queues {
-            let is_active =
-                |partition: PartitionId| books.tally.queue(queue.id, partition).is_active();
+            let is_active = |partition: PartitionId| books.tally.is_active(queue.id, partition);
             let stays = |new: &Queue| {
                 (new.identity, new.parent, new.is_leaf())
                     == (queue.identity, queue.parent, queue.is_leaf())

@@ -98,6 +98,11 @@ impl Ledger {
             books.tree.get(queue, partition),
             books.tally.queue(queue, partition),
         );
+        let leaves = self
+            .config()
+            .queues
+            .iter()
+            .filter(|it| it.is_leaf() && books.layout.is_within(it.id, queue));
         let allocated = books.tally.used(queue, partition);
         Some(QueueFigures {
             guarantee: bounds.guarantee,
@@ -108,7 +113,9 @@ impl Ledger {
             reserved: self.scheduler.reservations.total(books, queue, partition),
             pending: tally.pending,
             available: bounds.guarantee.minus(allocated),
-            running: tally.running,
+            running: leaves
+                .map(|leaf| books.tally.queue(leaf.id, partition).running)
+                .sum(),
             waiting: tally.waiting,
         })
     }
@@ -126,8 +133,7 @@ impl Ledger {
                     .config
                     .children(books.layout.parent(queue))
                     .map(|it| it.id);
-                let active =
-                    siblings.filter(|&sibling| books.tally.queue(sibling, partition).is_active());
+                let active = siblings.filter(|&sibling| books.tally.is_active(sibling, partition));
                 let Some(place) = active.clone().position(|sibling| sibling == queue) else {
                     return Resources::ZERO;
                 };
