@@ -68,8 +68,8 @@ fn borrowing(stage: &mut Stage) -> Result<(), Failure> {
 
     stage.scene("vision is back, and research gives back just enough")?;
     stage.start("detect", "--queue vision --gpu 1/2")?;
-    stage.await_start("detect")?;
     let victim = stage.await_preemption()?;
+    stage.await_start("detect")?;
 
     stage.scene("vision is done, and the preempted job starts again")?;
     stage.finish(&["detect"])?;
