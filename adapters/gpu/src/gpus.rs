@@ -40,7 +40,7 @@ pub enum Event {
     Sampled,
     /// A lease has gone over its memory. It is reported again only after it was back inside.
     Overuse(u64, Overuse),
-    /// The processes given to [`Gpus::quiesce`] for this lease can be signalled now.
+    /// The processes for which [`Gpus::quiesce`] gave this ticket can be signalled now.
     Quiesced(u64),
 }
 
@@ -78,6 +78,7 @@ pub struct Gpus {
     slots: BTreeMap<String, Slot>,
     leases: BTreeMap<u64, Lease>,
     readings: u64,
+    tickets: u64,
     watcher: Watcher,
     mps: Mps,
     /// The UUIDs of the GPUs that MPS was last asked to run on.
@@ -103,6 +104,7 @@ impl Gpus {
             slots: BTreeMap::new(),
             leases: BTreeMap::new(),
             readings: 0,
+            tickets: 0,
             mps_uuids: Vec::new(),
             post,
             inbox,
@@ -213,29 +215,37 @@ impl Gpus {
         self.leases.get(&lease)?.used_mib
     }
 
+    /// How the lease is over its memory, if it is.
+    pub fn overuse(&self, lease: u64) -> Option<&Overuse> {
+        self.leases.get(&lease)?.overuse.as_ref()
+    }
+
     /// The leases that are over their memory now.
     pub fn overuses(&self) -> impl Iterator<Item = (u64, &Overuse)> {
         (self.leases.iter()).filter_map(|(&id, lease)| Some((id, lease.overuse.as_ref()?)))
     }
 
-    /// Prepares the lease's processes for a signal. If this returns true, hold the signal back
-    /// until [`Event::Quiesced`], which comes within seconds.
+    /// Whether the lease's job was pointed at MPS, and so needs [`quiesce`](Self::quiesce).
+    pub fn uses_mps(&self, lease: u64) -> bool {
+        self.leases.get(&lease).is_some_and(|it| it.sent_to_mps)
+    }
+
+    /// Prepares the lease's processes for a signal. If this gives a ticket, hold the signal back
+    /// until its [`Event::Quiesced`], which comes within seconds.
     ///
     /// A process that handles SIGTERM keeps the GPU for its grace time, to save its work.
-    pub fn quiesce(&self, lease: u64, pids: &[u32], stop: Stop) -> bool {
-        let entry = self.leases.get(&lease);
-        let Some(uuid) = entry.and_then(|entry| self.mps_uuid(entry)) else {
-            return false;
-        };
+    pub fn quiesce(&mut self, lease: u64, pids: &[u32], stop: Stop) -> Option<u64> {
+        self.tickets += 1;
+        let (uuid, ticket) = (self.mps_uuid(self.leases.get(&lease)?)?, self.tickets);
         let dies = |pid: &u32| stop == Stop::Kill || mps::dies_of_sigterm(*pid);
         let doomed: Vec<u32> = pids.iter().copied().filter(dies).collect();
         if doomed.is_empty() {
-            return false;
+            return None;
         }
         let post = self.post.clone();
-        let done = move || post.send(News::Quiesced(lease));
+        let done = move || post.send(News::Quiesced(ticket));
         self.mps.terminate(uuid, doomed, done);
-        true
+        Some(ticket)
     }
 
     /// Takes in what the threads have learned. `pids_of` gives the known processes of a lease.
@@ -251,7 +261,7 @@ impl Gpus {
                     self.steer_mps();
                 }
                 News::Mps(states) => self.set_mps(&states),
-                News::Quiesced(lease) => events.push(Event::Quiesced(lease)),
+                News::Quiesced(ticket) => events.push(Event::Quiesced(ticket)),
             }
         }
         events

@@ -1,17 +1,38 @@
 //! What a grant means on the machine: the daemon's side of [`aliquot_gpu`].
+//!
+//! ```text
+//! mod.rs    devices and leases ──► the watcher
+//! watch.rs  readings ──► conditions and sensors for the arbiter, events, overuse
+//! stop.rs   MPS's safe order, before signals
+//! show.rs   what status, why and doctor say
+//! ```
 
-use aliquot_client::{self as api, Done, Enforcement, Error, Greeting, Home, Quiesce};
-use aliquot_config::Found;
+mod show;
+mod stop;
+mod watch;
+
+use std::collections::{HashMap, HashSet};
+
+use aliquot_client::{Code, Error, Home};
+use aliquot_config::{Found, Overuse};
 use aliquot_core::{Amount, DeviceId, DeviceSet, Request};
-use aliquot_gpu::{Device, Gpus, Grant, Kind, Options, System};
+use aliquot_gpu::{Device, DeviceState, Gpu, Gpus, Grant, Kind, Options, System};
 use mio::Waker;
 
+pub(crate) use self::show::{describe_box, describe_lease, explain_none, greet, strangers};
+pub(crate) use self::stop::{quiesce, stop_job};
+pub(crate) use self::watch::poll;
 use crate::daemon::Daemon;
 use crate::leases::Record;
-use crate::socket::Asker;
 
 pub(crate) struct State {
     gpus: Gpus,
+    /// The devices whose loss has been recorded as an event.
+    lost: HashSet<String>,
+    /// The leases under MPS that are being stopped.
+    stopping: HashSet<u64>,
+    /// What to do when MPS has let go of some processes, by ticket.
+    after_quiescing: HashMap<u64, stop::Sequel>,
 }
 
 impl State {
@@ -19,6 +40,9 @@ impl State {
     pub fn new(home: &Home, waker: Waker) -> Self {
         Self {
             gpus: Gpus::new(System::from_env(), home.path(), move || drop(waker.wake())),
+            lost: HashSet::new(),
+            stopping: HashSet::new(),
+            after_quiescing: HashMap::new(),
         }
     }
 }
@@ -31,27 +55,28 @@ pub(crate) fn started(daemon: &mut Daemon) {
 
 /// The catalog has changed.
 pub(crate) fn configured(daemon: &mut Daemon) {
-    let config = daemon.ledger().config();
     let devices = daemon.catalog.devices().iter().map(|device| Device {
         id: device.entry.id.clone(),
         discovered: device.found.is_some(),
-        gpu_mem_mib: config
-            .device(device.handle)
-            .map_or(0, |device| device.gpu_mem),
+        gpu_mem_mib: device.gpu_mem_mib(),
         env: device.entry.env.clone(),
     });
-    let (devices, settings) = (devices.collect(), daemon.catalog.settings());
+    let settings = daemon.catalog.settings();
     let options = Options {
         mps: settings.mps,
         reserve_mib: settings.reserve_mib,
     };
-    daemon.gpus.gpus.configure(devices, options);
+    daemon.gpus.gpus.configure(devices.collect(), options);
+    daemon
+        .gpus
+        .lost
+        .retain(|id| daemon.gpus.gpus.device(id).is_some());
+    watch::publish(daemon);
 }
 
 /// The GPUs that are there now, each less `reserve_mib` or its own default reserve.
 pub(crate) fn discover(daemon: &mut Daemon, reserve_mib: Option<u32>) -> Vec<Found> {
-    let found = daemon.gpus.gpus.discover().gpus.iter();
-    let describe = |gpu: &aliquot_gpu::Gpu| {
+    let describe = |gpu: &Gpu| {
         Some(Found {
             id: gpu.id.clone(),
             gpu_mem_mib: gpu.usable_mib(reserve_mib)?,
@@ -59,28 +84,34 @@ pub(crate) fn discover(daemon: &mut Daemon, reserve_mib: Option<u32>) -> Vec<Fou
             shared_memory: gpu.kind == Kind::SharedMemory,
         })
     };
-    found.filter_map(describe).collect()
+    daemon
+        .gpus
+        .gpus
+        .discover()
+        .gpus
+        .iter()
+        .filter_map(describe)
+        .collect()
 }
 
-/// Why there are no devices, and how to declare some.
-pub(crate) fn explain_none(daemon: &Daemon) -> String {
-    let problems = daemon.gpus.gpus.found().problems();
-    let fix = "there are no devices; declare them with `aliquot init` and `aliquot config apply`";
-    [problems, vec![fix.to_owned()]].concat().join("; ")
-}
-
-/// Fails if another daemon holds every GPU.
+/// Refuses a request while another daemon has every GPU, since that is no wait for room.
 pub(crate) fn require_unlocked(daemon: &Daemon) -> Result<(), Error> {
-    let mut states = daemon
-        .catalog
-        .device_names()
-        .map(|(id, _)| daemon.gpus.gpus.device(id));
-    match states.all(|state| state.is_some_and(|state| state.locked_out)) {
-        true => Err(Error::new(
-            api::Code::Unreachable,
-            "another daemon holds every GPU",
-        )),
-        false => Ok(()),
+    let is_locked_out = |(_, _, state): (_, _, &DeviceState)| state.locked_out;
+    match states(daemon).next() {
+        Some((
+            id,
+            _,
+            DeviceState {
+                lost: Some(why), ..
+            },
+        )) if states(daemon).all(is_locked_out) => {
+            let message = format!(
+                "{id} is not available: {why}. Use that daemon's ALIQUOT_HOME, or have its user \
+                 run `aliquot stop`; to share a box among users, install the system daemon"
+            );
+            Err(Error::new(Code::Unreachable, message))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -92,18 +123,21 @@ pub(crate) fn strict_among(
     uid: u32,
 ) -> Result<DeviceSet, Error> {
     let whole = request.gpu >= Amount::ONE || (request.gpu == Amount::ZERO && request.gpu_mem == 0);
-    let devices = daemon.catalog.device_names();
-    let is_strict = |id: &str| {
-        daemon
-            .gpus
-            .gpus
-            .is_strict(id, whole, request.count.into(), uid)
-    };
-    Ok(allowed
-        & devices
-            .filter(|(id, _)| is_strict(id))
-            .map(|(_, handle)| handle)
-            .collect())
+    let strict: DeviceSet = (daemon.catalog.device_names())
+        .filter(|(id, _)| {
+            daemon
+                .gpus
+                .gpus
+                .is_strict(id, whole, request.count.into(), uid)
+        })
+        .map(|(_, handle)| handle)
+        .collect();
+    if !(allowed & strict).is_empty() {
+        return Ok(allowed & strict);
+    }
+    let why = show::why_not_mps(daemon, allowed, request.count);
+    let message = format!("--strict needs whole devices, a MIG instance or MPS, and {why}");
+    Err(Error::new(Code::Never, message))
 }
 
 /// A lease holds its slices. `restored` says that it did before this daemon started.
@@ -129,54 +163,7 @@ pub(crate) fn granted(daemon: &mut Daemon, id: u64, restored: bool) {
 /// A lease is over.
 pub(crate) fn ended(daemon: &mut Daemon, id: u64) {
     daemon.gpus.gpus.forget(id);
-}
-
-/// Starts to signal a lease's processes. It may be called again for the same lease.
-pub(crate) fn stop_job(daemon: &mut Daemon, id: u64) {
-    let grace = daemon.grace();
-    daemon.leases.jobs.end(id, grace);
-}
-
-/// Serves [`Quiesce`].
-pub(crate) fn quiesce(daemon: &mut Daemon, asker: &Asker, request: &Quiesce) -> Result<(), Error> {
-    daemon.own_lease(asker, request.lease, "stop")?;
-    daemon.clients.reply(asker, &Done {});
-    Ok(())
-}
-
-/// Takes in the news from the watching threads.
-pub(crate) fn poll(daemon: &mut Daemon) {
-    daemon.gpus.gpus.poll(|id| daemon.leases.pids(id));
-}
-
-/// Fills in what only the GPUs know of a granted lease.
-pub(crate) fn describe_lease(
-    daemon: &Daemon,
-    record: &Record,
-    shown: &mut api::Lease,
-    with_env: bool,
-) {
-    let gpus = &daemon.gpus.gpus;
-    shown.enforcement = gpus
-        .enforcement(record.id(), false)
-        .map(|level| match level {
-            aliquot_gpu::Enforcement::Whole => Enforcement::Whole,
-            aliquot_gpu::Enforcement::Mig => Enforcement::Mig,
-            aliquot_gpu::Enforcement::Mps => Enforcement::Mps,
-            aliquot_gpu::Enforcement::Watched => Enforcement::Watched,
-            aliquot_gpu::Enforcement::Advisory => Enforcement::Advisory,
-        });
-    shown.gpu_mem_used_mib = gpus.used_mib(record.id()).map(u64::from);
-    if with_env {
-        shown.env = gpus.environment(record.id());
-    }
-}
-
-/// Fills in what only the GPUs know of the devices, and adds warnings.
-pub(crate) fn describe_box(daemon: &Daemon, status: &mut api::Status) {
-    if status.devices.is_empty() {
-        status.warnings.push(explain_none(daemon));
-    }
+    daemon.gpus.stopping.remove(&id);
 }
 
 /// Why a device is lost.
@@ -189,19 +176,19 @@ pub(crate) fn why_lost(daemon: &Daemon, device: DeviceId) -> Option<String> {
         .clone()
 }
 
-/// A sentence that names the processes outside Aliquot whose memory counts against a device.
-pub(crate) fn strangers(daemon: &Daemon, device: DeviceId) -> Option<String> {
-    let name = daemon.device_name(device);
-    let mib = daemon.gpus.gpus.device(name)?.foreign_mib;
-    (mib > 0).then(|| format!("processes outside Aliquot hold {mib}MiB of {name}"))
-}
-
-/// Fills in what `doctor` wants to know of MPS.
-pub(crate) fn greet(daemon: &Daemon, greeting: &mut Greeting) {
-    greeting.mps = daemon.catalog.settings().mps.then(|| "on".to_owned());
-}
-
 /// The daemon is stopping.
 pub(crate) fn shut_down(daemon: &mut Daemon) {
     daemon.gpus.gpus.shut_down();
+}
+
+/// Each device's id, handle and state, in listed order.
+fn states(daemon: &Daemon) -> impl Iterator<Item = (&str, DeviceId, &DeviceState)> {
+    let devices = daemon.catalog.device_names();
+    devices.filter_map(|(id, handle)| Some((id, handle, daemon.gpus.gpus.device(id)?)))
+}
+
+/// Whether overuse would end the lease's job.
+fn is_ended_on_overuse(daemon: &Daemon, record: &Record) -> bool {
+    let rules = || daemon.catalog.settings().rules(&record.queue);
+    record.has_processes() && rules().overuse == Some(Overuse::End)
 }

@@ -162,10 +162,9 @@ fn a_client_that_handles_sigterm_keeps_the_gpu_until_sigkill() {
     machine.write("mps-clients", &format!("77\n{plain}\n{careful}"));
 
     let mut terminated = |pids: &[u32], stop| {
-        bench.events.clear();
-        assert!(bench.gpus.quiesce(1, pids, stop));
+        let ticket = bench.gpus.quiesce(1, pids, stop).unwrap();
         bench.until("it is safe", |bench| {
-            bench.events.contains(&Event::Quiesced(1))
+            bench.events.contains(&Event::Quiesced(ticket))
         });
         mps_commands(&bench.home).split_off(1)
     };
