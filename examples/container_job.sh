@@ -1,0 +1,42 @@
+#!/bin/sh
+# Runs a container on an NVIDIA slice, with Docker or (ENGINE=podman) Podman:
+#
+#     aliquot run --gpu 1/2 -- examples/container_job.sh [OPTION...] IMAGE [COMMAND...]
+#
+# A container's processes are children of the engine, not of this script, so the lease adopts them.
+# Their GPU memory then counts against it, and ending the lease ends them.
+#
+# The engine finds GPUs through CDI: `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`.
+set -eu
+engine=${ENGINE:-docker}
+: "${ALIQUOT_LEASE:?start this script with aliquot run}"
+
+for device in $(echo "$CUDA_VISIBLE_DEVICES" | tr , ' '); do
+    set -- --device "nvidia.com/gpu=$device" "$@"
+done
+for name in $(env | sed -nE 's/^((ALIQUOT_GPU|ALIQUOT_LEASE|CUDA_MPS_|XLA_)[A-Z_]*)=.*/\1/p'); do
+    set -- --env "$name" "$@"
+done
+if [ -n "${CUDA_MPS_PIPE_DIRECTORY:-}" ]; then
+    set -- --ipc host --volume "$CUDA_MPS_PIPE_DIRECTORY:$CUDA_MPS_PIPE_DIRECTORY" "$@"
+fi
+
+# A lease adopts only its owner's processes. Without --init, pid 1 would ignore SIGTERM.
+[ "$engine" = podman ] && [ "$(id -u)" != 0 ] && set -- --userns keep-id "$@"
+container=$("$engine" create --init --user "$(id -u):$(id -g)" "$@")
+trap '"$engine" rm --force "$container" >/dev/null' EXIT
+trap '"$engine" kill --signal INT "$container" >/dev/null' INT
+# When the lease ends, the container gets its own SIGTERM and its grace time.
+trap : TERM
+
+"$engine" start "$container" >/dev/null
+is_running() { [ "$("$engine" inspect --format '{{.State.Running}}' "$container")" = true ]; }
+pid=$("$engine" inspect --format '{{.State.Pid}}' "$container")
+if is_running && ! aliquot adopt --pid "$pid" >/dev/null && is_running; then
+    exit 1
+fi
+
+"$engine" logs --follow "$container" &
+wait || true
+while is_running; do "$engine" wait "$container" >/dev/null || true; done
+exit "$("$engine" inspect --format '{{.State.ExitCode}}' "$container")"
