@@ -12,7 +12,7 @@ use rustix::net::SendFlags;
 use serde::Deserialize;
 
 use crate::line::{self, Outgoing};
-use crate::{Call, Code, Error, Home, HomeKind, Launch, Notice, launch};
+use crate::{Call, Code, Error, Greeting, Hello, Home, HomeKind, Launch, Notice, launch};
 
 /// How often [`Client::call_again`] reconnects before it gives up.
 const MAX_RECONNECTS: u32 = 5;
@@ -52,7 +52,29 @@ impl Client {
                 home.path().display()
             )
         });
+        if let Some(wanted) = launch
+            .board
+            .as_deref()
+            .filter(|it| !["", "auto"].contains(it))
+        {
+            client.compare_board(wanted)?;
+        }
         Ok(client)
+    }
+
+    /// Only a daemon that is being started takes the caller's choice of board.
+    fn compare_board(&mut self, wanted: &str) -> Result<(), Error> {
+        match self.call(Hello {}) {
+            Ok(Greeting { board, .. }) if !is_same_board(wanted, &board) => {
+                self.remark = Some(format!(
+                    "the daemon is running on {board}, not on {wanted}; `aliquot board use {wanted}` \
+                     moves it"
+                ));
+            }
+            Err(error) if error.code != Code::Disconnected => return Err(error),
+            _ => {}
+        }
+        Ok(())
     }
 
     fn over(stream: UnixStream, home: &Home, launch: Option<Launch>) -> Self {
@@ -207,6 +229,11 @@ impl AsFd for Client {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.stream.as_fd()
     }
+}
+
+fn is_same_board(wanted: &str, used: &str) -> bool {
+    let path = |board: &str| std::path::absolute(board.trim_start_matches("unix:")).ok();
+    path(wanted) == path(used)
 }
 
 fn disconnected() -> Error {

@@ -70,7 +70,7 @@ pub struct Event {
     pub kind: EventKind,
     /// What and why, in words.
     pub message: String,
-    /// Who did it, if a person did.
+    /// The user who did it or, for a preemption, the lease that needed the room.
     #[serde(default, skip_serializing_if = "is_default")]
     pub by: Option<String>,
     /// The lease as it then stood, without `env`.
