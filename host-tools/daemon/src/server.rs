@@ -12,7 +12,7 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 
 use crate::daemon::Daemon;
-use crate::socket::Turn;
+use crate::socket::{SocketFile, Turn};
 use crate::store::Folder;
 use crate::{clock, gpus, invalid};
 
@@ -20,8 +20,9 @@ const SIGNALS: Token = Token(0);
 const JOBS: Token = Token(1);
 const GPUS: Token = Token(2);
 pub(crate) const PORT: Token = Token(3);
+const HOME: Token = Token(4);
 /// Clients have the tokens above this one.
-pub(crate) const LISTENER: Token = Token(4);
+pub(crate) const LISTENER: Token = Token(5);
 
 /// How to run a daemon.
 #[derive(Clone, Debug)]
@@ -38,6 +39,7 @@ pub struct Options {
 pub struct Server {
     poll: Poll,
     daemon: Daemon,
+    socket: SocketFile,
     _signals: UnixStream,
 }
 
@@ -82,16 +84,19 @@ impl Server {
                 SIGNALS,
                 Interest::READABLE,
             )?;
+            let socket = SocketFile::watch(&home, registry, HOME)?;
             Ok(Self {
                 poll,
                 daemon,
+                socket,
                 _signals: signals,
             })
         };
         start().map_err(cannot)
     }
 
-    /// Serves until it is told to stop, by a request, SIGTERM or SIGINT.
+    /// Serves until it is told to stop, by a request, SIGTERM or SIGINT, or until its socket is
+    /// deleted.
     pub fn run(mut self) -> io::Result<()> {
         let mut events = Events::with_capacity(1024);
         let mut is_accepting = true;
@@ -114,6 +119,7 @@ impl Server {
             for event in &events {
                 match event.token() {
                     SIGNALS => daemon.is_stopping = true,
+                    HOME => daemon.is_stopping |= !self.socket.is_there(),
                     JOBS => daemon.reap(),
                     GPUS => gpus::poll(daemon),
                     PORT => daemon.arbiter.port_is_ready(),
@@ -122,6 +128,7 @@ impl Server {
                 }
             }
         }
+        self.socket.remove();
         stop(self.daemon);
         Ok(())
     }
@@ -148,7 +155,6 @@ fn stop(mut daemon: Daemon) {
     daemon.record(EventKind::Daemon, "the daemon stopped");
     gpus::shut_down(&mut daemon);
     daemon.store();
-    let _ = std::fs::remove_file(daemon.home.socket());
     daemon.clients.notify_all(&Notice::Stopping);
     daemon.clients.flush();
     // The connections close last, so that whoever waits for that finds the home and the board free.

@@ -5,6 +5,7 @@
 //! the end of a job, is *parked* and lets the next one go.
 
 mod connection;
+mod file;
 mod peer;
 
 use std::collections::{HashMap, VecDeque};
@@ -21,6 +22,7 @@ use mio::{Interest, Registry, Token};
 use serde::Serialize;
 
 use self::connection::{Connection, Input};
+pub(crate) use self::file::SocketFile;
 pub(crate) use self::peer::Peer;
 use crate::limits;
 
