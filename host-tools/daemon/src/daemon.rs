@@ -24,6 +24,9 @@ use crate::{board, configure, gpus, server};
 
 type Timer = Box<dyn FnOnce(&mut Daemon)>;
 
+/// When a timer is due, and a number that tells it from others.
+pub(crate) type TimerId = (u64, u64);
+
 pub(crate) struct Daemon {
     pub home: Home,
     pub boot: Boot,
@@ -44,7 +47,7 @@ pub(crate) struct Daemon {
     pub storage_problem: Option<String>,
     /// Requests that wait for the arbiter, each with the time at which it came.
     deferred: Vec<(u64, Asker, Request)>,
-    timers: BTreeMap<(u64, u64), Timer>,
+    timers: BTreeMap<TimerId, Timer>,
     timers_set: u64,
     /// Last, so that the home's lock outlives everything else.
     pub folder: Folder,
@@ -226,10 +229,22 @@ impl Daemon {
 
     /// Calls `timer` when `delay` has passed.
     pub fn after(&mut self, delay: Duration, timer: impl FnOnce(&mut Self) + 'static) {
+        self.at(
+            clock::now_ms().saturating_add(delay.as_millis() as u64),
+            timer,
+        );
+    }
+
+    /// Calls `timer` at a time of [`clock::now_ms`], unless it is cancelled.
+    pub fn at(&mut self, at_ms: u64, timer: impl FnOnce(&mut Self) + 'static) -> TimerId {
         self.timers_set += 1;
-        let at_ms = clock::now_ms().saturating_add(delay.as_millis() as u64);
         self.timers
             .insert((at_ms, self.timers_set), Box::new(timer));
+        (at_ms, self.timers_set)
+    }
+
+    pub fn cancel(&mut self, timer: Option<TimerId>) {
+        timer.and_then(|timer| self.timers.remove(&timer));
     }
 
     pub fn run_timers(&mut self) {

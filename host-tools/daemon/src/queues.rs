@@ -135,12 +135,17 @@ impl Daemon {
         let parent = parent.ok_or_else(|| invalid(format!("no template makes {queue}")))?;
         let identity = name::identity(queue);
         self.remember_queue(identity, queue)?;
-        self.ask_for(
-            asker,
+        let (asker, queue) = (asker.clone(), queue.to_owned());
+        self.ask(
             Edit::AddQueue { parent, identity },
-            move |daemon, asker, _| {
-                daemon.serve(asker.clone(), request);
-                Ok(())
+            move |daemon, answer| match answer {
+                // If the queue is there all the same, another request has just made it.
+                Err(failure) if daemon.queue_id(&queue).is_none() => {
+                    daemon
+                        .clients
+                        .fail(&asker, &daemon.explain_failure(failure, None));
+                }
+                _ => daemon.serve(asker, request),
             },
         );
         Ok(())
@@ -215,7 +220,8 @@ impl Daemon {
                     Bound::Capacity.format(&quota.capacity),
                     Bound::Limit.format(&quota.limit),
                 );
-                let what = format!("entitled {name} to capacity {capacity} and limit {limit}");
+                let what = format!("entitled {name} to capacity {capacity} and limit {limit}")
+                    .replace('"', "");
                 daemon.record_act(
                     &asker.peer,
                     &what,

@@ -178,7 +178,7 @@ impl Arbiter {
             braking: info.is_some_and(|info| info.braking),
             link: LinkFigures {
                 frames_sent: counters.requests + counters.retransmissions,
-                frames_received: 0,
+                frames_received: counters.frames_received,
                 bad_frames: counters.corrupt_frames,
                 retransmissions: counters.retransmissions,
                 reconnects: self.times_ready.saturating_sub(1),

@@ -12,7 +12,7 @@ use super::{Live, Record, Tether, request};
 use crate::daemon::Daemon;
 use crate::socket::{Asker, Peer};
 use crate::users::Users;
-use crate::{configure, gpus, invalid, limits, text};
+use crate::{clock, configure, gpus, invalid, limits, text};
 
 /// A request that is with the arbiter, and what its record will need.
 pub(super) struct Applicant {
@@ -69,11 +69,16 @@ impl Daemon {
 
     /// With no devices, looks again, and says whether some are now being added.
     fn look_for_devices(&mut self) -> Result<bool, Error> {
-        match self.catalog.devices().len() {
-            0 if configure::refresh(self) => Ok(true),
-            0 => Err(Error::new(Code::Never, gpus::explain_none(self))),
-            _ => gpus::require_unlocked(self).map(|()| false),
+        if !self.catalog.devices().is_empty() {
+            return gpus::require_unlocked(self).map(|()| false);
         }
+        // If adding them fails, the request comes back here, and must not go round for ever.
+        let now = clock::now_ms();
+        if now >= self.leases.no_looking_until_ms && configure::refresh(self) {
+            self.leases.no_looking_until_ms = now + 10_000;
+            return Ok(true);
+        }
+        Err(Error::new(Code::Never, gpus::explain_none(self)))
     }
 
     /// Checks what the arbiter cannot: that this caller may ask for this.

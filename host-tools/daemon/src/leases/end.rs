@@ -28,7 +28,8 @@ impl Daemon {
         let (done, finished) = match record.hold {
             Hold::Processes => (request.done && is_keeper, !record.is_waiting()),
             Hold::Connection => (request.done || is_attached, false),
-            Hold::Deadline | Hold::Manual => (request.done, false),
+            Hold::Deadline => (true, false),
+            Hold::Manual => (request.done, false),
         };
         let (reason, by) = match done && finished {
             true => (EndReason::Finished, None),

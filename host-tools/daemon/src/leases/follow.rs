@@ -19,10 +19,24 @@ impl Daemon {
             self.announce_grant(id);
         }
         match lease.state {
-            State::Preempting => self.end_lease(id, EndReason::Preempted, None),
+            State::Preempting => self.end_lease(id, EndReason::Preempted, self.claimant()),
             State::Overtime => self.end_lease(id, EndReason::OutOfTime, None),
             _ => {}
         }
+    }
+
+    /// The lease that others are being preempted for, if there is just one.
+    fn claimant(&self) -> Option<String> {
+        let mut claiming = self
+            .ledger()
+            .leases()
+            .filter(|lease| lease.state == State::Claiming);
+        let only = claiming.next().filter(|_| claiming.next().is_none())?;
+        Some(format!(
+            "lease {} ({})",
+            only.id,
+            self.queue_name(only.request.queue)
+        ))
     }
 
     /// Takes in a lease that a new home found on its board. Nothing is known of its job, so it stays
@@ -76,13 +90,14 @@ impl Daemon {
         let is_wanted = record.live.acknowledged && record.ending.is_none();
         let lease = is_wanted.then(|| self.describe(record, true));
         self.record_event(event);
-        let Some((record, lease)) = self.leases.records.edit(id).zip(lease) else {
+        let Some(record) = self.leases.records.edit(id) else {
             return;
         };
         if record.hold != Hold::Connection {
             record.tether = None;
             self.leases.absent.forget(id);
         }
+        let Some(lease) = lease else { return };
         let askers = std::mem::take(&mut record.live.await_grant);
         askers
             .iter()
@@ -139,6 +154,7 @@ impl Daemon {
         ] {
             jobs.forget(id);
         }
+        self.cancel(record.live.expiry_timer);
         self.leases
             .outcomes
             .add(ended.clone(), record.hold == Hold::Processes);

@@ -30,7 +30,7 @@ use serde::{Deserialize, Serialize};
 use self::admit::Applicant;
 use self::outcomes::Outcomes;
 use crate::clock::Boot;
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, TimerId};
 use crate::socket::{Asker, ClientId};
 use crate::store::{Folder, Table};
 
@@ -84,6 +84,7 @@ struct Tether {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub reason: EndReason,
+    /// The user who ended it, or the lease that it was preempted for.
     pub by: Option<String>,
     /// The client that holds it no longer uses it, or is no longer waited for.
     holder_done: bool,
@@ -104,6 +105,7 @@ struct Live {
     evicting: bool,
     /// The arbiter has been asked to end it.
     freeing: bool,
+    expiry_timer: Option<TimerId>,
     await_grant: Vec<Asker>,
     await_release: Vec<Asker>,
     await_end: Vec<Asker>,
@@ -164,6 +166,8 @@ pub(crate) struct Leases {
     tethers: HashMap<ClientId, Tether>,
     /// Requests that are with the arbiter.
     applicants: HashMap<ClientId, Applicant>,
+    /// Until when a request that finds no devices does not look for them again.
+    no_looking_until_ms: u64,
     /// New leases whose replies wait for their records to be stored.
     unacknowledged: Vec<(u64, Asker, bool)>,
 }
@@ -178,6 +182,7 @@ impl Leases {
             absent: Jobs::new()?,
             tethers: HashMap::new(),
             applicants: HashMap::new(),
+            no_looking_until_ms: 0,
             unacknowledged: Vec::new(),
         })
     }

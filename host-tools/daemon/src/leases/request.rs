@@ -17,7 +17,7 @@ pub(super) fn parse(asked: &Acquire) -> Result<core::Request, Error> {
     let gpu_mem = field(&asked.gpu_mem, parse_size)?;
     if gpu_mem == Some(0) {
         return Err(invalid(
-            "gpu-mem must be at least 1MiB; leave it out for the share of --gpu",
+            "a gpu-mem of 0 asks for nothing; try 8GiB, or leave it out",
         ));
     }
     let hold = match asked.hold {

@@ -152,15 +152,16 @@ impl Daemon {
         let Some((_, at_ms)) = record.expiry else {
             return;
         };
-        if record.lease.request.hold != core::Hold::Processes {
-            self.rebind(record.lease.id, core::Hold::Processes);
+        let (lease, old_timer) = (record.lease, record.live.expiry_timer);
+        if lease.request.hold != core::Hold::Processes {
+            self.rebind(lease.id, core::Hold::Processes);
         }
-        // Looking at least once a minute sees a renewal that brought the end nearer.
-        match at_ms.saturating_sub(clock::now_ms()).min(60_000) {
-            0 => self.end_lease(id, EndReason::Expired, None),
-            left => self.after(Duration::from_millis(left), move |daemon| {
-                daemon.watch_expiry(id)
-            }),
+        self.cancel(old_timer);
+        let timer = self.at(at_ms, move |daemon| {
+            daemon.end_lease(id, EndReason::Expired, None)
+        });
+        if let Some(record) = self.leases.records.touch(id) {
+            record.live.expiry_timer = Some(timer);
         }
     }
 
@@ -176,6 +177,7 @@ impl Daemon {
         {
             let ttl_ms = ttl.millis().unwrap_or(u64::MAX);
             *expiry = (ttl_ms, clock::now_ms().saturating_add(ttl_ms));
+            self.watch_expiry(id.0);
             return self.reply_with_lease(asker, id);
         }
         self.require_arbiter()?;

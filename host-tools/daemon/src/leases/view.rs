@@ -143,7 +143,10 @@ impl Daemon {
                 )
             }
             (EndReason::Preempted, _) => {
-                "it was preempted, to restore a guarantee or to take back reserved room".into()
+                let claimant = ending.by.as_deref().unwrap_or("another lease");
+                format!(
+                    "it was preempted for {claimant}, whose guarantee or reservation comes first"
+                )
             }
             (EndReason::Overuse, _) => "it used more GPU memory than it leased".into(),
             (EndReason::Impossible, _) => {
