@@ -1,0 +1,331 @@
+//! Version 1 of the protocol, byte for byte. A line of `fixtures/v1.txt` never changes: a change to
+//! a message needs a new version, and a new variant adds a line.
+
+use std::fmt::{Debug, Write};
+
+use aliquot_core::{self as core, *};
+use aliquot_journal::{Damage, Usage};
+use aliquot_sensors::{Level, Reading, Sensor, Source, Status};
+use aliquot_wire::{self as wire, Request, *};
+use serde::Serialize;
+
+const DEVICE: DeviceId = DeviceId::new(3).unwrap();
+const QUEUE: QueueId = QueueId::new(2).unwrap();
+const PARTITION: PartitionId = PartitionId::new(1).unwrap();
+const LEASE: LeaseId = LeaseId(17);
+const REVISION: Revision = Revision(0x1234);
+const LEDGER: LedgerId = LedgerId { origin: 7, term: 8 };
+const HOST: HostBoot = HostBoot {
+    id: *b"0123456789abcdef",
+    unix_ms: 1_800_000_000_000,
+};
+const REQUEST_ID: RequestId = RequestId {
+    session: 0x2_0001,
+    sequence: 9,
+};
+const STATUS: Status = Status {
+    reading: Some(Reading::from_millis(91_000)),
+    level: Level::Braking,
+    silent: false,
+};
+const WHY: Why = Why {
+    reason: Reason::Behind { lease: LEASE },
+    ahead: 2,
+    reserved: DeviceSet::of(DEVICE),
+};
+const HOUR: Span = Span::from_secs(3_600);
+
+/// No two fields are equal, so that swapping them shows.
+fn lease() -> Lease {
+    let request = core::Request {
+        partition: PARTITION,
+        gpu_mem: 8_192,
+        count: 3,
+        excluded: DeviceSet::of(DEVICE),
+        cpu: 4_000,
+        mem: 512,
+        priority: -5,
+        time: HOUR,
+        wait: Span::from_secs(30),
+        hold: Hold::Deadline(Span::from_secs(60)),
+        ..core::Request::new(UserId(1_000), QUEUE, Amount(12_012_000))
+    };
+    Lease {
+        id: LEASE,
+        request,
+        state: State::Granted,
+        devices: DeviceId::all().take(3).collect(),
+        since: Instant(5_000),
+        deadline: Instant(65_000),
+        serial: 11,
+        guest: true,
+    }
+}
+
+#[derive(Default)]
+struct Lines(String);
+
+impl Lines {
+    fn bytes(&mut self, name: &str, bytes: &[u8]) {
+        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        writeln!(self.0, "{name} {hex}").unwrap();
+    }
+
+    /// Each is named by the words that its `Debug` form begins with.
+    fn values<T: Serialize + Debug>(&mut self, kind: &str, values: impl IntoIterator<Item = T>) {
+        for value in values {
+            let debug = format!("{value:?}");
+            let name = debug
+                .split([' ', ')', ',', '['])
+                .next()
+                .unwrap()
+                .replace('(', ".");
+            self.bytes(
+                &format!("{kind}.{}", name.trim_end_matches('.')),
+                pack(&value).bytes(),
+            );
+        }
+    }
+}
+
+fn pack(value: &impl Serialize) -> Pack<MAX_MESSAGE> {
+    let mut pack = Pack::new();
+    pack.push(value).unwrap();
+    pack
+}
+
+fn frames(lines: &mut Lines) {
+    let (line, nonce, versions) = (
+        &mut [0; MAX_FRAME],
+        77,
+        Versions {
+            oldest: 1,
+            newest: 2,
+        },
+    );
+    lines.bytes(
+        "frame.Hello",
+        Hello { nonce, versions }.encode(line).unwrap(),
+    );
+    let identity = Identity {
+        nonce,
+        versions,
+        board: Board {
+            kind: BoardKind::PICO,
+            id: 0xE660,
+            release: [0, 1, 2],
+            build: *b"build-id",
+        },
+        boots: 3,
+        limits: Limits {
+            devices: 64,
+            queues: 63,
+            levels: 6,
+            partitions: 4,
+            users: 62,
+            leases: 512,
+            sensors: 32,
+            blob_bytes: 1 << 17,
+        },
+        session: 0x3_0000,
+    };
+    lines.bytes("frame.Identity", identity.encode(line).unwrap());
+    lines.bytes(
+        "frame.Closed",
+        Closed { session: Some(5) }.encode(line).unwrap(),
+    );
+    lines.bytes(
+        "frame.Log",
+        encode_frame(Channel::Log, &[b"log"], line).unwrap(),
+    );
+    let call = Call {
+        session: 0x3_0000,
+        heard: 258,
+        sequence: 9,
+        now: Instant(5_000),
+        request: &[3],
+    };
+    lines.bytes("frame.Call", call.encode(line).unwrap());
+    let report = Report {
+        session: 0x3_0000,
+        first: 258,
+        answered: 9,
+        notices: &[7],
+        reply: &[0],
+    };
+    lines.bytes("frame.Report", report.encode(line).unwrap());
+}
+
+#[rustfmt::skip]
+fn requests(lines: &mut Lines) {
+    let lease = LEASE;
+    lines.values("request", [
+        Edit::Submit(self::lease().request),
+        Edit::Release { lease, cause: Cause::HolderGone },
+        Edit::Renew { lease, ttl: HOUR },
+        Edit::Rebind { lease, hold: Hold::Connection },
+        Edit::Entitle { queue: QUEUE, partition: PARTITION, quota: Quota::DEFAULT },
+        Edit::AddQueue { parent: QUEUE, identity: 99 },
+        Edit::Drain { device: DEVICE, drained: true },
+    ].map(Request::Edit));
+    let blob = pack(&Part::Blob(b"names"));
+    let conditions = pack(&(DEVICE, Condition { health: Health::Lost, foreign_mem: 300 }));
+    let readings = pack(&(1_u8, STATUS.reading));
+    lines.values("request", [
+        Request::Open { silence: Span::from_secs(3) },
+        Request::Join(HOST),
+        Request::Start,
+        Request::Read { config: true },
+        Request::More,
+        Request::Begin(Purpose::Configure(REVISION)),
+        Request::Begin(Purpose::Restore { id: LEDGER, revision: REVISION, host: HOST }),
+        Request::Parts(blob.list()),
+        Request::Commit,
+        Request::Conditions(conditions.list()),
+        Request::Readings(readings.list()),
+        Request::Why(lease),
+        Request::Figures { from: 32 },
+        Request::Info,
+        Request::History { from: 1 },
+        Request::Dump { offset: 4_096 },
+        Request::Bootloader,
+    ]);
+}
+
+#[rustfmt::skip]
+fn parts(lines: &mut Lines) {
+    lines.values("part", [
+        Part::Config(ConfigItem::Settings(Settings { placement: Placement::Spread, policy: Policy::Fair, reservations: true, grace: HOUR, cpu: Some(16_000), mem: None })),
+        Part::Config(ConfigItem::Partition(Partition { id: PARTITION, identity: 99, exclusive: true })),
+        Part::Config(ConfigItem::Device(Device { identity: 99, whole_only: true, ..Device::new(DEVICE, 24_576) })),
+        Part::Config(ConfigItem::Queue(Queue { identity: 99, preemptible: true, max_running: Some(4), ..Queue::new(QUEUE, QueueId::ROOT) })),
+        Part::Sensor(Sensor { pause: STATUS.reading, ..Sensor::new(Source::Lm75 { address: 0x48 }, 5) }),
+        Part::Blob(b"names"),
+        Part::State(Change::Grants { count: 11 }),
+    ]);
+}
+
+#[rustfmt::skip]
+fn events(lines: &mut Lines) {
+    let (lease, since, deadline) = (LEASE, Instant(5_000), Instant::NEVER);
+    lines.values("event", [
+        Change::Admitted(self::lease()),
+        Change::Granted { lease, devices: DeviceSet::of(DEVICE), guest: true, since, deadline },
+        Change::Ended { lease, cause: Cause::HostRebooted },
+        Change::Held { lease, hold: Hold::Connection, deadline },
+        Change::Preempted { lease, by: LeaseId(18), deadline },
+        Change::Overtime { lease },
+        Change::Drained { device: DEVICE, drained: true },
+        Change::Entitled { queue: QUEUE, partition: PARTITION, quota: Quota::DEFAULT },
+        Change::QueueAdded { queue: QUEUE, parent: QueueId::ROOT, identity: 99 },
+        Change::QueueRemoved { queue: QUEUE },
+        Change::IdsUsed { through: lease },
+    ].map(Event::Ledger));
+    lines.values("event", [
+        Event::Started { boots: 2, cause: ResetCause::Panic { file_hash: 99, line: 40 } },
+        Event::HostBooted(HOST),
+        Event::Configured(REVISION),
+        Event::Restored { fault: Some(Fault::Record { number: 6 }) },
+        Event::Sensor { index: 1, status: STATUS },
+        Event::IdsReserved(LeaseId(1_000)),
+        Event::Heard,
+    ]);
+    lines.values("reset", [ResetCause::PowerOn, ResetCause::Software, ResetCause::Watchdog, ResetCause::Fault { pc: 256 }, ResetCause::StackOverflow]);
+}
+
+#[rustfmt::skip]
+fn replies(lines: &mut Lines) {
+    let receipt = Some(Receipt { request: REQUEST_ID, lease: Some(LEASE) });
+    let summary = Summary { id: LEDGER, revision: REVISION, receipt, ids_reserved: LeaseId(1_000), next_lease: LeaseId(18), unheard: 40 };
+    let flash = Usage { sectors: 256, live_sectors: 3, sectors_opened: 4, records: 41 };
+    let stack = Some(Stack { used_bytes: 5_000, size_bytes: 16_384 });
+    let info = Info { contents: Contents::Ledger(summary), reset_cause: ResetCause::Watchdog, uptime_ms: 9_000, braking: true, flash, stack, corrupt_frames: 5, failed_writes: 6 };
+    let entries = pack(&(40_u64, Entry { at: Instant(5_000), request: Some(REQUEST_ID), event: Event::Heard }));
+    let (blob, figures) = (pack(&Part::Blob(b"names")), pack(&Figure::Waiting(LEASE, WHY)));
+    lines.values("reply", [
+        Reply::Done,
+        Reply::Info(info),
+        Reply::Parts { parts: blob.list(), complete: true },
+        Reply::Why(Some(WHY)),
+        Reply::Figures { figures: figures.list(), next: None },
+        Reply::History { entries: entries.list(), next: Some(41) },
+        Reply::Flash(b"flash"),
+        Reply::Filled { byte: 0xFF, length: 4_096 },
+    ]);
+    lines.values("reply", [
+        Rejection::Refused(Refusal::Full(Limit::Leases)),
+        Rejection::Config(ConfigError::DeviceInUse(DEVICE)),
+        Rejection::Storage, Rejection::TooLarge, Rejection::Braking, Rejection::Unsupported, Rejection::OutOfOrder,
+    ].map(Reply::Rejected));
+    let gap = Fault::Journal(Damage::Gap { number: 6, offset: 4_160 });
+    lines.values("contents", [Contents::Blank, Contents::Damaged(gap), Contents::Newer { version: 2 }, Contents::Unreadable]);
+    let amounts = |gpu| Resources { gpu, gpu_mem: 20, cpu: 30, mem: 40 };
+    lines.values("figure", [
+        Figure::Sensor(1, STATUS),
+        Figure::Device(DEVICE, DeviceFigures { condition: Condition::default(), drained: true, gpu_free: Amount(6), gpu_mem_free: 7, leases: 8, reserved_for: Some(LEASE) }),
+        Figure::Queue(QUEUE, PARTITION, QueueFigures { guarantee: amounts(1), limit: amounts(2), weight: Weight(3), fair_share: amounts(4), allocated: amounts(5), reserved: amounts(6), pending: amounts(7).map(u64::from), available: amounts(8), running: 9, waiting: 10 }),
+    ]);
+}
+
+#[test]
+fn version_1_is_pinned() {
+    let mut lines = Lines::default();
+    for add in [frames, requests, parts, events, replies] {
+        add(&mut lines);
+    }
+    assert_eq!(wire::VERSION, 1);
+    assert!(
+        lines.0 == include_str!("fixtures/v1.txt"),
+        "the bytes are now:\n{}",
+        lines.0
+    );
+}
+
+#[test]
+fn the_largest_values_fit_their_buffers() {
+    let (long, late, most) = (
+        Span::from_secs(u32::MAX / 4),
+        Instant(u64::MAX - 1),
+        u32::MAX,
+    );
+    let request = core::Request {
+        gpu_mem: most,
+        excluded: !DeviceSet::EMPTY,
+        cpu: most,
+        mem: most,
+        priority: i16::MIN,
+        time: long,
+        wait: long,
+        hold: Hold::Deadline(long),
+        ..core::Request::new(UserId(most), QUEUE, Amount(most))
+    };
+    let lease = Lease {
+        id: LeaseId(u64::MAX),
+        request,
+        devices: !DeviceSet::EMPTY,
+        since: late,
+        deadline: late,
+        serial: most,
+        ..lease()
+    };
+    assert!(pack(&Event::Ledger(Change::Admitted(lease))).bytes().len() <= MAX_EVENT);
+
+    let shares = Shares::splat(Share::Absolute(most));
+    let queue = Queue {
+        identity: most,
+        weight: Some(Weight(most)),
+        quotas: [Quota {
+            capacity: shares,
+            limit: shares,
+        }; PartitionId::COUNT],
+        user_limit: shares,
+        max_running: Some(u16::MAX),
+        max_time: long,
+        idle_time: long,
+        ..Queue::new(QUEUE, QueueId::ROOT)
+    };
+    assert!(pack(&Part::Config(ConfigItem::Queue(queue))).bytes().len() <= MAX_LIST);
+    assert!(pack(&Part::Blob(&[0; MAX_BLOB_PIECE])).bytes().len() <= MAX_LIST);
+    let (entries, next) = (List::new(&[0; MAX_LIST]), Some(u64::MAX));
+    pack(&Reply::History { entries, next });
+}
