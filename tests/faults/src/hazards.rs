@@ -22,6 +22,8 @@ pub struct Hazards {
     moving: u32,
     /// Out of 100, how often a start is followed by another power cut within a few writes.
     cut_again: u32,
+    /// The longest outage is two to this power, in milliseconds.
+    outage: u8,
 }
 
 impl Hazards {
@@ -49,6 +51,7 @@ impl Hazards {
             host_reboot: up_to(40),
             moving: up_to(40),
             cut_again: up_to(50),
+            outage: 13,
         }
     }
 }
@@ -108,7 +111,7 @@ impl World {
 
     /// Mostly a moment, and sometimes longer than either end will wait.
     fn soon_ms(&mut self) -> u64 {
-        let longest = 2 << self.rng.u8(..13);
+        let longest = 1 << self.rng.u8(..=self.hazards.outage);
         self.rig.now_ms + self.rng.u64(..longest)
     }
 

@@ -8,6 +8,7 @@
 mod board;
 mod cable;
 mod client;
+pub mod costs;
 mod hazards;
 mod model;
 mod rig;

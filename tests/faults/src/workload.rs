@@ -64,7 +64,7 @@ impl World {
         let roll = self.rng.u32(..1_000);
         let command = match roll {
             _ if self.rig.link.ledger().config().devices.is_empty() => self.configure(operation),
-            0..12 => self.configure(operation),
+            0..12 if !self.keeps_configuration => self.configure(operation),
             12..22 => self.entitle(operation),
             22..37 => self.drain(operation),
             37..47 => Command::Edit(Edit::AddQueue {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use aliquot_arbiter::Light;
+use aliquot_journal::Fault;
 use aliquot_link::{Answer, Command, Edit, Event, Failure, Memory, Rejection, Ticket};
 use fastrand::Rng;
 
@@ -86,6 +87,10 @@ pub struct World {
     pub totals: Totals,
     /// Print every event.
     pub verbose: bool,
+    /// Ask for no new configuration, so that only a growing journal leads to a snapshot.
+    pub keeps_configuration: bool,
+    /// Cut the power after this many writes and erases from the board's next start.
+    pub cut_after_next_start: Option<u64>,
     pub(crate) rng: Rng,
     pub(crate) hazards: Hazards,
     pub(crate) model: Model,
@@ -142,6 +147,8 @@ impl World {
             rig: Rig::new(board, seed),
             totals: Totals::default(),
             verbose: false,
+            keeps_configuration: false,
+            cut_after_next_start: None,
             rng: Rng::with_seed(seed),
             hazards: Hazards::default(),
             model: Model::new(),
@@ -218,6 +225,7 @@ impl World {
             && self.rig.board.ledger().is_some_and(|ledger| {
                 ledger.config() == link.ledger().config()
                     && ledger.leases().count() == jobs.len()
+                    && link.ledger().leases().count() == jobs.len()
                     && (jobs.values()).all(|job| ledger.lease(job.lease.id) == Some(&job.lease))
             })
     }
@@ -298,6 +306,9 @@ impl World {
 
     /// The flash alone must hold all that was acknowledged, before any host could put it right.
     pub(crate) fn boot_board(&mut self) {
+        if let Some(operations) = self.cut_after_next_start.take() {
+            (self.rig.board.flash()).fail_after(operations, Fault::PowerCut);
+        }
         self.rig.board.boot(self.rig.now_ms);
         // A mount can fail too. Damage that it finds is caught by the restore that follows.
         let is_read = !self.is_rewriting && self.rig.board.light() != Some(Light::Damaged);

@@ -1,0 +1,23 @@
+//! A few hundred seeds of the simulator. `cargo run --release -p aliquot-faults` runs more.
+
+use aliquot_faults::{Totals, simulate};
+
+fn run(seeds: std::ops::Range<u64>) {
+    let mut totals = Totals::default();
+    for seed in seeds {
+        totals += simulate(seed, 400, false);
+    }
+    for (name, count) in totals.rows() {
+        assert!(count >= 20, "these seeds have too few {name}: {count}");
+    }
+}
+
+#[test]
+fn the_first_seeds_keep_every_promise() {
+    run(0..150);
+}
+
+#[test]
+fn the_next_seeds_keep_every_promise() {
+    run(150..300);
+}
