@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use clap::builder::styling::{AnsiColor, Styles};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::commands::*;
 use crate::{Context, Failure};
@@ -34,7 +35,22 @@ pub struct Cli {
     pub context: Context,
 }
 
+impl Cli {
+    /// Reads the command line, or exits with help or a usage error.
+    ///
+    /// Only the named command's flags are built at first, because every job's start waits for
+    /// this. Help lists all the commands, so for that they are all built.
+    pub fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|_| {
+            let mut whole = Self::command();
+            whole.build();
+            Self::from_arg_matches(&whole.get_matches()).unwrap_or_else(|error| error.exit())
+        })
+    }
+}
+
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 #[allow(clippy::large_enum_variant, reason = "there is only one")]
 pub enum Command {
     Run(run::Args),
@@ -97,8 +113,6 @@ impl Command {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

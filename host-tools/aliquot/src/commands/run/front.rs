@@ -45,36 +45,29 @@ pub fn follow(
         // The phase matters only when a signal comes, so it is not worth waking for.
         let channel_fd = listening.then(|| channel.as_fd());
         sleep_until([Some(signals.as_fd()), channel_fd], give_up_at);
-        while let Some(caught) = signals.take() {
-            if caught.signal != Signal::CHILD {
-                let flag = if caught.from_keyboard {
-                    FROM_KEYBOARD
-                } else {
-                    0
-                };
-                send(channel, caught.signal.as_raw() as u8 | flag);
-                last = Some(caught);
-                give_up_at.get_or_insert(Instant::now() + PATIENCE);
-            }
+        let mut news = receive(channel);
+        while let Ok(Some(message)) = news {
+            (phase, give_up_at) = (message, None);
+            news = receive(channel);
         }
-        while let Some(message) = receive(channel)
-            .inspect_err(|_| listening = false)
-            .ok()
-            .flatten()
-        {
-            phase = message;
-        }
+        listening &= news.is_ok();
         if phase == Phase::Detached as u8 {
             return Ok(0);
+        }
+        let caught = std::iter::from_fn(|| signals.take());
+        for caught in caught.filter(|caught| caught.signal != Signal::CHILD) {
+            let flag = u8::from(caught.from_keyboard) * FROM_KEYBOARD;
+            send(channel, caught.signal.as_raw() as u8 | flag);
+            last = Some(caught);
+            if phase == Phase::Idle as u8 {
+                give_up_at.get_or_insert(Instant::now() + PATIENCE);
+            }
         }
         let exited = process::waitpid(Some(keeper), WaitOptions::NOHANG);
         if let Some((_, status)) = exited.map_err(Failure::other)? {
             return conclude(status, last, signals);
         }
-        let overdue = give_up_at
-            .take_if(|&mut due| due <= Instant::now())
-            .is_some();
-        if let Some(caught) = last.filter(|_| overdue && phase == Phase::Idle as u8) {
+        if let Some((caught, _)) = last.zip(give_up_at.filter(|&due| due <= Instant::now())) {
             return Ok(status_after(caught.signal));
         }
     }
