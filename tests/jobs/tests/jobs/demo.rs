@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use aliquot_system_tests::Rig;
+use aliquot_emulators::Qemu;
+use aliquot_system_tests::api::LeaseState;
+use aliquot_system_tests::{ONE_GPU, Rig};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -60,4 +62,30 @@ fn it_leaves_nothing_when_it_is_interrupted() {
     demo.wait().unwrap();
     assert_eq!(processes(&temporary), 0);
     assert_eq!(fs::read_dir(&temporary).unwrap().count(), 0);
+}
+
+#[test]
+fn it_runs_on_a_board_and_again_on_the_same_one() {
+    let board = Qemu::start();
+    let rig = Rig::new().on_board(board.address());
+    for _ in 0..2 {
+        rig.run("demo").prints("the board at").prints("1 borrowed");
+    }
+}
+
+#[test]
+fn it_leaves_a_board_that_serves_a_real_box_alone() {
+    let board = Qemu::start();
+    let rig = Rig::new().on_board(board.address());
+    rig.apply(ONE_GPU).ok();
+    let mut job = rig.job("--gpu 1/2").granted();
+    let held = rig.acquire("--gpu 1/4");
+    rig.run("stop").ok();
+
+    rig.run("demo").fails(2, "is in use");
+    rig.run("config show").prints("gpu0");
+    for lease in [job.lease, held.lease] {
+        assert_eq!(rig.state(lease), Some(LeaseState::Granted));
+    }
+    assert!(job.is_running());
 }
