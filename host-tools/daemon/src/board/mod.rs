@@ -2,20 +2,26 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use aliquot_client::{BoardInfo, BoardLog, BoardRead, Done, Error, FlashPiece, Notice};
-use aliquot_link::{Answer, Command};
+use aliquot_client::{
+    BoardBootloader, BoardInfo, BoardLog, BoardRead, Code, Done, Error, FlashPiece, Notice,
+};
+use aliquot_link::{Answer, Command, Rejection};
 
+use crate::arbiter::Failure;
 use crate::daemon::Daemon;
 use crate::invalid;
 use crate::socket::{Asker, ClientId};
 
-/// Pieces of the firmware's log that a new subscriber is sent.
+/// Records of the firmware's log that a new subscriber is sent.
 const KEPT_LOGS: usize = 512;
+/// The size of the firmware's log buffer.
+const LONGEST_RECORD: usize = 1024;
 const MOST_READ_BYTES: u32 = 65_536;
 
 #[derive(Default)]
 pub(crate) struct State {
     logs: VecDeque<Notice>,
+    unfinished: Vec<u8>,
     subscribers: HashSet<ClientId>,
 }
 
@@ -31,36 +37,29 @@ pub(crate) fn info(daemon: &mut Daemon, asker: &Asker) -> Result<(), Error> {
 }
 
 fn reply_with_info(daemon: &mut Daemon, asker: &Asker) -> Result<(), Error> {
-    let (link, arbiter) = (&daemon.arbiter.link, daemon.arbiter.status());
-    let Some(identity) = link.identity() else {
-        return daemon.require_arbiter();
+    let link = &daemon.arbiter.link;
+    let mut reply = BoardInfo {
+        arbiter: daemon.arbiter.status(),
+        ..BoardInfo::default()
     };
-    let [major, minor, patch] = identity.board.release;
-    let info = BoardInfo {
-        arbiter,
-        answers: true,
-        kind: identity.board.kind.to_string(),
-        uptime_ms: link.info().map_or(0, |info| info.uptime_ms),
-        records: link.info().map_or(0, |info| info.flash.records),
-        stack_bytes: link
-            .info()
-            .and_then(|info| info.stack)
-            .map(|it| it.size_bytes.into()),
-        board_id: format!("{:016x}", identity.board.id),
-        version: format!("{major}.{minor}.{patch}"),
-        build: hex::encode(identity.board.build),
-        protocol: identity.versions.newest.into(),
-        boot_count: identity.boots.into(),
-        reset_cause: link
-            .info()
-            .map(|info| info.reset_cause.to_string())
-            .unwrap_or_default(),
-        stack_used_bytes: link
-            .info()
-            .and_then(|info| info.stack)
-            .map(|it| it.used_bytes.into()),
-    };
-    daemon.clients.reply(asker, &info);
+    if let Some(identity) = link.identity() {
+        let [major, minor, patch] = identity.board.release;
+        reply.answers = true;
+        reply.kind = identity.board.kind.to_string();
+        reply.board_id = format!("{:016x}", identity.board.id);
+        reply.version = format!("{major}.{minor}.{patch}");
+        reply.build = hex::encode(identity.board.build);
+        reply.protocol = identity.versions.newest.into();
+        reply.boot_count = identity.boots.into();
+    }
+    if let Some(info) = link.info().filter(|_| reply.answers) {
+        reply.reset_cause = info.reset_cause.to_string();
+        reply.uptime_ms = info.uptime_ms;
+        reply.records = info.flash.records;
+        reply.stack_used_bytes = info.stack.map(|stack| stack.used_bytes.into());
+        reply.stack_bytes = info.stack.map(|stack| stack.size_bytes.into());
+    }
+    daemon.clients.reply(asker, &reply);
     Ok(())
 }
 
@@ -97,9 +96,17 @@ pub(crate) fn read(daemon: &mut Daemon, asker: &Asker, request: BoardRead) -> Re
 pub(crate) fn bootloader(daemon: &mut Daemon, asker: &Asker) -> Result<(), Error> {
     daemon.require_admin(&asker.peer, "flash the board")?;
     require_contact(daemon)?;
-    daemon.ask_for(asker, Command::Bootloader, |daemon, asker, _| {
-        daemon.clients.reply(asker, &Done {});
-        Ok(())
+    let asker = asker.clone();
+    daemon.ask(Command::Bootloader, move |daemon, answer| {
+        let error = match answer {
+            Ok(_) => return daemon.clients.reply(&asker, &Done {}),
+            // Not `Unreachable`, to which `board flash` would answer with the BOOTSEL button.
+            Err(Failure::Rejected(Rejection::Braking)) => {
+                Error::new(Code::Other, BoardBootloader::BRAKING)
+            }
+            Err(failure) => daemon.explain_failure(failure, None),
+        };
+        daemon.clients.fail(&asker, &error);
     });
     Ok(())
 }
@@ -113,16 +120,29 @@ fn require_contact(daemon: &Daemon) -> Result<(), Error> {
     }
 }
 
-/// The firmware has sent a piece of its log.
+/// The firmware has sent a piece of its log. Each record in that stream ends with a zero.
 pub(crate) fn log(daemon: &mut Daemon, bytes: &[u8]) {
-    let build = daemon
-        .arbiter
-        .link
-        .identity()
-        .map(|identity| hex::encode(identity.board.build));
+    for piece in bytes.split_inclusive(|&byte| byte == 0) {
+        let unfinished = &mut daemon.board.unfinished;
+        unfinished.extend(piece);
+        unfinished.truncate(LONGEST_RECORD);
+        if piece.ends_with(&[0]) {
+            let record = std::mem::take(unfinished);
+            if record != [0] {
+                publish(daemon, &record);
+            }
+        }
+    }
+}
+
+fn publish(daemon: &mut Daemon, record: &[u8]) {
+    // A record that comes before the greeting is of no known build, so it cannot be decoded.
+    let Some(identity) = daemon.arbiter.link.identity() else {
+        return;
+    };
     let notice = Notice::Log(BoardLog {
-        build: build.unwrap_or_default(),
-        hex: hex::encode(bytes),
+        build: hex::encode(identity.board.build),
+        hex: hex::encode(record),
     });
     for &client in &daemon.board.subscribers {
         daemon.clients.notify(client, &notice);

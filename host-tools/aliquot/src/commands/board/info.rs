@@ -1,0 +1,82 @@
+//! `aliquot board info`
+//!
+//! ```text
+//! board     /dev/ttyACM0
+//! kind      pico, id e6605838831a2b3c
+//! firmware  0.1.0, build d24f425132d1ec37, protocol 1
+//! starts    3; up for 1m 26s
+//! reset     watchdog
+//! ```
+
+use aliquot_client::BoardInfo;
+
+use crate::{Context, Failure};
+
+/// An arbiter that cannot be reached is shown as far as it is known, and is then a failure.
+pub fn show(info: &BoardInfo, context: &Context) -> Result<(), Failure> {
+    context.show(info, || {
+        let rows = rows(info).into_iter();
+        let lines: Vec<_> = rows
+            .map(|(name, value)| format!("{name:<10}{value}"))
+            .collect();
+        lines.join("\n")
+    })?;
+    match &info.arbiter.problem {
+        Some(problem) if !info.arbiter.connected => Err(Failure::unreachable(problem)),
+        _ => Ok(()),
+    }
+}
+
+fn rows(info: &BoardInfo) -> Vec<(&'static str, String)> {
+    let BoardInfo {
+        arbiter,
+        kind,
+        board_id,
+        version,
+        build,
+        protocol,
+        ..
+    } = info;
+    let mut rows = vec![("board", arbiter.board.clone())];
+    if info.answers && kind != "builtin" {
+        rows.push(("kind", format!("{kind}, id {board_id}")));
+        rows.push((
+            "firmware",
+            format!("{version}, build {build}, protocol {protocol}"),
+        ));
+    } else if info.answers {
+        rows.push(("version", format!("{version}, protocol {protocol}")));
+    }
+    if !arbiter.connected {
+        return rows;
+    }
+    let (flash, link) = (&arbiter.flash, &arbiter.link);
+    let uptime = jiff::SignedDuration::from_secs((info.uptime_ms / 1000) as i64);
+    rows.push(("starts", format!("{}; up for {uptime:#}", info.boot_count)));
+    rows.push(("reset", info.reset_cause.clone()));
+    rows.push(("brake", if arbiter.braking { "on" } else { "off" }.into()));
+    let (used_kib, size_kib) = (flash.used_bytes / 1024, flash.size_bytes / 1024);
+    let wear = format!(
+        "erases of the most worn sector: {}",
+        flash.max_sector_erases
+    );
+    rows.push((
+        "journal",
+        format!("{used_kib} of {size_kib} KiB in use; {wear}"),
+    ));
+    if let (Some(used), Some(size)) = (info.stack_used_bytes, info.stack_bytes) {
+        rows.push(("stack", format!("at most {used} of {size} bytes used")));
+    }
+    rows.push((
+        "link",
+        format!(
+            "frames: {} sent, {} received, {} damaged, {} sent again; reconnects: {}",
+            link.frames_sent,
+            link.frames_received,
+            link.bad_frames,
+            link.retransmissions,
+            link.reconnects
+        ),
+    ));
+    rows
+}

@@ -1,0 +1,109 @@
+//! `aliquot board`
+
+mod direct;
+mod dump;
+mod flash;
+mod info;
+mod inspect;
+mod logs;
+
+use std::process::ExitCode;
+
+use aliquot_board::{Address, UDEV_RULE, usb};
+use aliquot_client::{BoardUse, GetBoardInfo};
+use serde_json::json;
+
+use crate::{Context, Failure, output};
+
+/// Find, inspect and update the arbiter board
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  aliquot board flash aliquot-pico.uf2    put the firmware on a Pico
+  aliquot board use auto                  move this box to it, with its jobs untouched
+  aliquot board logs --follow")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// List the boards that are plugged in, without opening any
+    List,
+    /// Show the arbiter's firmware, last reset, flash and link
+    Info,
+    Logs(logs::Args),
+    Flash(flash::Args),
+    Dump(dump::Args),
+    Inspect(inspect::Args),
+    /// Move the configuration and the leases to another arbiter, with running jobs untouched
+    Use {
+        /// auto, builtin, a serial device, or unix:PATH
+        #[arg(value_name = "BOARD")]
+        target: Address,
+        /// Overwrite a board that holds another ledger
+        #[arg(long)]
+        force: bool,
+    },
+    /// Print the udev rule that gives access to the board and keeps ModemManager off it
+    UdevRule,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
+    match args.command {
+        Command::List => list(context),
+        Command::Info => info::show(&context.connect()?.call_again(GetBoardInfo {})?, context),
+        Command::Logs(args) => logs::run(&args, context),
+        Command::Flash(args) => flash::run(&args, context),
+        Command::Dump(args) => dump::run(&args, context),
+        Command::Inspect(args) => inspect::run(&args, context),
+        Command::Use { target, force } => move_to(&target, force, context),
+        Command::UdevRule => {
+            context.show(&json!({"rule": UDEV_RULE}), || UDEV_RULE.trim_end().into())
+        }
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(context: &Context) -> Result<(), Failure> {
+    let boards: Vec<_> = (usb::list().into_iter())
+        .map(|board| {
+            (
+                board.path.display().to_string(),
+                format!("{:016x}", board.id),
+            )
+        })
+        .collect();
+    let in_bootloader = aliquot_board::drive::is_plugged_in();
+    if context.json {
+        let boards = boards
+            .iter()
+            .map(|(port, id)| json!({"port": port, "board_id": id}));
+        let boards: Vec<_> = boards.collect();
+        return output::json(&json!({"boards": boards, "in_bootloader": in_bootloader}));
+    }
+    for (port, id) in &boards {
+        output::line(format_args!("{port}  {id}"))?;
+    }
+    if in_bootloader {
+        output::note("a Pico is in its bootloader, ready for `aliquot board flash FILE.uf2`");
+    } else if boards.is_empty() {
+        output::note("no board is plugged in; a new Pico shows here after `aliquot board flash`");
+    }
+    Ok(())
+}
+
+fn move_to(target: &Address, force: bool, context: &Context) -> Result<(), Failure> {
+    let board = target.to_string();
+    let info = context.connect()?.call(BoardUse { board, force })?;
+    let given = context.board.as_deref().and_then(|text| text.parse().ok());
+    if given.is_some_and(|given: Address| given != *target && given != Address::Auto) {
+        output::hint(format_args!(
+            "ALIQUOT_BOARD or --board still names the old arbiter; unset it, or set it to {target}"
+        ));
+    }
+    context.show(&info, || {
+        format!("the arbiter is now {}", info.arbiter.board)
+    })
+}
