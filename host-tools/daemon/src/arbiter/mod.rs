@@ -31,6 +31,8 @@ use crate::store::Folder;
 const MEMORY: &str = "memory.json";
 /// The gap in the link that a request rides out.
 const GAP_MS: u64 = 8_000;
+/// How long a request waits for a board that answers but is not ready, as while it formats its flash.
+const RECOVERY_MS: u64 = 60_000;
 /// The gap after which a look at the state is answered with the last that was known.
 const LOOK_GAP_MS: u64 = 2_000;
 /// While the link is down, how often the port is tried and requests are checked for their patience.
@@ -48,6 +50,8 @@ pub(crate) struct Arbiter {
     pending: BTreeMap<Ticket, Pending>,
     /// Since when the link has not been ready, as far as its events have been handled.
     down_since_ms: Option<u64>,
+    /// While it is down: how many frames had come, and when the last one was noticed.
+    heard: (u64, u64),
     times_ready: u64,
     next_retry_ms: u64,
     has_new_work: bool,
@@ -83,6 +87,7 @@ impl Arbiter {
             moving: None,
             pending: BTreeMap::new(),
             down_since_ms: Some(now),
+            heard: (0, 0),
             times_ready: 0,
             next_retry_ms: 0,
             has_new_work: false,
@@ -141,10 +146,12 @@ impl Arbiter {
     /// Whether a request that came at `since_ms` should wait longer for the link.
     pub fn is_worth_waiting_for(&self, since_ms: u64, is_a_look: bool) -> bool {
         let down_ms = self.down_since_ms.unwrap_or(since_ms);
+        let gap_from =
+            |start_ms: u64| self.heard.1.clamp(start_ms, start_ms + RECOVERY_MS) + GAP_MS;
         let until_ms = match is_a_look {
             true if self.times_ready > 0 => down_ms + LOOK_GAP_MS,
-            true => down_ms + GAP_MS,
-            false => down_ms.max(since_ms) + GAP_MS,
+            true => gap_from(down_ms),
+            false => gap_from(down_ms.max(since_ms)),
         };
         self.moving.is_some() || (self.link.trouble().is_none() && clock::now_ms() < until_ms)
     }
@@ -205,6 +212,12 @@ impl Daemon {
         if !arbiter.is_ready() && now >= arbiter.next_retry_ms {
             arbiter.next_retry_ms = now + RETRY_MS;
             arbiter.line.reopen(&arbiter.choice, &mut arbiter.link);
+            // If the daemon was itself stalled, the board's answer may be waiting in the port.
+            arbiter.line.exchange(&mut arbiter.link);
+            let frames = arbiter.link.counters().frames_received;
+            if frames != arbiter.heard.0 {
+                arbiter.heard = (frames, now);
+            }
             self.lose_patience();
         }
         loop {
