@@ -240,3 +240,27 @@ impl Daemon {
         records.and(outcomes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A daemon that could not read its predecessor's records would free running jobs' slices.
+    #[test]
+    fn version_1_of_a_record_is_pinned() {
+        let stored = concat!(
+            r#"{"lease":{"id":1,"request":{"user":7,"queue":1,"partition":0,"gpu":12012000,"#,
+            r#""gpu_mem":0,"count":1,"excluded":0,"cpu":0,"mem":0,"priority":0,"time":0,"#,
+            r#""service":false,"wait":0,"hold":"Processes"},"state":"Granted","devices":1,"#,
+            r#""since":5001,"deadline":0,"serial":0,"guest":false},"boot":32,"uid":7,"user":"ana","#,
+            r#""queue":"default","hold":"processes","asked_ms":5000,"pid":61,"key":"9a","label":"x","#,
+            r#""command":["sh"],"tether":{"process":null},"#,
+            r#""job":{"leader":{"keeper":{"id":{"start":500,"pid":61},"user":7}}},"#,
+            r#""watched":{"cgroups":["/sys/fs/cgroup/a"]},"expiry":[10,5010],"#,
+            r#""ending":{"reason":"released","by":"bo","holder_done":true,"exit_status":3,"#,
+            r#""requeued_as":"2"}}"#
+        );
+        let record: Record = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::to_string(&record).unwrap(), stored);
+    }
+}
