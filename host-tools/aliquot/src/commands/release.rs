@@ -2,9 +2,8 @@
 
 use std::process::ExitCode;
 
-use aliquot_client::{Client, Code, Ended, Error, LeaseId, Notice, Release};
+use aliquot_client::{Client, Code, Ended, Error, Hold, Lease, LeaseId, Notice, Release};
 
-use super::acquire::summary;
 use crate::{Context, Failure, output};
 
 /// End leases, and stop their jobs
@@ -54,9 +53,19 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
 }
 
 fn release(client: &mut Client, request: Release) -> Result<Ended, Error> {
-    let reply = client.call_watching(request.clone(), |notice| match notice {
-        Notice::Preempting(lease) if lease.lease == request.lease => output::note(summary(&lease)),
-        _ => {}
+    let mut is_news = true;
+    let reply = client.call_watching(request.clone(), |notice| {
+        if let Notice::Preempting(Lease { lease, hold, .. }) = notice
+            && lease == request.lease
+            && std::mem::take(&mut is_news)
+        {
+            output::note(match hold {
+                Hold::Manual => {
+                    format!("waiting for the holder of lease {lease}; --force would not")
+                }
+                _ => format!("stopping the work of lease {lease}"),
+            });
+        }
     });
     match reply {
         Err(error) if error.code == Code::Disconnected => client.call_again(request),
