@@ -1,5 +1,6 @@
 //! A temporary home and its daemon.
 
+use std::any::Any;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -25,6 +26,8 @@ pub struct Rig {
     program: PathBuf,
     variables: Vec<(OsString, OsString)>,
     user: Option<(u32, u32)>,
+    /// After `folder`, so that the daemon stops first.
+    kept: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 #[derive(Debug)]
@@ -46,6 +49,7 @@ impl Rig {
             program: binary(),
             variables: Vec::new(),
             user: None,
+            kept: None,
         }
         .on_board("builtin")
     }
@@ -61,6 +65,12 @@ impl Rig {
     /// Sets `ALIQUOT_BOARD`.
     pub fn on_board(self, board: impl AsRef<OsStr>) -> Self {
         self.env("ALIQUOT_BOARD", board)
+    }
+
+    /// Keeps `value`, such as an emulator, for as long as the home.
+    pub fn keeping(mut self, value: impl Any + Send + Sync) -> Self {
+        self.kept = Some(Arc::new(value));
+        self
     }
 
     /// Sets a variable for every command, and so for a daemon that one of them starts.
