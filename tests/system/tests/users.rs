@@ -1,0 +1,191 @@
+//! A daemon that several Unix users share. These tests need root, to be those users.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use aliquot_system_tests::api::{Lease, LeaseState, Status};
+use aliquot_system_tests::{ONE_GPU, Rig, skip};
+
+/// Ids that have no name, and so go by their number.
+const ANA: u32 = 61_001;
+const BO: u32 = 61_002;
+const STAFF: u32 = 61_100;
+
+/// Root's daemon with `config`, as root, Ana (of the staff) and Bo see it.
+fn shared(config: &str) -> Option<[Rig; 3]> {
+    if !rustix::process::geteuid().is_root() {
+        skip("acting as two Unix users needs root");
+        return None;
+    }
+    let root = Rig::with_config(config);
+    Some([root.clone(), root.as_user(ANA, STAFF), root.as_user(BO, BO)])
+}
+
+#[test]
+fn only_its_owner_or_an_administrator_touches_a_lease() {
+    let Some([root, ana, bo]) = shared(ONE_GPU) else {
+        return;
+    };
+    let mut job = ana.job("--gpu 1/2").granted();
+    let held = ana.acquire("--gpu 1/4").lease;
+    for attempt in [
+        format!("release {}", job.lease),
+        format!("release --force {held}"),
+        format!("renew {held}"),
+        format!("adopt {held} --pid 1"),
+    ] {
+        bo.run(&attempt).fails(77, &format!("{ANA}'s"));
+    }
+    assert!(job.is_running());
+    let seen: Status = bo.run("status --json").json();
+    assert!(
+        seen.leases
+            .iter()
+            .all(|it| it.user == ANA.to_string() && it.env.is_empty())
+    );
+
+    ana.run(&format!("release {held}")).ok();
+    root.run(&format!("release {}", job.lease)).ok();
+    assert_eq!(job.exit_status().code(), Some(143));
+}
+
+#[test]
+fn only_an_administrator_changes_the_box() {
+    let Some([root, ana, bo]) = shared(&format!("admin-groups = [\"{STAFF}\"]\n{ONE_GPU}")) else {
+        return;
+    };
+    for attempt in [
+        "config apply aliquot.toml",
+        "entitle default --limit 5%",
+        "drain gpu0",
+        "resume gpu0",
+        "board dump flash.bin",
+        "stop",
+    ] {
+        bo.run(attempt).fails(77, "only an administrator");
+    }
+    ana.run("drain gpu0").ok();
+    root.run("events").prints(&format!("{ANA} drained gpu0"));
+}
+
+#[test]
+fn queues_admit_only_the_listed_users_and_groups() {
+    let queues = format!(
+        "[[queue]]\nname = \"staff\"\ngroups = [\"{STAFF}\"]\n\
+         [[queue]]\nname = \"guests\"\nusers = [\"{BO}\"]"
+    );
+    let Some([_root, ana, bo]) = shared(&format!("{ONE_GPU}{queues}")) else {
+        return;
+    };
+    ana.run("run --queue staff -- id -u")
+        .prints(&ANA.to_string());
+    bo.run("run --queue guests -- id -u")
+        .prints(&BO.to_string());
+    ana.run("run --queue guests -- true")
+        .fails(77, "may not submit to guests");
+    bo.run("run --queue staff -- true")
+        .fails(77, "may not submit to staff");
+}
+
+#[test]
+fn nobody_can_have_another_users_process_adopted() {
+    let Some([_root, _ana, bo]) = shared(ONE_GPU) else {
+        return;
+    };
+    let mut anas = Command::new("cat")
+        .uid(ANA)
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let lease = bo.acquire("").lease;
+    bo.run(&format!("adopt {lease} --pid {}", anas.id()))
+        .fails(77, "another user");
+    bo.run(&format!("release {lease}")).ok();
+    assert!(anas.wait().unwrap().success());
+}
+
+#[test]
+fn a_late_user_gets_half_of_a_full_device_as_it_frees_up() {
+    let Some([root, ana, bo]) = shared(ONE_GPU) else {
+        return;
+    };
+    let anas: Vec<Lease> = (0..8).map(|_| ana.acquire("--gpu 1/4")).collect();
+    for _ in 0..4 {
+        bo.acquire("--gpu 1/4");
+    }
+    for lease in &anas[..4] {
+        ana.run(&format!("release {}", lease.lease)).ok();
+    }
+    let leases = root.status().leases;
+    let granted = |uid: u32| {
+        leases
+            .iter()
+            .filter(|it| it.state == LeaseState::Granted && it.user == uid.to_string())
+            .count()
+    };
+    assert_eq!((granted(ANA), granted(BO)), (2, 2));
+}
+
+/// Takes leases or connections until it is refused, prints how many it got and why, and holds them.
+const HOG: &str = r#"
+import json, resource, socket, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+path, request, each = sys.argv[1:]
+held, count = [], 0
+while True:
+    if each == "connection" or not held:
+        held.append(socket.socket(socket.AF_UNIX))
+        held[-1].connect(path)
+    try:
+        held[-1].sendall(request.encode() + b"\n")
+    except OSError:
+        pass
+    reply = json.loads(held[-1].makefile().readline())
+    if "error" in reply:
+        break
+    count += 1
+print(count, reply["error"]["code"], flush=True)
+sys.stdin.read()
+"#;
+
+#[test]
+fn one_user_cannot_lock_the_others_out() {
+    let Some([root, ana, bo]) = shared(ONE_GPU) else {
+        return;
+    };
+    let lease = r#"{"op":"acquire","gpu":"1/2000"}"#;
+    for (request, each, most) in [
+        (lease, "lease", 256),
+        (r#"{"op":"hello"}"#, "connection", 1024),
+    ] {
+        let mut command = Command::new("python3");
+        command
+            .args(["-c", HOG])
+            .arg(root.home().socket())
+            .args([request, each]);
+        command
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
+            .current_dir("/")
+            .uid(ANA)
+            .gid(STAFF);
+        let mut hog = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut report = String::new();
+        BufReader::new(hog.stdout.take().unwrap())
+            .read_line(&mut report)
+            .unwrap();
+        let (count, code) = report.trim().split_once(' ').expect("a report");
+        assert!(
+            code == "limit" && count.parse::<u32>().unwrap() <= most,
+            "{report}"
+        );
+
+        ana.run("acquire --gpu 1/4").fails(75, "left for everyone");
+        bo.run("run --gpu 1/4 -- true").ok();
+        hog.wait().unwrap();
+    }
+}
