@@ -79,7 +79,7 @@ impl<T: DerefMut<Target = Tables>, F: Flash, P: Platform> Arbiter<T, F, P> {
         self.tables.line.deframer.push(bytes)
     }
 
-    /// Does one bounded piece of work, with at most one erase.
+    /// Does one bounded piece of work. While the flash works, that includes at most one erase.
     ///
     /// The exception is that after a failed snapshot it reads the journal again, as at boot.
     pub fn poll(&mut self) -> Next {

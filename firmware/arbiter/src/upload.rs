@@ -162,9 +162,13 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         }
     }
 
-    /// Writes one record of the open snapshot, or commits it.
+    /// Writes one record of the open snapshot, or commits it. Erases get steps of their own, or the
+    /// commit could need two with no look at the sensors in between.
     pub fn write_snapshot(&mut self, mut walk: Walk) {
-        let written = if walk.is_complete() {
+        let written = if self.store.journal.wants_erase() {
+            self.control.job = Some(Job::Snapshot(walk));
+            self.store.erase_ahead().is_ok()
+        } else if walk.is_complete() {
             self.commit_snapshot()
         } else {
             let turned = walk.turn(self.page, self.store, &self.senses.guard, self.ledger);

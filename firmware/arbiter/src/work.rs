@@ -352,10 +352,10 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             return;
         };
         let uncounted = matches!(self.control.unstored, Some(Event::Started { .. }));
-        if uncounted && self.store.failed_writes == 0 {
+        let boots = self.store.standing.ok().map(|standing| standing.boots);
+        if uncounted && boots.is_some() && self.store.failed_writes == 0 {
             return;
         }
-        let boots = self.store.standing.ok().map(|standing| standing.boots);
         if wants_session {
             // A stored count of starts makes sessions unique. Without one, the host's nonce does.
             let first = boots.filter(|_| !uncounted).map_or(nonce, |it| it << 16);

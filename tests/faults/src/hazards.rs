@@ -84,7 +84,8 @@ impl World {
         }
         if self.strikes(hazards.damage) && !self.rig.board.is_builtin() {
             self.cut_power();
-            self.damage();
+            // Most of a flash is history, where damage does no harm.
+            let _ = (0..8).any(|_| self.damage());
         }
         if self.strikes(hazards.unplugging) && !self.rig.board.is_builtin() {
             self.plugged_in_ms = self.soon_ms();
@@ -138,7 +139,8 @@ impl World {
 
     /// Flips bits of the flash. Rot in the very last record cannot be told from a write that was
     /// torn, which is a stated limit of the promise, so that is taken back.
-    fn damage(&mut self) {
+    /// Returns whether the journal is damaged now.
+    fn damage(&mut self) -> bool {
         let flash = self.rig.board.flash();
         let (offset, mask) = (self.rng.usize(..flash.bytes().len()), self.rng.u8(1..));
         let before = Dump::read(flash.bytes());
@@ -147,9 +149,11 @@ impl World {
         if matches!(after.contents, Contents::Damaged(_)) {
             self.totals.damaged_flashes += 1;
             self.expect_a_rewrite();
+            return true;
         } else if (before.contents, before.usage.records) != (after.contents, after.usage.records) {
             flash.flip(offset, mask);
         }
+        false
     }
 
     pub(crate) fn kill_daemon(&mut self) {
