@@ -4,7 +4,7 @@ mod diff;
 
 use aliquot_client::{Applied, ConfigApply, ConfigText, Error, Event, EventKind};
 use aliquot_config::{Compiled, ConfigError, Found, Resolved, Settings, compile};
-use aliquot_core::{DeviceSet, Health, QueueId, QueueKind};
+use aliquot_core::{DeviceSet, Health, Queue, QueueId, QueueKind, Span};
 
 pub(crate) use diff::diff;
 
@@ -133,13 +133,10 @@ fn made(daemon: &Daemon) -> Vec<(QueueId, &str)> {
 fn in_force(daemon: &Daemon) -> Settings {
     let applied = daemon.catalog.settings();
     let mut settings = applied.clone();
-    for queue in daemon
-        .ledger()
-        .config()
-        .queues
-        .iter()
-        .filter(|queue| queue.kind != QueueKind::OnDemand)
-    {
+    // A queue that was made on demand stays for good once it is entitled.
+    let stays =
+        |queue: &&Queue| queue.kind != QueueKind::OnDemand || queue.idle_time == Span::FOREVER;
+    for queue in daemon.ledger().config().queues.iter().filter(stays) {
         let name = daemon.queue_name(queue.id);
         for (label, partition) in daemon.catalog.partition_names() {
             let quota = queue.quotas[partition.index()];
