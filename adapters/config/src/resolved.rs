@@ -100,14 +100,18 @@ impl Catalog {
     /// Settings that are valid and have no effect, or not the one that was likely meant.
     fn oddities(&self, config: &Config, total: Resources) -> Vec<String> {
         let mut warnings = Vec::new();
-        for device in self
+        let mut of_no_size = self
             .devices
             .iter()
-            .filter(|device| device.gpu_mem_mib() == 0)
-        {
+            .filter(|it| it.found.is_none() && it.entry.gpu_mem_mib.is_none());
+        if let Some(first) = of_no_size.next() {
+            let others = match of_no_size.count() {
+                0 => String::new(),
+                count => format!(" (like {count} more)"),
+            };
             warnings.push(format!(
-                "device {} has no gpu-mem and was not discovered, so its memory is not counted",
-                device.entry.id
+                "device {}{others} has no gpu-mem and was not discovered, so it takes no request for memory",
+                first.entry.id
             ));
         }
         for device in &self.devices {

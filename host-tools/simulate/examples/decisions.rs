@@ -1,8 +1,8 @@
-//! Measures the quality of decisions on Alibaba's 2023 GPU-sharing trace, and prints three tables.
+//! Measures the quality of decisions on Alibaba's 2023 GPU-sharing trace, and prints its tables.
 //!
 //! `cargo run --release -p aliquot-simulate --example decisions -- openb_pod_list_default.csv`
 //!
-//! Everything is on virtual time and seeded, so the figures are the same on every machine.
+//! Everything is on virtual time and seeded, so all but the last line is the same on every machine.
 
 use std::cmp::Ordering;
 use std::error::Error;
@@ -52,7 +52,32 @@ fn main() -> Result<()> {
         "Mean wait in hours, over {SWEEP_DEVICES:?} devices\n{}",
         sweep(&trace)?
     );
+    let (once, ten_times) = (time_to_simulate(&csv, 1)?, time_to_simulate(&csv, 10)?);
+    println!("Reading and replaying it takes {once:.0?}, and ten of it end to end {ten_times:.0?}");
     Ok(())
+}
+
+/// The time to read and replay `copies` of the trace, one after another.
+fn time_to_simulate(csv: &str, copies: u64) -> Result<std::time::Duration> {
+    /// Longer than the trace, whose last three columns are times.
+    const PERIOD_S: u64 = 13_000_000;
+    let (header, rows) = csv.split_once('\n').ok_or("the trace is empty")?;
+    let mut long = format!("{header}\n");
+    for (copy, row) in (0..copies).flat_map(|copy| rows.lines().map(move |row| (copy, row))) {
+        let mut cells: Vec<String> = row.split(',').map(str::to_owned).collect();
+        for time in cells
+            .iter_mut()
+            .rev()
+            .take(3)
+            .filter(|time| !time.is_empty())
+        {
+            *time = (time.parse::<u64>()? + copy * PERIOD_S).to_string();
+        }
+        long += &(cells.join(",") + "\n");
+    }
+    let start = std::time::Instant::now();
+    Variant::DEFAULT.replay(&Trace::parse(&long)?, REPLAY_DEVICES)?;
+    Ok(start.elapsed())
 }
 
 fn configure(top: &str, devices: u32, queues: &str) -> Result<Compiled> {

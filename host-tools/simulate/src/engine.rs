@@ -442,6 +442,13 @@ impl<'a> Engine<'a> {
             let (leases, users, queues) = (limits::LEASES, limits::USERS, limits::QUEUES);
             format!("a table was full ({leases} leases, {users} users, {queues} queues); a box refuses jobs then, but here they waited")
         });
-        merged.into_iter().chain(full).collect()
+        let refused = self.run.never_ran.first().map(|first| {
+            let jobs = count(self.run.never_ran.len(), "job");
+            format!(
+                "{jobs} could never run, the first on line {}: {}",
+                first.line, first.reason
+            )
+        });
+        [merged, full, refused].into_iter().flatten().collect()
     }
 }

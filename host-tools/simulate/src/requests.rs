@@ -61,10 +61,18 @@ pub fn request(
             format!("there is no partition {}; {hint}", quoted(label))
         })
     });
+    // Where no device has a size, a job that gives its share too can go by that.
+    let has_sizes = catalog
+        .devices()
+        .iter()
+        .any(|device| device.gpu_mem_mib() > 0);
     let user = UserId(job.user.map_or(u32::MAX, |user| user.0));
     Ok(Request {
         partition: partition.transpose()?.unwrap_or(PartitionId::DEFAULT),
-        gpu_mem: job.gpu_mem_mib.unwrap_or(0),
+        gpu_mem: job
+            .gpu_mem_mib
+            .filter(|_| has_sizes || job.gpu.is_none())
+            .unwrap_or(0),
         count: job
             .count
             .unwrap_or(1)

@@ -99,6 +99,10 @@ fn what_is_ambiguous_or_wrong_names_its_line_and_cause() {
             "line 1: columns \"submit\" and \"arrival\" both give",
         ),
         ("0,60,1/2", "line 1: a trace starts with a header"),
+        (
+            "submit,duration,job\n0,5,\"a\n1,5,b\n",
+            "line 2: a quote in this row is never closed",
+        ),
         ("submit,duration\n", "there are no jobs"),
         ("", "the file is empty"),
         (

@@ -75,7 +75,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         runs.push(run);
     }
     let written = args.report.as_ref().map(|path| {
-        let page = html_report(&file.to_string(), &trace.notes, &runs);
+        let page = html_report(&args.label(&args.trace), &trace.notes, &runs);
         std::fs::write(path, page)
             .map_err(|error| Failure::usage(format!("cannot write {}: {error}", path.display())))
     });

@@ -45,7 +45,13 @@ pub fn chart(runs: &[Run]) -> String {
         let top = ROW * index as f64 + 4.0;
         let name = match runs.len() {
             1 => tail(&queue.name, 34),
-            _ => format!("{} · {}", tail(&queue.name, 16), tail(&run.config, 16)),
+            _ => {
+                let queue = tail(&queue.name, 16);
+                format!(
+                    "{queue} · {}",
+                    tail(&run.config, 31 - queue.chars().count())
+                )
+            }
         };
         content += &label((LEFT - 10.0, top + 13.0), "end", &name);
         for ((class, what), wait_s) in

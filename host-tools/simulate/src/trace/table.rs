@@ -216,6 +216,13 @@ impl<'a> Table<'a> {
             {
                 return Ok(());
             }
+            // The reader takes all the rest of the file for one cell after a quote with no end.
+            let raw = &rest[..rest.len() - (self.body.len() - reader.position().byte() as usize)];
+            if cells.iter().any(|cell| cell.contains('\n'))
+                && raw.iter().filter(|&&byte| byte == b'"').count() % 2 == 1
+            {
+                return Err(TraceError::at(line, "a quote in this row is never closed"));
+            }
             let filled = |cell: &str| !tidy(cell).is_empty();
             if !cells.iter().any(filled) || (cells.len() == 1 && cells[0].starts_with(['#', '`'])) {
                 continue;
