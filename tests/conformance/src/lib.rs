@@ -1,0 +1,1 @@
+//! Answers recorded from Hadoop and Spark, against Aliquot's core. All is in `tests/`.
