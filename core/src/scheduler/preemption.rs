@@ -115,7 +115,7 @@ impl Search {
         self.is_entitled(books, wanting)
     }
 
-    fn is_entitled(&self, books: &Books, wanting: &Entry) -> bool {
+    pub fn is_entitled(&self, books: &Books, wanting: &Entry) -> bool {
         self.rights[books.layout.parent(wanting.lease.request.queue).index()] > Right::None
     }
 

@@ -145,17 +145,26 @@ impl Reservations {
         room
     }
 
-    /// Where it may preempt: not on a device that an earlier request is simply waiting for.
+    /// Where it may preempt. A guarantee is not put off for an earlier request that is simply
+    /// waiting for a device. A request that only takes back its own room leaves such devices alone.
     pub fn room_to_clear<'a>(
         &'a self,
         books: &'a Books,
         partition: PartitionId,
         slot: Slot,
+        is_entitled: bool,
     ) -> Room<'a> {
-        let room = self.room(books, partition, slot);
-        Room {
-            devices: room.devices - self.open_to_guests(),
-            ..room
+        let (room, reserved) = (self.room(books, partition, slot), self.open_to_guests());
+        if is_entitled {
+            Room {
+                guest_on: reserved,
+                ..room
+            }
+        } else {
+            Room {
+                devices: room.devices - reserved,
+                ..room
+            }
         }
     }
 

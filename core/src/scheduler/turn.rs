@@ -102,9 +102,7 @@ impl Scheduler {
             return self.pass(books, slot);
         }
         if self.has_victims && !self.walk.lending || self.is_claimant(entry) {
-            let room = self
-                .reservations
-                .room_to_clear(books, self.walk.partition, slot);
+            let room = self.reservations.room(books, self.walk.partition, slot);
             let is_entitled = self.search.begin(&room, entry);
             let has_reserved = !self.reservations.of(slot).is_empty();
             let may_take_back = has_reserved && !matches!(block, Block::QueueLimit { .. });
@@ -171,10 +169,11 @@ impl Scheduler {
 
     pub(super) fn search(&mut self, books: &Books, slot: Slot) -> Stage {
         let (entry, partition) = (books.entry(slot), self.walk.partition);
-        match self.search.advance(
-            &self.reservations.room_to_clear(books, partition, slot),
-            entry,
-        ) {
+        let is_entitled = self.search.is_entitled(books, entry);
+        let room = self
+            .reservations
+            .room_to_clear(books, partition, slot, is_entitled);
+        match self.search.advance(&room, entry) {
             Outcome::Busy => Stage::Search(slot),
             Outcome::Found => Stage::Evict(slot),
             Outcome::Coming(footprint) if self.is_claimant(entry) => {

@@ -185,3 +185,16 @@ fn a_victim_with_no_process_ends_after_the_grace_time() {
     assert_eq!(story.cause(victim), Some(Cause::Preempted));
     assert!(story.runs(owed));
 }
+
+#[test]
+fn a_guarantee_does_not_wait_for_a_request_that_can_only_reserve() {
+    let mut story = Story::new(1, [plain(A), preemptible(plain(B)), plain(C)]);
+    let borrowed = story.start_many::<4>(ask(B, "1/4"));
+    let whole = story.waits(ask(C, "1"));
+    assert_eq!(story.reserved(whole), [0]);
+    let owed = story.waits(ask(A, "1/4"));
+    assert_eq!(story.victims(), [borrowed[3]]);
+    story.release(borrowed[3]);
+    assert!(story.runs(owed));
+    assert_eq!(story.reserved(whole), [0]);
+}
