@@ -26,8 +26,10 @@ fi
 container=$("$engine" create --init --user "$(id -u):$(id -g)" "$@")
 trap '"$engine" rm --force "$container" >/dev/null' EXIT
 trap '"$engine" kill --signal INT "$container" >/dev/null' INT
-# When the lease ends, the container gets its own SIGTERM and its grace time.
-trap : TERM
+# When the lease ends, the container gets its own SIGTERM and its grace time. The signal also ends
+# `logs --follow`, so the container's last words are fetched afterwards.
+ending_since=
+trap 'ending_since=$(($(date +%s) - 1))' TERM
 
 "$engine" start "$container" >/dev/null
 is_running() { [ "$("$engine" inspect --format '{{.State.Running}}' "$container")" = true ]; }
@@ -39,4 +41,5 @@ fi
 "$engine" logs --follow "$container" &
 wait || true
 while is_running; do "$engine" wait "$container" >/dev/null || true; done
+[ -z "$ending_since" ] || "$engine" logs --since "$ending_since" "$container"
 exit "$("$engine" inspect --format '{{.State.ExitCode}}' "$container")"

@@ -1,0 +1,36 @@
+//! The real `aliquot` command on made-up machines.
+
+mod doctor;
+mod enforcement;
+mod scenarios;
+mod setup;
+
+use aliquot_system_tests::api::{Lease, LeaseId, Status};
+use aliquot_system_tests::{Job, Rig, eventually};
+
+#[track_caller]
+fn lease_in(status: &Status, id: LeaseId) -> &Lease {
+    let mut leases = status.leases.iter();
+    leases
+        .find(|lease| lease.lease == id)
+        .expect("a live lease")
+}
+
+/// The process of a job's own command, which is what a driver would list.
+fn pid_of(rig: &Rig, job: &Job) -> u32 {
+    let home = format!("ALIQUOT_HOME={}", rig.home().path().display());
+    let wanted = [home, format!("ALIQUOT_LEASE={}", job.lease)];
+    eventually("the job's process shows", || {
+        std::fs::read_dir("/proc").unwrap().find_map(|entry| {
+            let entry = entry.ok()?;
+            let environment = std::fs::read(entry.path().join("environ")).ok()?;
+            let has = |pair: &String| {
+                environment
+                    .split(|&b| b == 0)
+                    .any(|it| it == pair.as_bytes())
+            };
+            let pid = entry.file_name().to_str()?.parse().ok()?;
+            wanted.iter().all(has).then_some(pid)
+        })
+    })
+}
