@@ -31,17 +31,7 @@ pub(crate) fn charge(
 ) -> Charges {
     let mut charges = Charges::default();
     let listed = reading.processes.as_deref().unwrap_or_default();
-    let mut own = vec![0_u32; tenants.len()];
-    let mut unowned = Vec::new();
-    for process in listed {
-        let owns = |tenant: &Tenant| tenant.pids.contains(&process.pid);
-        // Where one job runs inside another, the process is in both. It belongs to the inner one.
-        let owners = (0..tenants.len()).filter(|&index| owns(&tenants[index]));
-        match owners.min_by_key(|&index| tenants[index].pids.len()) {
-            Some(index) => own[index] = own[index].saturating_add(process.used_mib),
-            None => unowned.push(process),
-        }
-    }
+    let (own, unowned) = charge_owners(listed, tenants);
 
     // What a lease that shows no memory of its own could be holding unseen.
     let mut room: Vec<u32> = (tenants.iter().zip(&own))
@@ -57,12 +47,11 @@ pub(crate) fn charge(
     };
 
     for process in unowned {
-        // A process that was there first cannot be the lease's. Nor can one that is in plain sight
-        // and not among the lease's known processes.
+        // A process that was there first cannot be the lease's. Nor can one that runs beside the
+        // lease's known processes and is not among them; one in a container still can.
         let arrival = arrivals.get(&process.pid).copied().unwrap_or(0);
-        let in_sight = process.uid.is_some();
         let left = absorb(process.used_mib, &|tenant| {
-            arrival >= tenant.since && (tenant.pids.is_empty() || !in_sight)
+            arrival >= tenant.since && (tenant.pids.is_empty() || process.is_apart)
         });
         if left > 0 {
             charges.outside_mib = charges.outside_mib.saturating_add(left);
@@ -85,6 +74,31 @@ pub(crate) fn charge(
     charges
 }
 
+/// What each tenant's own processes hold, and the processes that are nobody's.
+///
+/// A process can be in several leases: a Spark executor has one for each task, and a job can run
+/// inside another. It fills them in turn, from the innermost, which also gets what does not fit.
+fn charge_owners<'a>(listed: &'a [Process], tenants: &[Tenant]) -> (Vec<u32>, Vec<&'a Process>) {
+    let mut innermost_first: Vec<usize> = (0..tenants.len()).collect();
+    innermost_first.sort_by_key(|&index| tenants[index].pids.len());
+    let (mut own, mut unowned) = (vec![0_u32; tenants.len()], Vec::new());
+    for process in listed {
+        let owns = |index: &usize| tenants[*index].pids.contains(&process.pid);
+        let mut owners = innermost_first.iter().copied().filter(owns);
+        let mut left = process.used_mib;
+        for index in owners.clone() {
+            let part = left.min(tenants[index].limit_mib.saturating_sub(own[index]));
+            own[index] += part;
+            left -= part;
+        }
+        match owners.next() {
+            Some(index) => own[index] = own[index].saturating_add(left),
+            None => unowned.push(process),
+        }
+    }
+    (own, unowned)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -98,7 +112,7 @@ mod tests {
             pid,
             used_mib,
             name: None,
-            uid: (pid != HIDDEN).then_some(1000),
+            is_apart: pid == HIDDEN,
         };
         let reading = Reading {
             used_mib: Some(used_mib),
@@ -126,6 +140,14 @@ mod tests {
     fn a_job_inside_a_job_is_charged_to_the_inner_lease() {
         let charges = charged(3000, &[(2, 3000, 6)], &[&[1, 2], &[2]]);
         assert_eq!(charges.used_mib, [Some(0), Some(3000)]);
+    }
+
+    #[test]
+    fn a_process_with_several_leases_may_fill_them_all() {
+        let executor: &[u32] = &[1];
+        let used = |mib| charged(mib, &[(1, mib, 6)], &[executor; 2]).used_mib;
+        assert_eq!(used(7000), [Some(4000), Some(3000)]);
+        assert_eq!(used(9000), [Some(5000), Some(4000)]);
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! One GPU, as its driver describes it.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::system;
@@ -93,19 +92,22 @@ pub struct Process {
     pub used_mib: u32,
     /// Its name, if it can be seen from here. Control characters are replaced.
     pub name: Option<String>,
-    /// Its user, if it can be seen from here.
-    pub uid: Option<u32>,
+    /// Whether it is in another pid namespace, as in a container, or cannot be seen at all.
+    pub(crate) is_apart: bool,
 }
 
 impl Process {
     pub(crate) fn look_up(pid: u32, used_mib: u32) -> Self {
         let folder = Path::new("/proc").join(pid.to_string());
         let name = system::text(&folder.join("comm"));
+        let status = system::text(&folder.join("status"));
+        // The line has one pid for each namespace, from this one down.
+        let is_nested = |line: &str| line.starts_with("NSpid:") && line.split('\t').count() > 2;
         Self {
             pid,
             used_mib,
             name: name.map(|name| name.replace(char::is_control, "?")),
-            uid: folder.metadata().ok().map(|metadata| metadata.uid()),
+            is_apart: status.is_none_or(|status| status.lines().any(is_nested)),
         }
     }
 }
