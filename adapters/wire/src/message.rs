@@ -138,7 +138,6 @@ pub enum Purpose {
 
 /// A piece of a ledger, as it is uploaded, read and stored in a snapshot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "there is no heap to box it on")]
 pub enum Part<'a> {
     /// A piece of the core's configuration.
     Config(ConfigItem),
