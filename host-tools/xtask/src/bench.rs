@@ -1,9 +1,130 @@
-//! The benchmarks.
+//! The benchmarks. Each part prints its own rows, and measures its peer in the same run.
 
-use anyhow::Result;
+use std::path::Path;
 
-use crate::firmware;
+use aliquot_emulators::instructions;
+use anyhow::{Context, Result, ensure};
 
-pub fn run(_arguments: &[String]) -> Result<()> {
-    firmware::build(firmware::Set::WithTestImages)
+use crate::shell::{Run, cargo};
+use crate::{firmware, install};
+
+const TRACE: &str = "alibaba/openb_pod_list_default.csv";
+
+struct Part {
+    name: &'static str,
+    title: &'static str,
+    run: fn() -> Result<()>,
+}
+
+const PARTS: [Part; 6] = [
+    Part {
+        name: "core",
+        title: "The core on the host, beside Spark's allocator",
+        run: core,
+    },
+    Part {
+        name: "start",
+        title: "Starting a job, beside task-spooler",
+        run: start,
+    },
+    Part {
+        name: "firmware",
+        title: "Firmware: image sizes, and instructions counted by QEMU",
+        run: firmware,
+    },
+    Part {
+        name: "link",
+        title: "The link: round trips and bytes",
+        run: link,
+    },
+    Part {
+        name: "daemon",
+        title: "The daemon with 500 clients, and idle",
+        run: daemon,
+    },
+    Part {
+        name: "decisions",
+        title: "The quality of decisions, on the Alibaba trace",
+        run: decisions,
+    },
+];
+
+/// Runs the named parts, or all. One that cannot run does not keep the others from it.
+pub fn run(names: &[String]) -> Result<()> {
+    let known = PARTS.map(|part| part.name);
+    for name in names {
+        ensure!(
+            known.contains(&name.as_str()),
+            "`{name}` is not a part; there are {}",
+            known.join(", ")
+        );
+    }
+    let mut failed = Vec::new();
+    for Part { name, title, run } in PARTS {
+        if names.is_empty() || names.iter().any(|wanted| wanted == name) {
+            println!("\n## {title}\n");
+            if let Err(error) = run() {
+                eprintln!("error: {error:#}");
+                failed.push(name);
+            }
+        }
+    }
+    ensure!(
+        failed.is_empty(),
+        "these parts did not run: {}",
+        failed.join(", ")
+    );
+    Ok(())
+}
+
+fn release(target: &str) -> Result<()> {
+    cargo(&format!("run --locked --quiet --release {target}")).run()
+}
+
+fn build_the_command() -> Result<()> {
+    cargo("build --locked --quiet --release --package aliquot").run()
+}
+
+fn core() -> Result<()> {
+    let mut spark = cargo("run --locked --quiet --package aliquot-engines -- spark-allocator");
+    let mut ours = cargo("bench --locked --quiet --package aliquot-core --bench grant");
+    ours.env("SPARK_NS", spark.read()?).run()
+}
+
+fn start() -> Result<()> {
+    install::program("tsp", "task-spooler")?;
+    build_the_command()?;
+    release("--package aliquot-job-tests --bin bench-start")
+}
+
+fn firmware() -> Result<()> {
+    install::qemu()?;
+    firmware::build(firmware::Set::WithTestImages)?;
+    println!("{:48} {:>10} {:>10}", "", "count", "budget");
+    for row in instructions::measure() {
+        let budget = match row.budget() {
+            Some(budget) if row.count > budget => format!(" {budget:>10}  over"),
+            Some(budget) => format!(" {budget:>10}"),
+            None => String::new(),
+        };
+        println!("{:48} {:>10}{budget}", row.name, row.count);
+    }
+    Ok(())
+}
+
+fn link() -> Result<()> {
+    release("--package aliquot-faults --bin costs")
+}
+
+fn daemon() -> Result<()> {
+    build_the_command()?;
+    release("--package aliquot-system-tests --example daemon_bench")
+}
+
+fn decisions() -> Result<()> {
+    let reference = std::env::var_os("ALIQUOT_REFERENCE_DIR")
+        .with_context(|| format!("set ALIQUOT_REFERENCE_DIR to a folder that holds {TRACE}"))?;
+    let mut example = cargo("run --locked --quiet --release --package aliquot-simulate");
+    example.args(["--example", "decisions", "--"]);
+    example.arg(Path::new(&reference).join(TRACE)).run()
 }

@@ -25,7 +25,8 @@ Usage: cargo xtask TASK [ARGUMENTS]
                   boot an emulated board and print the ALIQUOT_BOARD that reaches it
   demo [ARGS]     run `aliquot demo` on an emulated board
   lint            check the formatting and run every linter
-  bench [PART]... measure, beside the peers; `cargo xtask bench --list` names the parts
+  bench [PART]... measure, beside the peers; the parts are core, start, firmware, link,
+                  daemon and decisions
   engines [ARGS]  test against real Spark, Kubernetes and promtool
   dist [ARGS]     build and check the packages";
 

@@ -25,6 +25,7 @@ fn main() -> ! {
             order.iter().len()
         });
         match order {
+            Some(b'?') => _ = writeln!(Console),
             Some(b'b') => Mps2::default().set_brake(true),
             Some(b'p') => panic!(),
             Some(b'f') => cortex_m::asm::udf(),
