@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use aliquot_client::{Acquire, Applied, Code, Entitle, Error, Event, EventKind, Request};
 use aliquot_config::{Bound, name, suggest};
 use aliquot_core::{DeviceId, PartitionId, QueueId, Quota};
-use aliquot_link::Edit;
+use aliquot_link::{Edit, Rejection};
 
+use crate::arbiter::Failure;
 use crate::daemon::Daemon;
 use crate::invalid;
 use crate::socket::{Asker, Peer};
@@ -134,6 +135,10 @@ impl Daemon {
         let parent = name::parent(queue).and_then(|parent| self.catalog.queue_id(parent));
         let parent = parent.ok_or_else(|| invalid(format!("no template makes {queue}")))?;
         let identity = name::identity(queue);
+        // A name is synced to disk, which a request that is sure to be refused should not cause.
+        if let Err(refusal) = self.ledger().add_queue(parent, identity) {
+            return Err(self.explain_failure(Failure::Rejected(Rejection::Refused(refusal)), None));
+        }
         self.remember_queue(identity, queue)?;
         let (asker, queue) = (asker.clone(), queue.to_owned());
         self.ask(
