@@ -1,6 +1,8 @@
-//! Measures the daemon on the built-in arbiter: 500 busy clients, and then none.
+//! Measures the daemon on the built-in arbiter: 500 busy clients, and then none. Last, on QEMU, how
+//! soon it is back after a power cut.
 //!
 //! ```text
+//! cargo xtask firmware
 //! cargo build --release -p aliquot
 //! cargo run --release -p aliquot-system-tests --example daemon_bench [-- PAIRS]
 //! ```
@@ -13,6 +15,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use aliquot_emulators::Qemu;
 use aliquot_system_tests::Rig;
 
 const CLIENTS: u64 = 500;
@@ -88,7 +91,37 @@ fn processor_time(pid: u32) -> Duration {
     )
 }
 
+fn row(what: &str, figure: String, target: &str) {
+    println!("{what:<56} {figure:>12}  {target}");
+}
+
+/// The longest that the link takes to be ready again, from the moment that QEMU is back.
+fn slowest_reconnection() -> Duration {
+    let mut board = Qemu::start();
+    let rig = Rig::new().on_board(board.address());
+    rig.apply(DEVICES).ok();
+    let cut = |cuts| {
+        board.restart();
+        let back = Instant::now();
+        rig.until("the link is back", |status| {
+            status.arbiter.link.reconnects > cuts
+        });
+        back.elapsed()
+    };
+    (0..20).map(cut).max().unwrap_or_default()
+}
+
 fn main() {
+    under_load();
+    let slowest = format!("{} ms", slowest_reconnection().as_millis());
+    row(
+        "Daemon: ready after QEMU returns, slowest of 20",
+        slowest,
+        "at most 500 ms",
+    );
+}
+
+fn under_load() {
     let total: u64 = std::env::args()
         .nth(1)
         .map_or(1_000_000, |it| it.parse().expect("PAIRS"));
@@ -100,8 +133,6 @@ fn main() {
     };
     let mut clients: Vec<Client> = (0..CLIENTS).map(connect).collect();
     let mib = |key| status(pid, key) / 1024.0;
-    let row =
-        |what: &str, figure: String, target: &str| println!("{what:<52} {figure:>12}  {target}");
 
     let tenth = (total / CLIENTS).div_ceil(10);
     let (started, used) = (Instant::now(), processor_time(pid));

@@ -36,7 +36,9 @@ const RECOVERY_MS: u64 = 60_000;
 /// The gap after which a look at the state is answered with the last that was known.
 const LOOK_GAP_MS: u64 = 2_000;
 /// While the link is down, how often the port is tried and requests are checked for their patience.
-const RETRY_MS: u64 = 150;
+const RETRY_MS: u64 = 200;
+/// The same just after it went down, when a board that was only reset is about to be back.
+const EAGER_RETRY_MS: u64 = 25;
 
 pub(crate) struct Arbiter {
     pub link: Link,
@@ -209,8 +211,12 @@ impl Daemon {
     pub(crate) fn pump(&mut self) {
         let now = clock::now_ms();
         let arbiter = &mut self.arbiter;
-        if !arbiter.is_ready() && now >= arbiter.next_retry_ms {
-            arbiter.next_retry_ms = now + RETRY_MS;
+        if let Some(down_ms) = arbiter
+            .down_since_ms
+            .filter(|_| now >= arbiter.next_retry_ms)
+        {
+            let is_fresh = now < down_ms + LOOK_GAP_MS;
+            arbiter.next_retry_ms = now + if is_fresh { EAGER_RETRY_MS } else { RETRY_MS };
             arbiter.line.reopen(&arbiter.choice, &mut arbiter.link);
             // If the daemon was itself stalled, the board's answer may be waiting in the port.
             arbiter.line.exchange(&mut arbiter.link);
