@@ -3,11 +3,11 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use aliquot_system_tests::api::line::MAX_LINE_BYTES;
 use aliquot_system_tests::api::{
-    Acquire, Adopt, Attach, Client, Code, EndReason, Hold, LeaseState, Notice, Release,
+    Acquire, Adopt, Attach, Client, Code, EndReason, Hold, LeaseId, LeaseState, Notice, Release,
 };
 use aliquot_system_tests::{ONE_GPU, Outcome, PATIENCE, Rig};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
@@ -185,12 +185,11 @@ fn a_manual_lease_is_freed_only_by_its_holder() {
     assert_eq!(rig.state(lease), None);
 }
 
-#[test]
-fn a_holder_that_will_not_let_go_loses_its_work_and_then_its_lease() {
-    let rig = Rig::with_config(&format!("grace = \"50ms\"\n{ONE_GPU}"));
+/// A connection with a lease, and a process that the lease only watches.
+fn holder_with_worker(rig: &Rig) -> (Client, LeaseId, Child) {
     let mut holder = rig.client();
     let lease = holder.call(slice("1")).unwrap().lease;
-    let mut worker = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let worker = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
     holder
         .call(Adopt {
             lease,
@@ -199,6 +198,13 @@ fn a_holder_that_will_not_let_go_loses_its_work_and_then_its_lease() {
             watch_only: true,
         })
         .unwrap();
+    (holder, lease, worker)
+}
+
+#[test]
+fn a_holder_that_will_not_let_go_loses_its_work_and_then_its_lease() {
+    let rig = Rig::with_config(&format!("grace = \"50ms\"\n{ONE_GPU}"));
+    let (mut holder, lease, mut worker) = holder_with_worker(&rig);
     rig.run(&format!("release {lease}")).ok();
     assert!(worker.try_wait().unwrap().is_some());
     assert!(matches!(notice(&mut holder), Notice::Preempting(_)));
@@ -208,17 +214,7 @@ fn a_holder_that_will_not_let_go_loses_its_work_and_then_its_lease() {
 #[test]
 fn a_watched_process_outlives_a_lease_that_is_given_back() {
     let rig = Rig::with_config(ONE_GPU);
-    let mut holder = rig.client();
-    let lease = holder.call(slice("1")).unwrap().lease;
-    let mut worker = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-    holder
-        .call(Adopt {
-            lease,
-            pid: Some(worker.id()),
-            cgroup: None,
-            watch_only: true,
-        })
-        .unwrap();
+    let (mut holder, lease, mut worker) = holder_with_worker(&rig);
     holder.call(Release::new(lease)).unwrap();
     assert!(worker.wait().unwrap().success(), "it was signalled");
 }

@@ -55,12 +55,14 @@ fn only_an_administrator_changes_the_box() {
     let Some([root, ana, bo]) = shared(&format!("admin-groups = [\"{STAFF}\"]\n{ONE_GPU}")) else {
         return;
     };
+    std::os::unix::fs::chown(root.path(), Some(BO), None).unwrap();
     for attempt in [
         "config apply aliquot.toml",
         "entitle default --limit 5%",
         "drain gpu0",
         "resume gpu0",
         "board dump flash.bin",
+        "board use builtin",
         "stop",
     ] {
         bo.run(attempt).fails(77, "only an administrator");
