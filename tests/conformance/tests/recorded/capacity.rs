@@ -9,10 +9,10 @@ use aliquot_config::{Compiled, compile, name};
 use aliquot_core::{QueueId, Resources, WarningKind, resolve};
 use serde::Deserialize;
 
-use crate::Verdicts;
 use crate::quirks::{
     QUIRKS, Quirk, RESOURCES, Tree, is_loosely_spelled, is_misread, respell, unscale,
 };
+use crate::{Verdict, Verdicts};
 
 type Vector = [i64; 3];
 /// Each queue's min and max, by its path.
@@ -66,7 +66,7 @@ fn judge_all(legacy: bool) -> Verdicts {
 }
 
 impl Case {
-    fn judge(&self) -> Result<Vec<&'static str>, String> {
+    fn judge(&self) -> Verdict {
         let compiled = match (self.compile(&[]), self.error.as_deref()) {
             (Err(_), Some(_)) => return Ok(vec![]),
             (Err(error), None) => return self.why_refused().map(|rule| vec![rule]).ok_or(error),
@@ -125,7 +125,7 @@ impl Case {
     }
 
     /// The smallest set of quirks that makes our numbers Hadoop's.
-    fn fewest_quirks(&self) -> Result<Vec<&'static str>, String> {
+    fn fewest_quirks(&self) -> Verdict {
         let mut sets: Vec<u32> = (0..1 << QUIRKS.len()).collect();
         sets.sort_by_key(|set| set.count_ones());
         let members = |set: u32| {

@@ -4,7 +4,7 @@ use aliquot_core::{Ratio, Resources};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Verdicts;
+use crate::{Verdict, Verdicts};
 
 #[derive(Deserialize)]
 struct Case {
@@ -40,7 +40,7 @@ fn is_near(ours: f64, theirs: &Value) -> bool {
     ours == theirs || (ours.is_nan() && theirs.is_nan()) || (ours / theirs - 1.0).abs() < 1e-5
 }
 
-fn judge(case: &Case) -> Result<Vec<&'static str>, String> {
+fn judge(case: &Case) -> Verdict {
     let (Some(cluster), Some(a), Some(b)) = (vector(case.cluster), vector(case.a), vector(case.b))
     else {
         return Ok(vec!["past u32"]);

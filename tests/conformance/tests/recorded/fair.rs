@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 use aliquot_core::{Claim, Policy, Ratio, Resources, Standing, fair_shares};
 use serde::Deserialize;
 
-use crate::Verdicts;
 use crate::dominant::vector;
+use crate::{Verdict, Verdicts};
 
 #[derive(Deserialize)]
 struct Case {
@@ -32,7 +32,7 @@ struct Item {
     start_time: u64,
 }
 
-fn judge_all(judge: fn(&Case) -> Option<Result<Vec<&'static str>, String>>) -> Verdicts {
+fn judge_all(judge: fn(&Case) -> Option<Verdict>) -> Verdicts {
     let cases: Vec<Case> = crate::cases("fair.jsonl");
     assert_eq!(cases.len(), 238);
     let mut verdicts = Verdicts::default();
@@ -57,7 +57,7 @@ fn fair_shares_equal_hadoop_and_never_pass_the_total() {
 
 impl Case {
     /// Hadoop's `fair` looks at its first resource, memory, and ours at its first, `gpu`.
-    fn judge_order(&self, matrix: &[Vec<i8>]) -> Result<Vec<&'static str>, String> {
+    fn judge_order(&self, matrix: &[Vec<i8>]) -> Verdict {
         let policy = if self.policy == "fair" {
             Policy::Fair
         } else {
@@ -100,7 +100,7 @@ impl Case {
         }
     }
 
-    fn judge_shares(&self, shares: &[[u64; 3]]) -> Result<Vec<&'static str>, String> {
+    fn judge_shares(&self, shares: &[[u64; 3]]) -> Verdict {
         let mut rules = Vec::new();
         for resource in 0..if self.policy == "fair" { 1 } else { 3 } {
             let narrow = |vector: [u64; 3]| u32::try_from(vector[resource]).unwrap();

@@ -15,6 +15,9 @@ use serde::de::DeserializeOwned;
 
 const EQUAL: &str = "equal";
 
+/// The rules under which a case differs, or else the difference that none explains.
+type Verdict = Result<Vec<&'static str>, String>;
+
 fn cases<T: DeserializeOwned>(file: &str) -> Vec<T> {
     let text = std::fs::read_to_string(
         Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -35,7 +38,7 @@ struct Verdicts {
 }
 
 impl Verdicts {
-    fn add(&mut self, case: &str, verdict: Result<Vec<&'static str>, String>) {
+    fn add(&mut self, case: &str, verdict: Verdict) {
         match verdict {
             Ok(mut rules) => {
                 rules.sort_unstable();
