@@ -103,7 +103,9 @@ fn lay_out(sh: &Shell, program: &Path, tree: &Path) -> Result<()> {
     cmd!(sh, "strip -o {installed} {program}").quiet().run()?;
     for (source, folder) in SHIPPED {
         let folder = sh.create_dir(tree.join(folder))?;
-        cmd!(sh, "cp --recursive {source} {folder}").quiet().run()?;
+        cmd!(sh, "cp --recursive --dereference {source} {folder}")
+            .quiet()
+            .run()?;
     }
     for (shell, file) in COMPLETIONS {
         let script = cmd!(sh, "{installed} completions {shell}").read()?;
