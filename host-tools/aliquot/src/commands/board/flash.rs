@@ -121,6 +121,7 @@ fn restart(route: &mut Route) -> Result<Option<String>, Failure> {
         Route::Daemon(client) => match client.call(BoardBootloader {}) {
             Ok(_) => None,
             Err(error) if error.code == Code::Unreachable => Some(error.message),
+            Err(error) if error.code == Code::Other => return Err(Failure::other(error.message)),
             Err(error) => return Err(error.into()),
         },
         Route::Direct(address) => match Port::open(address, None) {
