@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::process::Stdio;
+use std::time::Duration;
 
-use aliquot_system_tests::api::{EndReason, EventKind, Hello, Home, Lease, LeaseState, Notice};
+use aliquot_system_tests::api::{
+    EndReason, EventKind, Hello, Home, Lease, LeaseState, Notice, Subscribe,
+};
 use aliquot_system_tests::{ONE_GPU, Outcome, PATIENCE, Rig, eventually};
 use rustix::process::Signal;
 
@@ -216,4 +219,27 @@ fn naming_another_board_than_the_running_daemons_is_pointed_out() {
     rig.run("status --board unix:other")
         .ok()
         .says("running on builtin, not on unix:other");
+}
+
+#[test]
+fn jobs_never_overlap_while_the_daemon_is_killed_again_and_again() {
+    let rig = Rig::with_config(ONE_GPU);
+    rig.write("job.sh", "mkdir inside && sleep 0.01 && rmdir inside");
+    std::thread::scope(|scope| {
+        let work = || (0..25).for_each(|_| drop(rig.run("run -- sh job.sh").ok()));
+        let workers = [(); 3].map(|()| scope.spawn(work));
+        let mut seen = 0;
+        while !workers.iter().all(|worker| worker.is_finished()) {
+            // Each daemon lives for a few events, so that the jobs get on.
+            let newest = rig.client().call(Subscribe::default()).unwrap().seq;
+            if newest > seen + 8 {
+                seen = newest;
+                rig.kill_daemon();
+            }
+            std::thread::sleep(Duration::from_millis(3));
+        }
+    });
+    rig.until("nothing is left", |status| status.leases.is_empty());
+    let log = fs::read_to_string(rig.home().log()).unwrap();
+    assert!(log.matches("the daemon started").count() > 2, "{log}");
 }
