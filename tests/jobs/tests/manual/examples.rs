@@ -1,13 +1,16 @@
 //! Every file in `examples/` gets the check for its kind. A file of a new kind fails until it has one.
 
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use aliquot_system_tests::{Outcome, Rig, TWO_GPUS};
+use aliquot_system_tests::api::{Client, Hello};
+use aliquot_system_tests::{Outcome, Rig, TWO_GPUS, eventually};
 use serde_json::Value;
 
-use crate::{files, misspelling, root};
+use crate::{files, misspelling};
 
 #[test]
 fn every_example_is_sound() {
@@ -64,20 +67,34 @@ fn program(rig: &Rig, file: &Path, parser: &[&str]) {
 
 /// `cargo xtask engines` gives the rules to promtool, which cannot know which metrics exist.
 fn alerts(file: &Path) {
-    let documented = fs::read_to_string(root().join("docs/prometheus.md")).unwrap();
+    let served = served_metrics();
     let text = fs::read_to_string(file).unwrap();
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
-    let metrics: Vec<_> = words
-        .filter_map(|word| word.strip_prefix("aliquot_"))
-        .collect();
+    let metrics: Vec<_> = words.filter(|word| word.starts_with("aliquot_")).collect();
     assert!(!metrics.is_empty());
     for metric in metrics {
         let family = metric
             .trim_end_matches("_bucket")
             .trim_end_matches("_total");
-        assert!(
-            documented.contains(family),
-            "aliquot_{metric} is not documented"
-        );
+        assert!(served.contains(family), "{metric} is not served");
     }
+}
+
+/// The metrics of a box with a sensor, since a family with no members may be left out.
+fn served_metrics() -> String {
+    let rig = Rig::new();
+    let mut serve = rig.command("serve --metrics 127.0.0.1:0");
+    let mut daemon = serve.stderr(Stdio::null()).spawn().unwrap();
+    let mut client = eventually("the daemon listens", || Client::connect(&rig.home()).ok());
+    let sensor = "[[sensor]]\nkind = \"gpu-temperature\"\npause = \"85C\"\n";
+    rig.apply(&format!("{TWO_GPUS}{sensor}")).ok();
+
+    let address = client.call(Hello {}).unwrap().metrics.unwrap();
+    let mut stream = TcpStream::connect(address).unwrap();
+    let request = b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+    stream.write_all(request).unwrap();
+    let page = io::read_to_string(stream).unwrap();
+    rig.run("stop").ok();
+    daemon.wait().unwrap();
+    page
 }
