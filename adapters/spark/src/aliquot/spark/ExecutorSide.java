@@ -95,14 +95,15 @@ final class ExecutorSide implements ExecutorPlugin {
   /** Spark retries a killed task for ever, so the driver has to cancel its stage as well. */
   private void failJob(TaskContext task, Throwable cause) {
     boolean cancelled = task.isInterrupted();
-    String reason =
-        "because Aliquot gave no GPU slice on %s: %s"
-            .formatted(plugin.hostname(), cause instanceof Refusal ? cause.getMessage() : cause);
-    SparkInternals.markKilled(task, reason);
+    // This comes first, so that nothing below can let the task run by failing.
+    SparkInternals.markKilled(task, "no GPU slice");
     if (cancelled) {
       return;
     }
-    LOG.error("Task {} does not run {}", task.taskAttemptId(), reason);
+    String reason =
+        "Aliquot gave no GPU slice on executor %s: %s"
+            .formatted(plugin.executorID(), cause instanceof Refusal ? cause.getMessage() : cause);
+    LOG.error("Task {} does not run. {}", task.taskAttemptId(), reason);
     try {
       plugin.ask(DriverSide.failStage(task.stageId(), reason));
     } catch (Exception e) {
