@@ -1,12 +1,12 @@
 """A Spark application that runs the jobs which a test orders, one JSON object a line.
 
-It works in the current folder. Each task writes `JOB.PARTITION.started`, and goes on until `JOB.go`
-exists. Each job writes `JOB.result`.
+It works in the current folder, where it makes the pipe `NAME.orders` once its executor is up. Each
+task writes `JOB.PARTITION.started`, and goes on until `JOB.go` exists. Each job writes
+`JOB.result`.
 """
 
 import json
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -73,12 +73,16 @@ def report(spark: SparkContext, order: dict[str, Any]) -> None:
 
 def main() -> None:
     with SparkContext() as spark:
-        for line in sys.stdin:
-            order = json.loads(line)
-            if "cancel" in order:
-                spark.cancelJobGroup(order["cancel"])
-            else:
-                threading.Thread(target=report, args=(spark, order), daemon=True).start()
+        spark.parallelize([0], 1).count()
+        # spark-submit does not pass its standard input on.
+        pipe = FOLDER / f"{spark.appName}.orders"
+        os.mkfifo(pipe)
+        with pipe.open() as lines:
+            for order in map(json.loads, lines):
+                if "cancel" in order:
+                    spark.cancelJobGroup(order["cancel"])
+                else:
+                    threading.Thread(target=report, args=(spark, order), daemon=True).start()
 
 
 if __name__ == "__main__":

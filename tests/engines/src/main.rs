@@ -27,20 +27,14 @@ fn main() -> Result<()> {
     }
 }
 
-/// Downloads wait for the network, so they run side by side.
 fn install(engines: &[&str]) -> Result<()> {
-    thread::scope(|scope| {
-        let start = |&engine| {
-            scope.spawn(move || match engine {
-                "spark" => programs::spark(),
-                "kubernetes" => programs::kubernetes().and(programs::container_runtime()),
-                _ => programs::promtool(),
-            })
-        };
-        let installs: Vec<_> = engines.iter().map(start).collect();
-        installs
-            .into_iter()
-            .try_for_each(|install| join(install).map(drop))
+    side_by_side(engines, |engine| {
+        match engine {
+            "spark" => programs::spark(),
+            "kubernetes" => programs::kubernetes().and(programs::container_runtime()),
+            _ => programs::promtool(),
+        }
+        .map(drop)
     })
 }
 
@@ -61,18 +55,30 @@ fn test(engines: &[&str]) -> Result<()> {
         let installed = scope.spawn(|| install(engines));
         build(engines).and(join(installed))
     })?;
-    let mut failed = Vec::new();
-    for &engine in engines {
+    side_by_side(engines, |engine| {
         let mut test = cargo();
         test.args(["test", "--workspace"]).args(test_target(engine));
         if engine == "prometheus" {
             test.env("PROMTOOL", programs::promtool()?);
         }
-        if run(test.args(["--", "--include-ignored", "--nocapture"])).is_err() {
-            failed.push(engine);
-        }
-    }
-    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+        run(test.args(["--", "--include-ignored", "--nocapture"]))
+    })
+}
+
+/// Downloads and tests both spend much of their time waiting, so all engines go at once.
+fn side_by_side(engines: &[&str], step: impl Fn(&str) -> Result<()> + Sync) -> Result<()> {
+    let step = &step;
+    let failures: Vec<_> = thread::scope(|scope| {
+        let start = |&engine| (engine, scope.spawn(move || step(engine)));
+        let threads: Vec<_> = engines.iter().map(start).collect();
+        let results = threads
+            .into_iter()
+            .map(|(engine, thread)| (engine, join(thread)));
+        results
+            .filter_map(|(engine, result)| Some(format!("{engine}: {:#}", result.err()?)))
+            .collect()
+    });
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }
 
@@ -84,5 +90,5 @@ fn test_target(engine: &str) -> [&str; 2] {
 }
 
 fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
-    thread.join().expect("an install panicked")
+    thread.join().expect("the thread does not panic")
 }

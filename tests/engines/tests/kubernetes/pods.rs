@@ -20,13 +20,17 @@ pub fn request(id: &str, compute: u32) -> Value {
     }})
 }
 
-/// A pod and its claim template, both called `name`.
+/// A pod and its claim template, both called `name`. Each request gets a different device.
 pub fn manifest(name: &str, requests: &[Value]) -> String {
+    let mut devices = json!({"requests": requests});
+    if requests.len() > 1 {
+        devices["constraints"] = json!([{"distinctAttribute": "gpu.aliquot/id"}]);
+    }
     json!({"apiVersion": "v1", "kind": "List", "items": [
         {
             "apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate",
             "metadata": {"name": name},
-            "spec": {"spec": {"devices": {"requests": requests}}},
+            "spec": {"spec": {"devices": devices}},
         },
         {
             "apiVersion": "v1", "kind": "Pod",

@@ -42,6 +42,12 @@ fn pods_share_a_device_and_deletion_frees_a_slice(stage: &mut Stage) {
         );
     }
     assert_eq!(stage.rig.status().devices[0].gpu_free, Gpus(0));
+    let log = stage
+        .cluster
+        .kubectl("logs -n aliquot daemonset/aliquot-dra")
+        .ok()
+        .stdout;
+    assert!(!log.contains("warning"), "{log}");
 
     pods[0].kubectl(stage, "delete", "").ok();
     assert_eq!(stage.rig.status().devices[0].gpu_free.to_string(), "1/3");
@@ -51,7 +57,10 @@ fn the_example_and_a_claim_on_two_devices_run(stage: &mut Stage) {
     let example = fs::read_to_string(checkout("adapters/kubernetes/example.yaml")).unwrap();
     let example = example.replace("  containers:", "  hostNetwork: true\n  containers:");
     stage.cluster.apply("vision", &example).ok();
-    let sevenths = [request("GPU-a", WHOLE / 7), request("GPU-b", WHOLE / 7)];
+    let mut sevenths = [request("GPU-a", WHOLE / 7), request("GPU-b", WHOLE / 7)];
+    for anywhere in &mut sevenths {
+        anywhere["exactly"]["selectors"] = json!([]);
+    }
     let both = Pod::create(stage, "vision", "both", &sevenths).started(stage);
     let expected = [
         "CUDA_VISIBLE_DEVICES=GPU-a,GPU-b",

@@ -6,11 +6,15 @@ use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use aliquot_engines::{checkout, output, programs, spark};
 use aliquot_system_tests::{Rig, binary, eventually};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
+
+/// On a busy machine, the JVMs take longer to start than any other wait is given.
+const START_PATIENCE: Duration = Duration::from_secs(400);
 
 /// What applications share. All their files are in the rig's folder.
 pub struct Spark {
@@ -56,6 +60,7 @@ impl Spark {
             "spark.plugins=aliquot.spark.AliquotPlugin",
             "spark.aliquot.queue=spark",
             "spark.ui.enabled=false",
+            "spark.log.level=WARN",
             &format!("spark.aliquot.home={}", self.rig.home().path().display()),
             &format!(
                 "spark.driver.extraClassPath={}",
@@ -83,13 +88,22 @@ impl Spark {
                 "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
             );
         submit
-            .stdin(Stdio::piped())
+            .stdin(Stdio::null())
             .stdout(file.try_clone().unwrap())
             .stderr(file);
         Application {
             child: submit.process_group(0).spawn().unwrap(),
             log,
+            orders: None,
         }
+    }
+
+    /// All that the executors have logged.
+    pub fn executor_logs(&self) -> String {
+        let applications = self.home.join("work").read_dir().unwrap().flatten();
+        applications
+            .map(|folder| fs::read_to_string(folder.path().join("0/stderr")).unwrap())
+            .collect()
     }
 
     /// Lets a job's tasks end.
@@ -142,11 +156,24 @@ impl Spark {
 pub struct Application {
     child: Child,
     log: PathBuf,
+    orders: Option<File>,
 }
 
 impl Application {
+    /// Waits until its executor runs tasks.
+    pub fn until_ready(&mut self) {
+        let began = Instant::now();
+        let pipe = self.log.with_extension("orders");
+        while !pipe.exists() {
+            assert_eq!(self.child.try_wait().unwrap(), None, "Spark has ended");
+            assert!(began.elapsed() < START_PATIENCE, "Spark did not start");
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        self.orders = Some(File::options().write(true).open(pipe).unwrap());
+    }
+
     pub fn order(&self, order: Value) {
-        let mut orders = self.child.stdin.as_ref().unwrap();
+        let mut orders = self.orders.as_ref().expect("it is ready");
         writeln!(orders, "{order}").expect("the application is running");
     }
 }

@@ -40,7 +40,7 @@ struct Stage {
 #[test]
 #[ignore = "needs Java and Spark; run `cargo xtask engines`"]
 fn spark_shares_a_device_with_local_jobs() {
-    let board = Qemu::start();
+    let mut board = Qemu::start();
     let rig = Rig::new().on_board(board.address());
     rig.apply(&format!("{ONE_GPU}{QUEUES}")).ok();
     let discovered: Value = rig.run("spark discover").json();
@@ -56,12 +56,14 @@ fn spark_shares_a_device_with_local_jobs() {
         "spark.worker.resource.gpu.amount=1",
         "spark.executor.resource.gpu.amount=1",
     ];
-    let stage = Stage {
+    let mut stage = Stage {
         profiled: spark.submit("profiled", &resources),
         plain: spark.submit("plain", &["spark.aliquot.connectTimeout=2s"]),
         spark,
         rig,
     };
+    stage.profiled.until_ready();
+    stage.plain.until_ready();
     for scene in [
         tasks_that_need_no_gpu_pass_a_full_device,
         two_applications_and_a_local_job_never_exceed_three_thirds,
@@ -78,6 +80,8 @@ fn spark_shares_a_device_with_local_jobs() {
             .rig
             .until("no lease is left", |now| now.leases.is_empty());
     }
+    board.kill();
+    an_unreachable_board_fails_the_job(&stage);
 }
 
 fn tasks_that_need_no_gpu_pass_a_full_device(stage: &Stage) {
@@ -128,6 +132,8 @@ fn two_applications_and_a_local_job_never_exceed_three_thirds(stage: &Stage) {
         .filter_map(|task| task["at_once"].as_u64())
         .max();
     assert_eq!(most, Some(3));
+    let logs = spark.executor_logs();
+    assert!(!logs.contains("WARN Slice"), "{logs}");
 }
 
 fn jvm_and_barrier_tasks_read_their_slices(stage: &Stage) {
@@ -212,6 +218,18 @@ fn an_unreachable_daemon_fails_the_job(stage: &Stage) {
     stage
         .spark
         .fails_unstarted("alone", "cannot reach the daemon");
+}
+
+fn an_unreachable_board_fails_the_job(stage: &Stage) {
+    stage
+        .rig
+        .until("the link is down", |now| !now.arbiter.connected);
+    stage
+        .plain
+        .order(json!({"job": "unplugged", "settings": {"gpu": "1/3"}}));
+    stage
+        .spark
+        .fails_unstarted("unplugged", "Aliquot gave no GPU slice");
 }
 
 fn a_killed_executors_slices_come_back(stage: &Stage) {
