@@ -14,6 +14,8 @@ use aliquot_link::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);
+/// How often the link's timers are looked at while QEMU says nothing.
+const TIMER: Duration = Duration::from_millis(50);
 
 enum Far {
     Builtin(Box<Builtin<MockFlash>>),
@@ -53,12 +55,6 @@ impl End {
         while let Some(frame) = self.link.poll_transmit(now_ms()) {
             stream.write_all(frame).expect("QEMU takes bytes");
         }
-        let wait_ms = self
-            .link
-            .poll_timeout()
-            .map(|at_ms| at_ms.saturating_sub(now_ms()));
-        let wait = Duration::from_millis(wait_ms.unwrap_or(100).max(1));
-        stream.set_read_timeout(Some(wait)).unwrap();
         let mut bytes = [0; 1_024];
         match stream.read(&mut bytes) {
             Ok(0) => panic!("QEMU has gone"),
@@ -131,6 +127,7 @@ impl Twins {
     pub fn new(configuration: Configuration) -> Self {
         let board = Qemu::start();
         let stream = UnixStream::connect(board.port_path()).expect("QEMU's socket");
+        stream.set_read_timeout(Some(TIMER)).unwrap();
         let builtin = Box::new(Builtin::new(MockFlash::new(256), 0));
         let mut twins = Self {
             builtin: End::new(Far::Builtin(builtin)),
