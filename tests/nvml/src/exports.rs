@@ -38,6 +38,12 @@ pub(crate) fn beside_this_library(name: &str) -> PathBuf {
 fn load() -> Result<u32, u32> {
     let json = fs::read(beside_this_library(STATE)).map_err(|_| Fault::DriverNotLoaded as u32)?;
     let mut driver: Driver = serde_json::from_slice(&json).expect("the state is valid");
+    let scans = fs::metadata(beside_this_library(SCANS)).map_or(0, |file| file.len());
+    for card in &mut driver.cards {
+        if card.flaps && !scans.is_multiple_of(4) {
+            card.faults.clear();
+        }
+    }
     if let Some(card) = driver.cards.first_mut() {
         card.processes.extend(crate::cuda::processes());
     }

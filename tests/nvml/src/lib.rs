@@ -72,6 +72,8 @@ pub struct Card {
     pub instances: Option<Vec<Option<Card>>>,
     /// The calls that fail.
     pub faults: BTreeMap<Call, Fault>,
+    /// Whether they fail only in every fourth scan.
+    pub flaps: bool,
 }
 
 /// A process on a card.

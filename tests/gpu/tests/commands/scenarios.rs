@@ -64,16 +64,10 @@ fn a_desktop_does_not_block_a_whole_card() {
 #[test]
 fn sick_for_ever() {
     let machine = Machine::with_cards(&[card()]);
-    // The hold-down is ten readings, so it takes a stall of 2 s for a flap to pass for a recovery.
-    let rig = machine.rig().env("ALIQUOT_GPU_INTERVAL_MS", "200");
+    let rig = machine.rig();
     let mut running = rig.job("--gpu 1/2").granted();
-    let set_sick = |sick: bool| {
-        let faults = sick.then_some((Call::Memory, Fault::GpuLost));
-        machine.change(|driver| driver.cards[0].faults = faults.into_iter().collect());
-        machine.await_scans(1);
-    };
 
-    set_sick(true);
+    machine.change(|driver| driver.cards[0].faults = [(Call::Memory, Fault::GpuLost)].into());
     rig.until("it is lost", |status| {
         status.devices[0].state == DeviceState::Lost
     });
@@ -81,10 +75,12 @@ fn sick_for_ever() {
     assert_eq!(waiting.state, LeaseState::Waiting);
     rig.run(&format!("why {}", waiting.lease))
         .prints("does not answer");
-    for sick in [false, true, false, true, false] {
-        set_sick(sick);
-    }
 
+    machine.change(|driver| driver.cards[0].flaps = true);
+    machine.await_scans(30);
+    assert_eq!(rig.state(waiting.lease), Some(LeaseState::Waiting));
+
+    machine.change(|driver| driver.cards[0].faults.clear());
     rig.until_state(waiting.lease, Some(LeaseState::Granted));
     assert!(running.is_running());
     let changes = events_of(&rig, EventKind::Device);
