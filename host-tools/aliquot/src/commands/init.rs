@@ -99,7 +99,7 @@ const QUEUES: &str = r#"
 # A queue's capacity is its guarantee. What it leaves idle is lent to others, up to their limits.
 [[queue]]
 name = "default"
-# report a job that holds more GPU memory than it leased, or end it.
+# What happens to a job that holds more GPU memory than it leased: "report" or "end".
 overuse = "report"
 
 #[[queue]]
