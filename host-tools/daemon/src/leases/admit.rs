@@ -4,11 +4,13 @@ use std::io;
 use std::rc::Rc;
 
 use aliquot_client::{self as api, Acquire, Code, Error, Hold, Notice};
-use aliquot_core::{self as core, Cause, UserId, limits::LEASES};
+use aliquot_core::{self as core, Cause, Reason, Refusal, UserId, limits::LEASES};
 use aliquot_job::Adoptee;
+use aliquot_link::Rejection;
 
 use super::tend::adoption_error;
 use super::{Live, Record, Tether, request};
+use crate::arbiter::Failure;
 use crate::daemon::Daemon;
 use crate::socket::{Asker, Peer};
 use crate::users::Users;
@@ -142,15 +144,37 @@ impl Daemon {
             let Some(applicant) = daemon.leases.applicants.remove(&asker.client) else {
                 return;
             };
-            let admitted = match result {
-                Ok((lease, why)) => daemon.admit(&asker, applicant, lease, why),
-                Err(failure) => Err(daemon.explain_failure(failure, Some(&request))),
-            };
-            if let Err(error) = admitted {
-                daemon.clients.fail(&asker, &error);
+            match result {
+                Ok((lease, why)) => {
+                    if let Err(error) = daemon.admit(&asker, applicant, lease, why) {
+                        daemon.clients.fail(&asker, &error);
+                    }
+                }
+                Err(failure) => daemon.refuse(asker, failure, request),
             }
             daemon.retry_deferred();
         });
+    }
+
+    fn refuse(&mut self, asker: Asker, failure: Failure, request: core::Request) {
+        let reason = match failure {
+            Failure::Rejected(Rejection::Refused(Refusal::NoRoom(reason))) => Some(reason),
+            _ => None,
+        };
+        self.when_explicable(reason, move |daemon| {
+            daemon
+                .clients
+                .fail(&asker, &daemon.explain_failure(failure, Some(&request)));
+        });
+    }
+
+    /// Calls `then` once `reason` can be put into words. For a device that takes no work, that needs
+    /// the sensors' present readings.
+    fn when_explicable(&mut self, reason: Option<Reason>, then: impl FnOnce(&mut Self) + 'static) {
+        match reason {
+            Some(Reason::Unavailable { .. }) => self.survey(then),
+            _ => then(self),
+        }
     }
 
     fn admit(
@@ -186,10 +210,11 @@ impl Daemon {
             ..Record::new(lease, self.boot, owner, applicant.queue, applicant.hold)
         };
         self.leases.records.insert(id, record);
-        self.leases
-            .unacknowledged
-            .push((id, asker.clone(), applicant.block));
         self.announce_admission(id);
+        let unacknowledged = (id, asker.clone(), applicant.block);
+        self.when_explicable(why.map(|why| why.reason), |daemon| {
+            daemon.leases.unacknowledged.push(unacknowledged);
+        });
         Ok(())
     }
 

@@ -54,8 +54,9 @@ impl Daemon {
             }
             Reason::Unavailable { device, ready } => {
                 let state = self.device_obstacle(device);
-                let state =
-                    state.unwrap_or_else(|| format!("{} takes no work", self.device_name(device)));
+                let state = state.unwrap_or_else(|| {
+                    format!("{} is paused by a sensor", self.device_name(device))
+                });
                 match ready {
                     0 => state,
                     _ => format!(

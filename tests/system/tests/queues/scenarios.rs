@@ -140,6 +140,16 @@ fn a_drained_device_keeps_its_leases_and_takes_no_more() {
 }
 
 #[test]
+fn a_request_for_a_paused_device_is_told_which_sensor_it_is() {
+    let rig = rig_with(&format!(
+        "{ONE_GPU}[[sensor]]\nkind = \"lm75\"\naddress = 0x49\npause = \"80C\""
+    ));
+    let reason = "gpu0 is paused: sensor lm75@0x49";
+    rig.run("acquire --no-wait").fails(75, reason);
+    rig.run("acquire --detach").ok().says(reason);
+}
+
+#[test]
 fn entitle_is_all_or_nothing_and_leaves_leases_alone() {
     let rig = rig_with(&format!("{TWO_GPUS}{TEAMS}"));
     let lease = rig.acquire("--queue vision --gpu 2").lease;
