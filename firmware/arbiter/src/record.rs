@@ -35,6 +35,8 @@ pub struct Standing {
     /// The boot that the leases belong to.
     pub host: HostBoot,
     pub boots: u32,
+    /// Where sessions count from. It is drawn anew whenever `boots` has to start again.
+    pub session_base: u32,
     pub ids_reserved: LeaseId,
     pub receipt: Option<Receipt>,
     /// The first record that no host may have heard of.
@@ -52,6 +54,7 @@ impl Standing {
             revision,
             host,
             boots: 1,
+            session_base: 0,
             ids_reserved: LeaseId(0),
             receipt: None,
             unheard: 0,

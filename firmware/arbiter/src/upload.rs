@@ -245,6 +245,9 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 },
                 Purpose::Restore { id, revision, host } => Standing {
                     boots: old.map_or(1, |old| old.boots),
+                    // With no ledger, the session came from the host's nonce.
+                    session_base: old
+                        .map_or(self.line.request_id().session, |old| old.session_base),
                     ids_reserved: LeaseId(self.ledger.next_lease_id().0.saturating_sub(1)),
                     unheard: self.store.journal.next_number(),
                     ..Standing::new(id, revision, host)

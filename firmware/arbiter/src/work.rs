@@ -352,13 +352,14 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             return;
         };
         let uncounted = matches!(self.control.unstored, Some(Event::Started { .. }));
-        let boots = self.store.standing.ok().map(|standing| standing.boots);
-        if uncounted && boots.is_some() && self.store.failed_writes == 0 {
+        let standing = self.store.standing.ok();
+        if uncounted && standing.is_some() && self.store.failed_writes == 0 {
             return;
         }
         if wants_session {
             // A stored count of starts makes sessions unique. Without one, the host's nonce does.
-            let first = boots.filter(|_| !uncounted).map_or(nonce, |it| it << 16);
+            let counted = standing.filter(|_| !uncounted);
+            let first = counted.map_or(nonce, |it| it.session_base.wrapping_add(it.boots << 16));
             let session = self.control.next_session.unwrap_or(first);
             self.control.next_session = Some(session.wrapping_add(1));
             self.line.offer(session);
@@ -367,7 +368,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             nonce,
             versions: Versions::OURS,
             board: self.control.start.board,
-            boots: boots.unwrap_or(0),
+            boots: standing.map_or(0, |standing| standing.boots),
             limits: LIMITS,
             session: 0,
         });

@@ -192,6 +192,21 @@ fn damage_is_kept_and_grants_nothing_until_the_host_restores_the_ledger() {
     assert!(rig.submit(request(1, "1/8")).id > leases[3].id);
 }
 
+/// A frame that is still on its way must never find its session again.
+#[test]
+fn sessions_are_not_repeated_when_the_count_of_starts_is_lost() {
+    let mut rig = Rig::configured(configuration(1, 1));
+    let mut sessions = std::collections::BTreeSet::new();
+    for _ in 0..3 {
+        rig.reset_board();
+        rig.wait_until_ready();
+        assert!(sessions.insert(rig.link.identity().unwrap().session));
+        rig.swap_board(blank_board(1));
+        rig.link.take_over();
+        rig.wait_until_ready();
+    }
+}
+
 #[test]
 fn a_board_that_has_gone_back_in_time_is_restored_too() {
     let mut rig = Rig::configured(configuration(1, 1));
