@@ -2,7 +2,7 @@
 
 use aliquot_runtime::wiring::JOURNAL_BYTES;
 use embedded_storage::nor_flash::{
-    ErrorType, NorFlash, NorFlashErrorKind, ReadNorFlash, check_erase, check_read, check_write,
+    ErrorType, NorFlash, NorFlashErrorKind, ReadNorFlash, check_erase, check_write,
 };
 
 const START: usize = 0x2100_0000;
@@ -28,9 +28,7 @@ impl ReadNorFlash for Flash {
     const READ_SIZE: usize = 1;
 
     fn read(&mut self, offset: u32, bytes: &mut [u8]) -> Result<(), Self::Error> {
-        check_read(self, offset, bytes.len())?;
-        bytes.copy_from_slice(&self.0[offset as usize..][..bytes.len()]);
-        Ok(())
+        aliquot_journal::Image::new(self.0).read(offset, bytes)
     }
 
     fn capacity(&self) -> usize {

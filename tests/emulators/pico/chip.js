@@ -28,6 +28,7 @@ export class Chip {
     this.mcu = mcu;
     this.flash = flash;
     this.hung = false;
+    this.onErase = () => {};
     /** @type {'reset' | 'watchdog' | 'bootloader' | undefined} */
     this.ended = undefined;
     /** Emulated time when the brake was first asserted. @type {number | null} */

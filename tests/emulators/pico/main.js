@@ -32,6 +32,8 @@ const sensor = new Lm75();
 /** The run in progress; there is none in the bootloader. @type {UsbHost | undefined} */
 let board;
 let wake = () => {};
+/** Emulated time when the order `heat-in-erase` took effect. */
+let heatedAtMs = NaN;
 
 /** @type {Record<string, (argument: number) => unknown>} */
 const ORDERS = {
@@ -39,6 +41,16 @@ const ORDERS = {
   usb: () => until(() => board?.identity),
   temperature: (millidegrees) => (sensor.millidegrees = millidegrees),
   stuck: (stuck) => (sensor.stuck = stuck === 1),
+  async 'heat-in-erase'(millidegrees) {
+    const { chip } = await until(() => board);
+    chip.onErase = () => {
+      chip.onErase = () => {};
+      sensor.millidegrees = millidegrees;
+      heatedAtMs = chip.clock.micros / 1000;
+    };
+    return true;
+  },
+  'brake-delay': async () => (await until(() => board?.chip.brakedAtMs ?? false)) - heatedAtMs,
   async hang() {
     const before = await until(() => board);
     before.chip.hung = true;

@@ -25,6 +25,7 @@ const FUNCTIONS = {
     chip.read(from, length).forEach((byte, index) => chip.mcu.writeUint8(to + index, byte));
   },
   RE(chip, [offset, length]) {
+    chip.onErase();
     chip.stall((ERASE_MS * length) / SECTOR_BYTES);
     chip.flash.erase(offset, length);
   },

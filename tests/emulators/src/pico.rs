@@ -76,6 +76,16 @@ impl Pico {
         self.ask(&format!("temperature {millidegrees}"));
     }
 
+    /// Sets what the LM75 reads from the moment that the next flash erase begins.
+    pub fn set_temperature_in_next_erase(&mut self, millidegrees: i32) {
+        self.ask(&format!("heat-in-erase {millidegrees}"));
+    }
+
+    /// Waits for the brake, and gives the emulated milliseconds since that erase began.
+    pub fn brake_delay_ms(&mut self) -> f64 {
+        self.ask("brake-delay").as_f64().expect("an erase first")
+    }
+
     /// Holds the I²C clock low, as a failed sensor can, or lets it go.
     pub fn set_bus_stuck(&mut self, stuck: bool) {
         self.ask(&format!("stuck {}", u8::from(stuck)));

@@ -89,6 +89,23 @@ fn the_brake_holds_through_a_hang_and_refuses_an_update() {
 }
 
 #[test]
+fn the_brake_comes_within_an_emulated_second_during_an_erase() {
+    let mut board = Pico::start();
+    let config = format!("{ONE_GPU}{THERMOMETER}");
+    let rig = configured(&board.address(), &config);
+    until_device(&rig, DeviceState::Ready);
+    board.set_temperature_in_next_erase(95_000);
+    // This is several sectors long, so one erase follows another.
+    let padding = "x".repeat(1000);
+    let variables: String = (0..12).map(|n| format!("V{n} = \"{padding}\"\n")).collect();
+    rig.apply(&format!("{ONE_GPU}[device.env]\n{variables}{THERMOMETER}"))
+        .ok();
+    let delay_ms = board.brake_delay_ms();
+    println!("from the start of an erase to the brake: {delay_ms} emulated ms");
+    assert!((400.0..1000.0).contains(&delay_ms), "{delay_ms}");
+}
+
+#[test]
 fn the_largest_configuration_leaves_a_tenth_of_the_stack() {
     let mut board = Pico::start();
     let rig = configured(&board.address(), &full_config());
