@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use aliquot_client::{Enforcement, Status};
+use aliquot_client::{Enforcement, Lease, Status};
 use ratatui::backend::IntoCrossterm;
 use ratatui::crossterm::style::ContentStyle;
 use ratatui::style::{Style, Stylize};
@@ -35,10 +35,6 @@ pub fn status(status: &Status, options: Options) -> String {
         let mut tree = queues::table(status, width).into_lines();
         tree.push(queues::legend(width));
         blocks.push(tree);
-    } else if status.arbiter.connected {
-        let hint =
-            "there are no devices; `aliquot init` writes a configuration in which to declare them";
-        blocks.push(hanging("hint: ".cyan().bold(), &hint.into(), width));
     }
     if options.all {
         blocks.extend(
@@ -69,8 +65,7 @@ pub fn status(status: &Status, options: Options) -> String {
 
 /// The column for enforcement is among the first to go, and this much must not go unsaid.
 fn advisory(status: &Status, width: usize) -> Vec<Line<'static>> {
-    let is_advisory =
-        |lease: &&aliquot_client::Lease| lease.enforcement == Some(Enforcement::Advisory);
+    let is_advisory = |lease: &&Lease| lease.enforcement == Some(Enforcement::Advisory);
     let text = match status.leases.iter().filter(is_advisory).count() {
         0 => return Vec::new(),
         1 => "1 lease is advisory: nothing holds its job to its share.".to_owned(),

@@ -17,7 +17,7 @@ use crate::units;
 const HEIGHT_FOR_HISTORY: usize = 20;
 const HEIGHT_FOR_GAPS: usize = 30;
 /// Events get no more lines than this until the other panes are shown in full.
-const EVENT_LINES: usize = 4;
+const EVENT_LINES: usize = 2;
 
 impl Screen {
     /// Draws it. `now_ms` is the time since 1970, from which events get their age.

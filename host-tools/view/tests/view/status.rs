@@ -130,8 +130,13 @@ fn a_lost_board_is_the_first_thing_said() {
 }
 
 #[test]
-fn a_box_with_no_devices_says_what_to_do() {
+fn a_box_with_no_devices_shows_the_warning_and_no_empty_tables() {
     let mut state = Status::default();
     state.arbiter.connected = true;
-    assert!(status(&state, PLAIN).contains("aliquot init"));
+    state.warnings.push("there are no devices".into());
+    let output = status(&state, PLAIN);
+    assert_eq!(
+        output.lines().skip(1).collect::<Vec<_>>(),
+        ["warning: there are no devices"]
+    );
 }
