@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
 from pyspark import SparkContext, TaskContext
 from pyspark.resource import ResourceProfileBuilder, TaskResourceRequests
 
@@ -66,7 +67,7 @@ def run(spark: SparkContext, order: dict[str, Any]) -> object:
 def report(spark: SparkContext, order: dict[str, Any]) -> None:
     try:
         result = {"ok": run(spark, order)}
-    except Exception as error:
+    except Py4JJavaError as error:
         result = {"error": str(error)}
     publish(f"{order['job']}.result", result)
 
