@@ -31,7 +31,7 @@ fn with<S: AsRef<std::ffi::OsStr>>(
 
 fn rust() -> Result<Vec<Command>> {
     let mut linters = vec![
-        cargo("fmt --check --manifest-path firmware/Cargo.toml"),
+        cargo("fmt --all --check --manifest-path firmware/Cargo.toml"),
         with(
             firmware::cross_cargo("clippy --release --workspace")?,
             DENY_WARNINGS,
@@ -39,7 +39,7 @@ fn rust() -> Result<Vec<Command>> {
     ];
     for folder in HOST_WORKSPACES {
         let manifest = format!("--manifest-path {folder}/Cargo.toml");
-        linters.push(cargo(&format!("fmt --check {manifest}")));
+        linters.push(cargo(&format!("fmt --all --check {manifest}")));
         let clippy =
             format!("clippy --locked --workspace --all-targets --target-dir target {manifest}");
         linters.push(with(cargo(&clippy), DENY_WARNINGS));
