@@ -92,11 +92,13 @@ fn percent(grant: &Grant) -> String {
 /// The devices' own variables. Where their values differ, the job gets a list.
 fn declared(grant: &Grant, parts: &[(&Slot, u32)]) -> Variables {
     let mut lists: BTreeMap<&String, Vec<String>> = BTreeMap::new();
+    let ids: Vec<_> = parts.iter().map(|(slot, _)| &*slot.device.id).collect();
     for (slot, mib) in parts {
         for (name, template) in &slot.device.env {
             let value = template
                 .replace("{gpu_mem_mib}", &mib.to_string())
                 .replace("{percent}", &percent(grant))
+                .replace("{ids}", &ids.join(","))
                 .replace("{id}", &slot.device.id);
             let list = lists.entry(name).or_default();
             if !list.contains(&value) {

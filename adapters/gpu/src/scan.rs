@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use aliquot_config::Found;
+
 use crate::vendor::{amd, jetson, nvidia::Nvidia};
 use crate::watcher::Prober;
-use crate::{Gpu, System};
+use crate::{Gpu, Kind, System};
 
 /// The state of NVIDIA's driver.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -60,6 +62,19 @@ impl Discovery {
             nvidia: Driver::Broken(reason),
             ..Self::default()
         }
+    }
+
+    /// The GPUs as a configuration takes them, each less `reserve_mib` or its own default reserve.
+    pub fn shareable(&self, reserve_mib: Option<u32>) -> Vec<Found> {
+        let describe = |gpu: &Gpu| {
+            Some(Found {
+                id: gpu.id.clone(),
+                gpu_mem_mib: gpu.usable_mib(reserve_mib)?,
+                whole_only: gpu.kind == Kind::Mig,
+                shared_memory: gpu.kind == Kind::SharedMemory,
+            })
+        };
+        self.gpus.iter().filter_map(describe).collect()
     }
 
     /// The GPU that a configured id means: its id, or like CUDA, a prefix of one UUID alone.

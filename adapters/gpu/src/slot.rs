@@ -19,7 +19,7 @@ pub struct Device {
     pub discovered: bool,
     /// The memory that is shared out, or 0 if memory is not counted on it.
     pub gpu_mem_mib: u32,
-    /// The variables that its jobs get. `{id}`, `{gpu_mem_mib}` and `{percent}` are filled in.
+    /// Its jobs' variables. `{id}`, `{ids}`, `{gpu_mem_mib}` and `{percent}` are filled in.
     pub env: BTreeMap<String, String>,
 }
 

@@ -16,7 +16,7 @@ use std::collections::{HashMap, HashSet};
 use aliquot_client::{Code, Error, Home};
 use aliquot_config::{Found, Overuse};
 use aliquot_core::{Amount, DeviceId, DeviceSet, Request};
-use aliquot_gpu::{Device, DeviceState, Gpu, Gpus, Grant, Kind, Options, System};
+use aliquot_gpu::{Device, DeviceState, Gpus, Grant, Options, System};
 use mio::Waker;
 
 pub(crate) use self::show::{describe_box, describe_lease, explain_none, greet, strangers};
@@ -76,22 +76,7 @@ pub(crate) fn configured(daemon: &mut Daemon) {
 
 /// The GPUs that are there now, each less `reserve_mib` or its own default reserve.
 pub(crate) fn discover(daemon: &mut Daemon, reserve_mib: Option<u32>) -> Vec<Found> {
-    let describe = |gpu: &Gpu| {
-        Some(Found {
-            id: gpu.id.clone(),
-            gpu_mem_mib: gpu.usable_mib(reserve_mib)?,
-            whole_only: gpu.kind == Kind::Mig,
-            shared_memory: gpu.kind == Kind::SharedMemory,
-        })
-    };
-    daemon
-        .gpus
-        .gpus
-        .discover()
-        .gpus
-        .iter()
-        .filter_map(describe)
-        .collect()
+    daemon.gpus.gpus.discover().shareable(reserve_mib)
 }
 
 /// Refuses a request while another daemon has every GPU, since that is no wait for room.

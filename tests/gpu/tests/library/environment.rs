@@ -39,9 +39,13 @@ fn declared_devices_bring_their_own_variables_and_are_never_watched() {
     let device = |id: &str| Device {
         id: id.into(),
         gpu_mem_mib: 9000,
-        env: [("MASK", "{id}"), ("CAP", "{gpu_mem_mib}M/{percent}")]
-            .map(|(name, value)| (name.into(), value.into()))
-            .into(),
+        env: [
+            ("MASK", "{id}"),
+            ("ALL", "[{ids}]"),
+            ("CAP", "{gpu_mem_mib}M/{percent}"),
+        ]
+        .map(|(name, value)| (name.into(), value.into()))
+        .into(),
         ..Device::default()
     };
     bench.devices = vec![device("0.0"), device("0.1")];
@@ -51,6 +55,7 @@ fn declared_devices_bring_their_own_variables_and_are_never_watched() {
     bench.grant(1, 3, &[0, 1]);
     let variables = bench.gpus.environment(1);
     assert_eq!(variables["MASK"], "0.0,0.1");
+    assert_eq!(variables["ALL"], "[0.0,0.1]");
     assert_eq!(variables["CAP"], "3000M/33.33");
     assert_eq!(bench.gpus.enforcement(1, true), Some(Enforcement::Advisory));
     assert_eq!(bench.state(0).lost, None);

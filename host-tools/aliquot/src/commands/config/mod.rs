@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use aliquot_client::{ConfigApply, ConfigShow};
 use aliquot_config::{Compiled, Found, Settings, compile};
-use aliquot_gpu::{Gpu, Kind, System};
+use aliquot_gpu::System;
 
 use crate::{Context, Failure, output};
 
@@ -92,19 +92,8 @@ impl<'a> Loaded<'a> {
 
     /// Compiles it for the GPUs of this box. It only looks at them, and needs no daemon.
     pub fn compile_here(&self) -> Result<Compiled, Failure> {
-        let describe = |gpu: &Gpu| {
-            Some(Found {
-                id: gpu.id.clone(),
-                gpu_mem_mib: gpu.usable_mib(self.settings.reserve_mib)?,
-                whole_only: gpu.kind == Kind::Mig,
-                shared_memory: gpu.kind == Kind::SharedMemory,
-            })
-        };
-        let gpus = aliquot_gpu::discover(&System::from_env()).gpus;
-        self.compile(
-            &self.settings,
-            &gpus.iter().filter_map(describe).collect::<Vec<_>>(),
-        )
+        let found = aliquot_gpu::discover(&System::from_env());
+        self.compile(&self.settings, &found.shareable(self.settings.reserve_mib))
     }
 
     /// Compiles it for `devices`, in place of its own devices, their sensors and this box's GPUs.
