@@ -109,6 +109,10 @@ fn a_job_under_mps_gets_its_limits_survives_a_restart_and_leaves_mps_before_it_i
         "quit".into(),
     ];
     let mut commands = mps_commands(rig.home().path());
+    // The daemon and the keeper both ask. The signal waits for the first, so the second may be late.
+    commands.retain(|command| !command.ends_with("gone"));
+    let first_quit = commands.iter().position(|command| command == "quit");
+    commands.truncate(first_quit.map_or(usize::MAX, |index| index + 1));
     commands.dedup();
     assert_eq!(commands, expected);
 }
