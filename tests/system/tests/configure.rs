@@ -181,10 +181,15 @@ fn simulate_replays_the_boxs_own_history() {
     rig.run("run --queue vision --gpu 1/3 -- true").ok();
     rig.run("run --queue batch --gpu 2 -- true").ok();
     rig.until("both leases have ended", |status| status.leases.is_empty());
-    rig.write("history.jsonl", rig.run("events --json").ok().stdout);
-    let results: Value = rig
-        .run("simulate history.jsonl --config aliquot.toml --json")
-        .json();
-    assert_eq!(results["runs"][0]["finished"], 2);
-    assert_eq!(results["runs"][0]["queues"][1]["name"], "batch");
+    for format in ["json", "csv"] {
+        rig.write(
+            "history",
+            rig.run(&format!("events --{format}")).ok().stdout,
+        );
+        let results: Value = rig
+            .run("simulate history --config aliquot.toml --json")
+            .json();
+        assert_eq!(results["runs"][0]["finished"], 2);
+        assert_eq!(results["runs"][0]["queues"][1]["name"], "batch");
+    }
 }

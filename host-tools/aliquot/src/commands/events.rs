@@ -3,10 +3,11 @@
 use std::process::ExitCode;
 
 use aliquot_client::{Client, Code, Error, Event, GetEvents, Notice, Subscribe};
+use aliquot_simulate::Trace;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::{Context, Failure};
+use crate::{Context, Failure, output};
 
 /// List grants, ends, preemptions, resets and changes of configuration
 ///
@@ -24,6 +25,10 @@ pub struct Args {
     /// Start with the newest N [default: all that are kept, or 10 with --follow]
     #[arg(short = 'n', long, value_name = "N")]
     last: Option<u64>,
+
+    /// Print the leases that have ended as a CSV trace, for a spreadsheet or `aliquot simulate`
+    #[arg(long, conflicts_with = "follow")]
+    csv: bool,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
@@ -31,6 +36,9 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     let newest = client.call_again(Subscribe::default())?.seq;
     let last = args.last.or(args.follow.then_some(10));
     let seen = last.map_or(0, |last| newest.saturating_sub(last));
+    if args.csv {
+        return export(&mut client, context, seen, newest);
+    }
     let mut printer = Printer {
         context,
         zone: TimeZone::system(),
@@ -43,6 +51,48 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
+fn export(
+    client: &mut Client,
+    context: &Context,
+    after: u64,
+    newest: u64,
+) -> Result<ExitCode, Failure> {
+    if context.json {
+        return Err(Failure::usage(
+            "--csv and --json are two formats; give one of them",
+        ));
+    }
+    let (mut events, mut csv) = (Vec::new(), Vec::new());
+    read_history(client, after, newest, |event| {
+        events.push(event);
+        Ok(())
+    })?;
+    Trace::of_events(events)
+        .write_csv(&mut csv)
+        .map_err(Failure::other)?;
+    output::bytes(&csv)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Hands over the events that follow number `after`, at least up to number `newest`.
+fn read_history(
+    client: &mut Client,
+    mut after: u64,
+    newest: u64,
+    mut each: impl FnMut(Event) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    while after < newest {
+        let request = GetEvents {
+            after: Some(after),
+            limit: None,
+        };
+        let events = client.call_again(request)?.events;
+        after = events.last().map_or(newest, |event| event.seq);
+        events.into_iter().try_for_each(&mut each)?;
+    }
+    Ok(())
+}
+
 struct Printer<'a> {
     context: &'a Context,
     zone: TimeZone,
@@ -52,18 +102,7 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     fn catch_up(&mut self, client: &mut Client, newest: u64) -> Result<(), Failure> {
-        while self.seen < newest {
-            let request = GetEvents {
-                after: Some(self.seen),
-                limit: None,
-            };
-            let events = client.call_again(request)?.events;
-            if events.is_empty() {
-                break;
-            }
-            events.iter().try_for_each(|event| self.print(event))?;
-        }
-        Ok(())
+        read_history(client, self.seen, newest, |event| self.print(&event))
     }
 
     /// A reader that pauses, such as a pager, may be turned away for leaving too much unread. Then,

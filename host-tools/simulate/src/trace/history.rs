@@ -14,21 +14,28 @@ struct Page {
     events: Option<Vec<Event>>,
 }
 
-/// Makes a job of each lease that was granted and has ended.
 pub fn read(text: &str, trace: &mut Trace) -> Result<(), TraceError> {
+    let mut events = Vec::new();
+    for_each_event(text, |line, event| events.push((line, event)))?;
+    add(events, trace);
+    Ok(())
+}
+
+/// Makes a job of each lease that was granted and has ended. Each event comes with its line.
+pub fn add(events: impl IntoIterator<Item = (usize, Event)>, trace: &mut Trace) {
     let (mut never_granted, mut still_open, mut seen) = (0, HashSet::new(), HashSet::new());
-    for_each_event(text, |line, event| {
+    for (line, event) in events {
         // Exports that overlap may have been joined.
         let Some(lease) = event
             .lease
             .as_ref()
             .filter(|_| seen.insert((event.seq, event.time_ms)))
         else {
-            return;
+            continue;
         };
         if event.kind != EventKind::Ended {
             still_open.insert(lease.lease);
-            return;
+            continue;
         }
         still_open.remove(&lease.lease);
         match event.held_ms {
@@ -45,14 +52,13 @@ pub fn read(text: &str, trace: &mut Trace) -> Result<(), TraceError> {
             }
             None => never_granted += 1,
         }
-    })?;
+    }
     trace.skipped(
         never_granted,
         "request",
         "that ended before a grant, and so gave no duration",
     );
     trace.skipped(still_open.len(), "lease", "that had not ended");
-    Ok(())
 }
 
 fn for_each_event(text: &str, mut each: impl FnMut(usize, Event)) -> Result<(), TraceError> {

@@ -1,6 +1,7 @@
 //! Reads a trace: the jobs that a simulation replays.
 
 mod alibaba;
+mod export;
 mod history;
 mod number;
 mod plain;
@@ -10,6 +11,7 @@ mod timestamp;
 use std::collections::HashMap;
 use std::fmt::Display;
 
+use aliquot_client::Event;
 use aliquot_config::text::quoted;
 use aliquot_core::Amount;
 use unicode_normalization::UnicodeNormalization;
@@ -80,15 +82,27 @@ impl Trace {
         } else {
             trace.read_table(text)?;
         }
-        trace.jobs.sort_by_key(|job| job.submit_ms);
-        let Some(start_ms) = trace.jobs.first().map(|job| job.submit_ms) else {
+        if trace.jobs.is_empty() {
             let reasons: String = trace.notes.iter().map(|note| format!("; {note}")).collect();
             return Err(TraceError(format!("there are no jobs to replay{reasons}")));
-        };
-        for job in &mut trace.jobs {
+        }
+        Ok(trace.in_order())
+    }
+
+    /// The leases among `events` that were granted and have ended. There may be none.
+    pub fn of_events(events: impl IntoIterator<Item = Event>) -> Self {
+        let mut trace = Self::default();
+        history::add((1..).zip(events), &mut trace);
+        trace.in_order()
+    }
+
+    fn in_order(mut self) -> Self {
+        self.jobs.sort_by_key(|job| job.submit_ms);
+        let start_ms = self.jobs.first().map_or(0, |job| job.submit_ms);
+        for job in &mut self.jobs {
             job.submit_ms -= start_ms;
         }
-        Ok(trace)
+        self
     }
 
     /// The text of a name.

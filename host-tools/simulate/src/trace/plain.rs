@@ -3,6 +3,7 @@
 use aliquot_config::text::quoted;
 use aliquot_config::{parse_cpu, parse_gpu, parse_size};
 
+use super::export::unguarded;
 use super::table::Kind::{Number, Text};
 use super::table::{Column, Row, Table};
 use super::{Job, Trace, TraceError, parse_ms, parse_whole, timestamp};
@@ -86,13 +87,6 @@ fn job(row: &Row<'_>, submit_ms: u64, trace: &mut Trace) -> Result<Job, TraceErr
 fn is_total(cell: &str) -> bool {
     let word = cell.trim_end_matches(':').to_lowercase();
     ["total", "totals", "grand total"].contains(&word.as_str())
-}
-
-/// Drops the apostrophe that keeps a spreadsheet from taking text for a formula.
-fn unguarded(text: &str) -> &str {
-    text.strip_prefix('\'')
-        .filter(|rest| rest.starts_with(['=', '+', '-', '@']))
-        .unwrap_or(text)
 }
 
 fn parse_signed(text: &str) -> Result<i16, String> {
