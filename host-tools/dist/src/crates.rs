@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 
 use crate::VERSION;
 
-/// What crates.io shows of a crate, by the names that `cargo metadata` uses.
+/// What a registry shows of a crate, by the names that `cargo metadata` uses.
 const METADATA: [&str; 5] = [
     "description",
     "license",
