@@ -1,9 +1,10 @@
 //! The command line. A command's help is the doc comment on its own `Args`.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::builder::styling::{AnsiColor, Styles};
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{Args, CommandFactory, FromArgMatches, Parser};
 
 use crate::commands::*;
 use crate::{Context, Failure};
@@ -38,14 +39,33 @@ pub struct Cli {
 impl Cli {
     /// Reads the command line, or exits with help or a usage error.
     ///
-    /// Only the named command's flags are built at first, because every job's start waits for
-    /// this. Help lists all the commands, so for that they are all built.
+    /// Every job's start waits for this, so as little as possible is built at first: for `run` no
+    /// other command, and otherwise only the named command's flags. Help and errors need them all.
     pub fn read() -> Self {
-        Self::try_parse().unwrap_or_else(|_| {
-            let mut whole = Self::command();
-            whole.build();
-            Self::from_arg_matches(&whole.get_matches()).unwrap_or_else(|error| error.exit())
-        })
+        Self::read_run(std::env::args_os())
+            .or_else(|| Self::try_parse().ok())
+            .unwrap_or_else(|| {
+                let mut whole = Self::command();
+                whole.build();
+                Self::from_arg_matches(&whole.get_matches()).unwrap_or_else(|error| error.exit())
+            })
+    }
+
+    /// A valid command line that starts with `run`.
+    fn read_run(words: impl Iterator<Item = OsString>) -> Option<Self> {
+        let mut words = words.skip(1).peekable();
+        words.peek().filter(|&word| word == "run")?;
+        let alone = clap::Command::new("run");
+        let mut alone = Context::augment_args(run::Args::augment_args(alone));
+        let mut found = alone.try_get_matches_from_mut(words).ok()?;
+        let cli = Self {
+            command: Command::Run(run::Args::from_arg_matches_mut(&mut found).ok()?),
+            context: Context::from_arg_matches_mut(&mut found).ok()?,
+        };
+        // Freed, they would leave holes all over the heap, and the keeper would copy a page for
+        // each one that it filled after the fork.
+        std::mem::forget((alone, found));
+        Some(cli)
     }
 }
 
@@ -118,5 +138,30 @@ mod tests {
     #[test]
     fn the_flags_of_every_command_are_consistent() {
         Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn run_alone_is_read_as_it_is_among_the_others() {
+        for line in [
+            "true",
+            "--gpu 1/4 -- true",
+            "--json -q vision -g1/3 --board builtin printf --json",
+            "-d --log out --priority -1 --time=1h -- -x",
+            "",
+            "--help",
+            "--version",
+            "--log out true",
+            "--time 1h --service true",
+            "--gpus 1 true",
+        ] {
+            let words = || {
+                ["aliquot", "run"]
+                    .into_iter()
+                    .chain(line.split_whitespace())
+                    .map(OsString::from)
+            };
+            let (alone, among) = (Cli::read_run(words()), Cli::try_parse_from(words()).ok());
+            assert_eq!(format!("{alone:?}"), format!("{among:?}"), "{line}");
+        }
     }
 }

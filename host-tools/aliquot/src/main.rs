@@ -14,6 +14,11 @@ use std::process::ExitCode;
 use crate::context::Context;
 use crate::failure::Failure;
 
+// The unwinder is linked in, since loading `libgcc_s.so` for it would delay every job's start.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
+unsafe extern "C" {}
+
 fn main() -> ExitCode {
     let cli = cli::Cli::read();
     cli.command

@@ -1,9 +1,8 @@
 //! The keeper's side: start the command, collect every process it makes, and end them.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -11,18 +10,21 @@ use rustix::process::{self as sys, Pid, Signal, WaitOptions, WaitStatus};
 
 use crate::census::Census;
 use crate::cgroup::{Cgroups, Limits, Membership};
-use crate::fork::{Forked, fork, fork_into};
 use crate::process::{ProcessId, TERMINATE};
+use crate::program::Program;
 use crate::signals::{Caught, Signals};
+use crate::spawn::spawn;
 use crate::{KILL_AGAIN, mark};
 
 /// Sent by the child, in place of an error number, if it could not enter its cgroups.
 const NOT_JOINED: i32 = -1;
 
 /// What to start.
-pub struct Launch {
-    /// The program, its arguments and its environment. It inherits the standard streams.
-    pub command: Command,
+pub struct Launch<'a> {
+    /// The program and its arguments. It inherits the standard streams.
+    pub command: &'a [OsString],
+    /// What is laid over this process's environment for it.
+    pub variables: &'a BTreeMap<String, String>,
     /// What its cgroup enforces.
     pub limits: Limits,
     /// The process group to put it in: the caller's, so that the terminal treats it as the caller.
@@ -78,21 +80,21 @@ impl Running {
     /// Makes this process the keeper of a new job.
     ///
     /// # Safety
-    /// The process must have only one thread, as for [`fork`]. It should have no other children,
+    /// The process must have only one thread, as for [`fork`](crate::fork). It should have no other children,
     /// since the job is over only when it has none.
-    pub unsafe fn start(mut launch: Launch, signals: &Signals) -> Result<Self, StartError> {
+    pub unsafe fn start(launch: Launch<'_>, signals: &Signals) -> Result<Self, StartError> {
+        // SAFETY: the caller has one thread, and nothing here changes the environment.
+        let program = unsafe { Program::new(launch.command, launch.variables) };
+        let program = program.map_err(StartError::Exec)?;
         let keeper = ProcessId::of(std::process::id())?;
         let mut cgroups = Cgroups::create(&Membership::own(), keeper, launch.limits);
+        let entrances = cgroups.entrances();
         let (mut reports, report) = io::pipe()?;
         sys::set_child_subreaper(Some(sys::getpid())).map_err(io::Error::from)?;
 
-        // SAFETY: the caller has one thread, and the child only gets ready for `exec`.
-        let born_inside = (cgroups.open_v2()).and_then(|v2| unsafe { fork_into(v2.as_fd()) }.ok());
-        // SAFETY: as above.
-        let forked = born_inside.map_or_else(|| unsafe { fork() }, Ok)?;
-        let Forked::Parent(main) = forked else {
+        let child = |born_inside| {
             let tell = |code: i32| drop((&report).write_all(&code.to_ne_bytes()));
-            if !cgroups.join(born_inside.is_some()) {
+            if !entrances.join(born_inside) {
                 tell(NOT_JOINED);
             }
             if launch.group.is_some() {
@@ -100,10 +102,11 @@ impl Running {
             }
             mark::put_on(keeper);
             signals.restore();
-            tell(launch.command.exec().raw_os_error().unwrap_or(libc::EINVAL));
-            // SAFETY: always safe; it skips the clean-up that belongs to the parent.
-            unsafe { libc::_exit(127) }
+            tell(program.exec().raw_os_error().unwrap_or(libc::EINVAL));
+            127
         };
+        // SAFETY: the caller has one thread, and the child makes only system calls.
+        let main = unsafe { spawn(entrances.v2(), &child) }?;
 
         // The pipe closes at a successful `exec`.
         drop(report);

@@ -23,7 +23,9 @@ mod fork;
 mod keeper;
 mod mark;
 mod process;
+mod program;
 mod signals;
+mod spawn;
 mod watch;
 
 pub use cgroup::Limits;

@@ -5,10 +5,13 @@
 mod tree;
 
 use std::fs::{self, File};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, thread};
+
+use rustix::fs::{Mode, OFlags};
 
 use crate::process::ProcessId;
 pub use tree::{MOUNT, Membership};
@@ -99,16 +102,12 @@ impl Cgroups {
         cgroups
     }
 
-    /// The v2 cgroup, opened for a fork into it.
-    pub fn open_v2(&self) -> Option<File> {
-        File::open(self.v2.as_ref()?).ok()
-    }
-
-    /// Moves the calling process in, and says whether that worked everywhere.
-    pub fn join(&self, already_in_v2: bool) -> bool {
-        let v2 = self.v2.iter().filter(|_| !already_in_v2);
-        let joined = |folder: &&PathBuf| fs::write(folder.join("cgroup.procs"), "0").is_ok();
-        v2.chain(&self.v1).filter(|folder| !joined(folder)).count() == 0
+    /// Opens them for the job's first process.
+    pub fn entrances(&self) -> Entrances {
+        Entrances {
+            v2: self.v2.as_ref().map(File::open),
+            v1: self.v1.iter().map(File::open).collect(),
+        }
     }
 
     /// Kills every member at once, where the kernel can (Linux 5.14).
@@ -143,6 +142,33 @@ impl Drop for Cgroups {
                 }
             }
         }
+    }
+}
+
+/// The folders of a job's cgroups, open so that a new process can enter them without allocating.
+pub struct Entrances {
+    v2: Option<io::Result<File>>,
+    v1: Vec<io::Result<File>>,
+}
+
+impl Entrances {
+    /// The v2 cgroup, for a process to be born in.
+    pub fn v2(&self) -> Option<BorrowedFd<'_>> {
+        self.v2.iter().flatten().map(File::as_fd).next()
+    }
+
+    /// Moves the calling process in, and says whether that worked everywhere.
+    pub fn join(&self, already_in_v2: bool) -> bool {
+        let join = |folder: &File| {
+            let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+            let members = rustix::fs::openat(folder, c"cgroup.procs", flags, Mode::empty());
+            members.is_ok_and(|members| rustix::io::write(members, b"0").is_ok())
+        };
+        let v2 = self.v2.iter().filter(|_| !already_in_v2);
+        let failed = v2
+            .chain(&self.v1)
+            .filter(|folder| !folder.as_ref().is_ok_and(join));
+        failed.count() == 0
     }
 }
 

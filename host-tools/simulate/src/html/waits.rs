@@ -34,7 +34,8 @@ pub fn chart(runs: &[Run]) -> String {
         .iter()
         .filter_map(|(_, queue)| queue.wait_worst_s)
         .fold(60.0, f64::max);
-    let x = |wait_s: f64| LEFT + (RIGHT - LEFT) * wait_s.ln_1p() / longest_s.ln_1p();
+    // The C library's logarithm would have every start of the command load `libm.so` for this line.
+    let x = |wait_s: f64| LEFT + (RIGHT - LEFT) * libm::log1p(wait_s) / libm::log1p(longest_s);
     let bottom = ROW * rows.len() as f64 + 4.0;
     let mut content = String::new();
     for tick_s in TICKS_S.into_iter().filter(|&tick_s| tick_s <= longest_s) {

@@ -36,6 +36,36 @@ fn the_job_is_told_its_slice() {
 }
 
 #[test]
+fn the_slices_variables_replace_the_callers_and_the_rest_stay() {
+    let rig = one_gpu("", "");
+    let mut command = rig.command("run env");
+    command
+        .env("CUDA_VISIBLE_DEVICES", "stale")
+        .env("CUDA_VISIBLE", OsStr::from_bytes(b"a=\xff"));
+    let printed = command.output().unwrap().stdout;
+    let mut lines: Vec<_> = printed
+        .split(|&byte| byte == b'\n')
+        .filter(|line| line.starts_with(b"CUDA_VISIBLE"))
+        .collect();
+    lines.sort();
+    assert_eq!(
+        lines,
+        [&b"CUDA_VISIBLE=a=\xff"[..], b"CUDA_VISIBLE_DEVICES=gpu0"]
+    );
+}
+
+#[test]
+fn a_script_with_no_interpreter_line_is_given_to_the_shell() {
+    let rig = one_gpu("", "");
+    rig.write("bare", "echo $ALIQUOT_GPU $1\n");
+    let script = format!(
+        "cd {} && chmod +x bare && PATH=.:$PATH $0 run --gpu 1/2 bare ran",
+        rig.path().display()
+    );
+    in_shell(&rig, &script).prints("1/2 ran\n");
+}
+
+#[test]
 fn arguments_arrive_untouched() {
     let rig = one_gpu("", "");
     let mut command = rig.command("run --gpu 1/2 printf %s| --json --gpu");

@@ -8,5 +8,6 @@ mod like_env;
 mod limits;
 mod restart;
 mod script;
+mod starting;
 mod terminal;
 mod waiting;

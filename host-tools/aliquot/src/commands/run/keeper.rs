@@ -233,7 +233,8 @@ impl Keeper<'_> {
             return Err(Failure::no_room(message).hint("`aliquot doctor` says what is wrong"));
         }
         let launch = Launch {
-            command: program::command(&self.args.command, lease),
+            command: &self.args.command,
+            variables: &lease.env,
             limits: self.limits,
             group: self.group,
             grace: Duration::from_millis(lease.grace_ms),

@@ -18,6 +18,7 @@ mod program;
 mod report;
 
 use std::ffi::OsString;
+
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -85,5 +86,8 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
             keeper::keep(&args, context, signals, keeper_end)?
         }
     };
-    Ok(ExitCode::from(status))
+
+    // SAFETY: always safe. All output is flushed as it is written, and after a fork the exit
+    // handlers would fault on every page that they touch.
+    unsafe { libc::_exit(status.into()) }
 }

@@ -1,11 +1,9 @@
-//! The job's command: finding it, starting it, and saying why it would not start.
+//! The job's command: finding it, and saying why it would not start.
 
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use aliquot_client::Lease;
 use aliquot_job::{Limits, StartError};
 use rustix::fs::Access;
 
@@ -14,12 +12,6 @@ use crate::request::RequestArgs;
 
 /// How much of a command line the daemon is given to show.
 const SHOWN_BYTES: usize = 2048;
-
-pub fn command(words: &[OsString], lease: &Lease) -> Command {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).envs(&lease.env);
-    command
-}
 
 /// What a cgroup should hold the job to.
 pub fn limits(request: &RequestArgs) -> Result<Limits, Failure> {
