@@ -1,10 +1,14 @@
 //! The time of one grant and its release on the host, and how that grows with the box.
 //!
-//! `cargo bench -p aliquot-core` prints the rows. With `SPARK_NS` set to the time of the same cycle
-//! in Spark, the first row also gives the ratio.
+//! `cargo bench -p aliquot-core` prints the rows. `cargo xtask bench core` also sets
+//! `SPARK_CLASS_PATH`, and then the same cycle in Spark is timed too. The two take turns, a batch
+//! each, so that a pair of batches meets the same load on the machine.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ffi::OsStr;
 use std::hint::black_box;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use aliquot_core::{
@@ -12,7 +16,7 @@ use aliquot_core::{
     State, Step, UserId,
 };
 
-const BATCHES: usize = 31;
+const BATCHES: usize = 201;
 const CYCLES: u32 = 50_000;
 const NOW: Instant = Instant(1);
 const QUARTER: Amount = Amount(Amount::ONE.0 / 4);
@@ -42,14 +46,17 @@ fn settle(ledger: &mut Ledger) {
     while ledger.step(NOW) != Step::Idle {}
 }
 
+#[inline(always)]
 fn grant(ledger: &mut Ledger, request: &Request) -> LeaseId {
     let id = ledger.next_lease_id();
-    let change = ledger.submit(request, NOW).expect("the request is valid");
-    ledger.apply(&change).expect("the ledger decided it");
+    let decided = ledger.submit(request, NOW);
+    let change = decided.as_ref().expect("the request is valid");
+    ledger.apply(change).expect("the ledger decided it");
     settle(ledger);
     id
 }
 
+#[inline(always)]
 fn release(ledger: &mut Ledger, id: LeaseId) {
     let change = ledger
         .release(id, Cause::Released)
@@ -91,47 +98,74 @@ fn ledger(devices: usize, queues: usize, leases: usize, each: Amount) -> Box<Led
     ledger
 }
 
-/// The median time of a cycle in nanoseconds, and the allocations in all cycles together.
-fn measure(mut ledger: Box<Ledger>) -> (f64, u64) {
+/// Runs a batch of cycles, and gives the nanoseconds that one took.
+fn batch(ledger: &mut Ledger) -> f64 {
     let quarter = request(0, QUARTER);
-    let probe = grant(&mut ledger, &quarter);
+    let probe = grant(ledger, &quarter);
     assert_eq!(
         ledger.lease(probe).map(|lease| lease.state),
         Some(State::Granted)
     );
-    release(&mut ledger, probe);
+    release(ledger, probe);
 
-    let before = ALLOCATIONS.load(Ordering::Relaxed);
-    let mut batches = [(); BATCHES].map(|()| {
-        let start = std::time::Instant::now();
-        for _ in 0..CYCLES {
-            let id = grant(black_box(&mut ledger), black_box(&quarter));
-            release(black_box(&mut ledger), black_box(id));
-        }
-        start.elapsed()
-    });
-    let allocations = ALLOCATIONS.load(Ordering::Relaxed) - before;
-    batches.sort();
-    (
-        batches[BATCHES / 2].as_secs_f64() * 1e9 / f64::from(CYCLES),
+    let (allocations, start) = (
+        ALLOCATIONS.load(Ordering::Relaxed),
+        std::time::Instant::now(),
+    );
+    for _ in 0..CYCLES {
+        let id = grant(black_box(&mut *ledger), black_box(&quarter));
+        release(black_box(&mut *ledger), black_box(id));
+    }
+    let elapsed = start.elapsed();
+    assert_eq!(
+        ALLOCATIONS.load(Ordering::Relaxed),
         allocations,
-    )
+        "a cycle allocates"
+    );
+    elapsed.as_secs_f64() * 1e9 / f64::from(CYCLES)
+}
+
+/// The time of a cycle here and in Spark, for each pair of batches.
+fn beside_spark(ledger: &mut Ledger, class_path: &OsStr) -> Vec<(f64, f64)> {
+    let mut java = Command::new("java");
+    java.arg("-cp").arg(class_path).arg("AllocatorBenchmark");
+    java.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut spark = java.spawn().expect("Java is installed");
+    let mut go = spark.stdin.take().expect("it is piped");
+    let mut times = BufReader::new(spark.stdout.take().expect("it is piped")).lines();
+    let pairs = (0..BATCHES).map(|_| {
+        go.write_all(b"\n").expect("Spark is running");
+        let theirs = times.next().and_then(|line| line.ok()?.parse().ok());
+        (batch(ledger), theirs.expect("Spark prints a time"))
+    });
+    let pairs = pairs.collect();
+    drop(go);
+    spark.wait().expect("it was started");
+    pairs
+}
+
+fn row(name: &str, values: impl Iterator<Item = f64>) {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    let [median, low, high] = [50, 5, 95].map(|percent| values[values.len() * percent / 100]);
+    println!("{name:<48}{median:>8.1}{low:>8.1}{high:>8.1}");
 }
 
 fn main() {
-    let (ns, allocations) = measure(ledger(8, 1, 4, Amount::ONE));
-    print!(
-        "core: grant and release of 1/4 on 8 devices, 4 full: {ns:.0} ns, {allocations} allocations"
-    );
-    match std::env::var("SPARK_NS")
-        .ok()
-        .and_then(|text| text.trim().parse::<f64>().ok())
-    {
-        Some(spark) => println!("; Spark {spark:.0} ns, {:.1} times as long", spark / ns),
-        None => println!(),
+    let title = "Grant and release of 1/4, with no allocation";
+    println!("{title:<48}{:>8}{:>8}{:>8}", "median", "5%", "95%");
+    let (mut half_full, name) = (ledger(8, 1, 4, Amount::ONE), "8 devices, 4 full (ns)");
+    if let Some(class_path) = std::env::var_os("SPARK_CLASS_PATH") {
+        let pairs = beside_spark(&mut half_full, &class_path);
+        row(name, pairs.iter().map(|pair| pair.0));
+        row("the same in Spark (ns)", pairs.iter().map(|pair| pair.1));
+        let ratios = pairs.iter().map(|(ours, theirs)| theirs / ours);
+        row("ratio, pair by pair (target: at least 10)", ratios);
+    } else {
+        row(name, (0..BATCHES).map(|_| batch(&mut half_full)));
     }
-    println!("devices  queues  leases held  ns");
-    for (devices, queues, leases) in [
+
+    let shapes = [
         (1, 8, 5),
         (8, 8, 5),
         (64, 8, 5),
@@ -139,13 +173,14 @@ fn main() {
         (8, 64, 5),
         (8, 8, 50),
         (8, 8, 500),
-    ] {
-        let (ns, _) = measure(ledger(
-            devices,
-            queues,
-            leases,
-            Amount(Amount::ONE.0 / 1000),
-        ));
-        println!("{devices:>7}  {queues:>6}  {leases:>11}  {ns:.0}");
+    ];
+    let small = Amount(Amount::ONE.0 / 1000);
+    let mut ledgers =
+        shapes.map(|(devices, queues, leases)| ledger(devices, queues, leases, small));
+    let rounds = (0..BATCHES).map(|_| ledgers.each_mut().map(|ledger| batch(ledger)));
+    let rounds: Vec<_> = rounds.collect();
+    for (at, (devices, queues, leases)) in shapes.into_iter().enumerate() {
+        let name = format!("devices: {devices}, queues: {queues}, leases held: {leases} (ns)");
+        row(&name, rounds.iter().map(|round| round[at]));
     }
 }

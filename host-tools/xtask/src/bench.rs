@@ -5,7 +5,7 @@ use std::path::Path;
 use aliquot_emulators::instructions;
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{Run, cargo};
+use crate::shell::{Run, cargo, command};
 use crate::{firmware, install};
 
 const TRACE: &str = "alibaba/openb_pod_list_default.csv";
@@ -87,8 +87,24 @@ fn build_the_command() -> Result<()> {
 
 fn core() -> Result<()> {
     let mut spark = cargo("run --locked --quiet --package aliquot-engines -- spark-allocator");
-    let mut ours = cargo("bench --locked --quiet --package aliquot-core --bench grant");
-    ours.env("SPARK_NS", spark.read()?).run()
+    let ours = "bench --locked --quiet --package aliquot-core --bench grant";
+    cargo(&format!("{ours} --no-run")).run()?;
+    // Both on one core: on a shared machine, two cores can differ by half.
+    let mut pinned = command(&format!(
+        "taskset --cpu-list {} cargo {ours}",
+        first_core()?
+    ));
+    pinned.env("SPARK_CLASS_PATH", spark.read()?).run()
+}
+
+/// The first core that this process may run on.
+fn first_core() -> Result<u32> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let list = status
+        .lines()
+        .find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    let first = list.and_then(|list| list.trim().split([',', '-']).next()?.parse().ok());
+    first.context("/proc/self/status lists no core")
 }
 
 fn start() -> Result<()> {

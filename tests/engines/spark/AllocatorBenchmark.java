@@ -1,4 +1,4 @@
-import java.util.Arrays;
+import java.io.IOException;
 import java.util.HashMap;
 import org.apache.spark.resource.ResourceAmountUtils;
 import org.apache.spark.resource.ResourceProfile;
@@ -11,16 +11,16 @@ import scala.jdk.javaapi.CollectionConverters;
 
 /**
  * Times Spark's own GPU allocator: assign, acquire and release of 0.25 on eight addresses, of which
- * the first four are full. Prints the median of the warm batches, in nanoseconds for one cycle.
+ * the first four are full. Once warm, it runs a batch for each byte on its input, and prints the
+ * nanoseconds that a cycle took. So its caller can take turns with it.
  */
 public final class AllocatorBenchmark {
   private static final int CYCLES_PER_BATCH = 20_000;
   private static final int WARM_UP_BATCHES = 50;
-  private static final int TIMED_BATCHES = 51;
 
   private AllocatorBenchmark() {}
 
-  public static void main(String[] arguments) {
+  public static void main(String[] arguments) throws IOException {
     ExecutorResourcesAmounts gpus = freeAddresses(8);
     gpus.acquire(gpus.assignAddressesCustomResources(profile(4)).get());
     ResourceProfile quarter = profile(0.25);
@@ -28,15 +28,15 @@ public final class AllocatorBenchmark {
     for (int batch = 0; batch < WARM_UP_BATCHES; batch++) {
       timeBatch(gpus, quarter);
     }
-    long[] times = new long[TIMED_BATCHES];
-    Arrays.setAll(times, batch -> timeBatch(gpus, quarter));
-    Arrays.sort(times);
 
     Map<String, Object> next = gpus.assignAddressesCustomResources(quarter).get().apply("gpu");
     if (!next.contains("4")) {
       throw new AssertionError("the quarter belongs on the fifth address, not on " + next);
     }
-    System.out.println(times[TIMED_BATCHES / 2] / CYCLES_PER_BATCH);
+
+    while (System.in.read() >= 0) {
+      System.out.println((double) timeBatch(gpus, quarter) / CYCLES_PER_BATCH);
+    }
   }
 
   private static long timeBatch(ExecutorResourcesAmounts gpus, ResourceProfile profile) {

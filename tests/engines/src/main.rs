@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 const USAGE: &str = "\
 usage: cargo xtask engines [spark] [kubernetes] [prometheus]   install and test (default: all)
        cargo xtask engines install                             only install the programs
-       cargo xtask engines spark-allocator                     print Spark's median in ns";
+       cargo xtask engines spark-allocator                     print its benchmark's class path";
 
 const ENGINES: [&str; 3] = ["prometheus", "spark", "kubernetes"];
 
@@ -19,7 +19,7 @@ fn main() -> Result<()> {
         [] => test(&ENGINES),
         ["install"] => install(&ENGINES),
         ["spark-allocator"] => {
-            println!("{}", spark::allocator_median_ns()?);
+            println!("{}", spark::allocator_class_path()?.display());
             Ok(())
         }
         _ if arguments.iter().all(|name| ENGINES.contains(name)) => test(&arguments),

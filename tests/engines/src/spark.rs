@@ -1,9 +1,10 @@
 //! Java code that is built against Spark's jars.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::{checkout, output, programs, target_dir};
 
@@ -26,18 +27,9 @@ pub fn compile(spark_home: &Path, class: &str) -> Result<PathBuf> {
     Ok(classes)
 }
 
-/// The median time, in nanoseconds, that Spark's own allocator takes to assign, acquire and release
-/// a quarter of a GPU on eight addresses of which four are full.
-pub fn allocator_median_ns() -> Result<u64> {
+/// Compiles the benchmark of Spark's own allocator, and gives the class path that runs it.
+pub fn allocator_class_path() -> Result<OsString> {
     let home = programs::spark()?;
     let classes = compile(&home, "AllocatorBenchmark")?;
-    let class_path = std::env::join_paths([classes, home.join("jars/*")])?;
-    let printed = output(
-        Command::new("java")
-            .arg("-cp")
-            .arg(class_path)
-            .arg("AllocatorBenchmark"),
-    )?;
-    let median = printed.trim().parse();
-    median.with_context(|| format!("the benchmark printed {printed:?}, not a number"))
+    Ok(std::env::join_paths([classes, home.join("jars/*")])?)
 }
