@@ -36,11 +36,19 @@ impl Amount {
 
     /// This share of `whole`, rounded down. The share is at most one device, and `whole` at most
     /// [`DEVICE_MEM_MIB`](crate::limits::DEVICE_MEM_MIB).
-    ///
-    /// Every grant does this, and a Cortex-M0 has no divide instruction. So it multiplies by a
+    #[inline(always)]
+    pub(crate) fn of(self, whole: u32) -> u32 {
+        if cfg!(target_pointer_width = "64") {
+            (u64::from(self.0) * u64::from(whole) / UNITS) as u32
+        } else {
+            self.of_by_reciprocal(whole)
+        }
+    }
+
+    /// Every grant takes a share, and a Cortex-M0 has no divide instruction. So this multiplies by a
     /// reciprocal that is never too large, which leaves the quotient at most one short.
     #[inline]
-    pub(crate) fn of(self, whole: u32) -> u32 {
+    fn of_by_reciprocal(self, whole: u32) -> u32 {
         const RECIPROCAL: u64 = (1 << 57) / UNITS;
         let product = u64::from(self.0) * u64::from(whole);
         let estimate = ((u64::from((product >> 19) as u32) * RECIPROCAL) >> 38) as u32;
@@ -219,7 +227,7 @@ mod tests {
         for (share, whole) in corners.into_iter().chain(exact).chain(drawn) {
             let expected = u64::from(share) * u64::from(whole) / UNITS;
             assert_eq!(
-                u64::from(Amount(share).of(whole)),
+                u64::from(Amount(share).of_by_reciprocal(whole)),
                 expected,
                 "{share} of {whole}"
             );

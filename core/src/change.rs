@@ -37,6 +37,7 @@ pub enum Cause {
 /// The order of variants and fields is a storage format: add only at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[repr(u64)] // With the tag hidden in a lease, every copy of one would be made in pieces.
 pub enum Change {
     /// There is a new lease, in any state.
     Admitted(Lease),

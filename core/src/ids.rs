@@ -37,8 +37,15 @@ macro_rules! slot_handle {
 
             /// The slot, below [`Self::COUNT`].
             pub const fn index(self) -> usize {
-                // The comparison lets the compiler drop the bounds check of every table.
-                if (self.0 as usize) < Self::COUNT { self.0 as usize } else { 0 }
+                // Neither changes it, but each lets the compiler drop the bounds check of every table.
+                match self.0 as usize {
+                    index if Self::COUNT.is_power_of_two() => index % Self::COUNT,
+                    index if index < Self::COUNT => index,
+                    _ => {
+                        core::hint::cold_path();
+                        0
+                    }
+                }
             }
 
             /// Every handle, in order.
@@ -117,7 +124,7 @@ impl DeviceSet {
 
     /// Whether `device` is in the set.
     pub const fn contains(self, device: DeviceId) -> bool {
-        self.0 & Self::of(device).0 != 0
+        self.0 >> device.index() & 1 != 0
     }
 
     /// Puts `device` in the set, or takes it out.
@@ -134,6 +141,11 @@ impl DeviceSet {
     /// How many devices the set has.
     pub const fn len(self) -> u8 {
         self.0.count_ones() as u8
+    }
+
+    /// The device with the lowest handle.
+    pub(crate) fn first(self) -> Option<DeviceId> {
+        self.iter().next()
     }
 
     /// The devices, by rising handle.

@@ -4,18 +4,17 @@
 //! explaining all ask it, each about another [`Room`]: the box as it is, as it would be idle, with
 //! only its services left, or with some victims gone.
 
-use heapless::Vec;
-
 use super::Books;
 use super::bounds::Basis;
-use super::load::{Footprint, Load, NO_LOAD, Slice, Slicer};
+use super::choose::Prefer;
+use super::load::{Footprint, Load, NO_LOAD};
+use super::slice::Slice;
 use super::table::Holding;
-
 use crate::amount::Amount;
-use crate::config::{Device, Placement};
-use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
+use crate::config::Device;
+use crate::ids::{DeviceSet, PartitionId, QueueId};
 use crate::lease::Request;
-use crate::limits::DEVICES;
+
 use crate::resources::{Resource, Resources};
 use crate::share::Shares;
 
@@ -42,21 +41,6 @@ pub enum Block {
     Devices,
 }
 
-/// Which of the devices with room to take.
-#[derive(Clone, Copy)]
-pub enum Prefer {
-    /// As the configured placement says, but these only if there are too few others.
-    Placement { avoid: DeviceSet },
-    /// Those where the request comes to the least, but these only if there are too few others.
-    Smallest { avoid: DeviceSet },
-    /// Those that have room now, then those that were reserved before, then those that are likely to
-    /// clear first.
-    Soonest {
-        sticky: DeviceSet,
-        free_now: DeviceSet,
-    },
-}
-
 /// One view of one partition. What counts as taken is `used + kept - freed`.
 #[derive(Clone, Copy)]
 pub struct Room<'a> {
@@ -65,8 +49,8 @@ pub struct Room<'a> {
     /// The devices that may be chosen.
     pub devices: DeviceSet,
     pub used: &'a Load,
-    pub kept: &'a Load,
-    pub freed: &'a Load,
+    pub kept: Option<&'a Load>,
+    pub freed: Option<&'a Load>,
     /// What is used and what is kept of the host, which all partitions share. `None` is what leases
     /// hold now, which is added up only for a request that needs some.
     pub host: Option<Resources>,
@@ -89,8 +73,8 @@ impl Books {
             partition,
             devices: self.ready(partition),
             used: &self.tally.loads[partition.index()],
-            kept: &NO_LOAD,
-            freed: &NO_LOAD,
+            kept: None,
+            freed: None,
             host: None,
             host_kept: Resources::ZERO,
             holding,
@@ -116,17 +100,39 @@ impl Books {
         }
     }
 
+    /// The first partition that could grant `request` on an idle box, or else what comes nearest.
+    pub fn home(&self, request: &Request) -> Result<PartitionId, Block> {
+        let mut nearest = Block::Devices;
+        for partition in self.layout.partitions_for(request) {
+            match self.idle_room(partition).fit(request) {
+                Ok(_) => return Ok(partition),
+                Err(block) if nearest == Block::Devices => nearest = block,
+                Err(_) => {}
+            }
+        }
+        Err(nearest)
+    }
+
+    /// Whether `request` is for one slice, and no label, cap or part of the host is in its way.
+    /// Then [`Room::fit`] comes down to [`Room::choose_one`].
+    #[inline(always)]
+    pub fn needs_only_a_device(&self, request: &Request) -> bool {
+        request.is_plain()
+            && request.partition == PartitionId::DEFAULT
+            && self.layout.is_uniform
+            && self.layout.shared_memory.is_empty()
+            && !self.layout.node(request.queue).is_capped
+    }
+
     /// The least that `request` could be granted with. It depends on the configuration alone.
     pub fn least_need(&self, request: &Request) -> Resources {
         let count_times = |slice: Slice| {
-            let sum = slice
-                .resources()
-                .map(|amount| amount.saturating_mul(request.count.into()));
-            Resources {
-                cpu: request.cpu,
-                mem: request.mem,
-                ..sum
+            let times = |amount: u32| amount.saturating_mul(request.count.into());
+            Slice {
+                gpu: times(slice.gpu),
+                gpu_mem: times(slice.gpu_mem),
             }
+            .with_host_part(request)
         };
         let least = if self.layout.is_uniform {
             self.layout
@@ -198,126 +204,21 @@ impl Room<'_> {
     #[inline(always)]
     pub fn free(&self, device: &Device) -> Slice {
         let at = device.id.index();
-        let (used, freed) = (self.used.devices[at], self.freed.devices[at]);
+        let of = |load: Option<&Load>| load.map_or(Slice::ZERO, |load| load.devices[at]);
+        let (used, freed) = (self.used.devices[at], of(self.freed));
         // No device is over-committed, and the leases that are freed are among those that are used.
         let mut free = Slice {
             gpu: Amount::ONE.0 - used.gpu + freed.gpu,
             gpu_mem: device.gpu_mem - used.gpu_mem + freed.gpu_mem,
         };
-        let (kept, foreign) = (self.kept.devices[at], self.books.foreign_mem[at]);
+        let (kept, foreign) = (of(self.kept), self.books.foreign_mem[at]);
         if kept.gpu != 0 && !self.guest_on.contains(device.id) {
             free = free.minus(kept);
         }
-        if foreign != 0 && self.basis == Basis::Current {
+        if self.basis == Basis::Current {
             free.gpu_mem = free.gpu_mem.saturating_sub(foreign);
         }
         free
-    }
-
-    /// The devices that have room for a slice of `request`, each with the slice and what is free.
-    fn offers(&self, request: &Request) -> impl Iterator<Item = (DeviceId, Slice, Slice)> {
-        let (allowed, mut slicer) = (self.devices - request.excluded, Slicer::new(request));
-        let devices = self.books.layout.config.devices.iter();
-        devices.filter_map(move |device| {
-            let free = self.free(device);
-            if free.gpu < request.gpu.0 || !allowed.contains(device.id) {
-                return None;
-            }
-            Some((
-                device.id,
-                slicer.of(device).filter(|slice| slice.fits_in(free))?,
-                free,
-            ))
-        })
-    }
-
-    /// The devices that have room for a slice of `request`.
-    pub fn fitting(&self, request: &Request) -> DeviceSet {
-        self.offers(request).map(|(device, _, _)| device).collect()
-    }
-
-    /// The best devices with room, whatever the caps and the host say. Of equals, those listed first.
-    #[inline(always)]
-    fn choose<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
-        match self.prefer {
-            Prefer::Placement { avoid } if request.count == 1 && avoid.is_empty() => {
-                self.choose_one(request)
-            }
-            _ => self.choose_any(request),
-        }
-    }
-
-    /// The usual case, in one scan that rules most devices out by their free room alone.
-    #[inline(always)]
-    fn choose_one<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
-        let layout = &self.books.layout;
-        let (allowed, placement) = (
-            self.devices - request.excluded,
-            layout.config.settings.placement,
-        );
-        let (mut slicer, mut best, mut lowest) = (Slicer::new(request), None, u64::MAX);
-        for device in &layout.config.devices {
-            let free = self.free(device);
-            if free.gpu < request.gpu.0
-                || placement.cost(free) >= lowest
-                || !allowed.contains(device.id)
-            {
-                continue;
-            }
-            if let Some(slice) = slicer.of(device).filter(|slice| slice.fits_in(free)) {
-                (best, lowest) = (Some((device.id, slice)), placement.cost(free));
-            }
-        }
-        best.map(|(device, slice)| Footprint::of_sum(request, DeviceSet::of(device), slice))
-    }
-
-    #[inline(never)]
-    fn choose_any<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
-        let mut ranked: Vec<(u64, DeviceId, Slice), DEVICES> = Vec::new();
-        for (device, slice, free) in self.offers(request) {
-            let cost = self.cost(device, slice, free);
-            if ranked
-                .get(usize::from(request.count).wrapping_sub(1))
-                .is_none_or(|last| cost < last.0)
-            {
-                let at = ranked.partition_point(|better| better.0 <= cost);
-                // There is room: no more are inserted than there are devices.
-                let _ = ranked.insert(at, (cost, device, slice));
-            }
-        }
-        let best = ranked.get(..request.count.into())?;
-        let sum = best
-            .iter()
-            .map(|choice| choice.2)
-            .fold(Slice::ZERO, Slice::plus);
-        Some(Footprint::of_sum(
-            request,
-            best.iter().map(|choice| choice.1).collect(),
-            sum,
-        ))
-    }
-
-    /// Lower is better.
-    fn cost(&self, device: DeviceId, slice: Slice, free: Slice) -> u64 {
-        let last_if_in = |avoid: DeviceSet| u64::from(avoid.contains(device)) << 63;
-        match self.prefer {
-            Prefer::Placement { avoid } => {
-                last_if_in(avoid) | self.books.layout.config.settings.placement.cost(free)
-            }
-            Prefer::Smallest { avoid } => last_if_in(avoid) | slice.size(),
-            Prefer::Soonest { sticky, free_now } => {
-                match (free_now.contains(device), sticky.contains(device)) {
-                    (true, true) => 0,
-                    (true, false) => 1,
-                    (false, true) => 2,
-                    (false, false) => {
-                        3 + u64::from(
-                            self.books.tally.devices[device.index()].staleness(self.books.grants),
-                        )
-                    }
-                }
-            }
-        }
     }
 
     #[inline(always)]
@@ -340,7 +241,8 @@ impl Room<'_> {
         let used = self.host.unwrap_or_else(|| self.books.tally.host());
         left_of(
             self.books.host_ceiling(),
-            used.minus(self.freed.host).plus(self.host_kept),
+            used.minus(self.freed.unwrap_or(&NO_LOAD).host)
+                .plus(self.host_kept),
         )
     }
 
@@ -348,14 +250,14 @@ impl Room<'_> {
     pub fn taken(&self, queue: QueueId) -> Resources {
         let at = queue.index();
         self.used.queues[at]
-            .minus(self.freed.queues[at])
-            .plus(self.kept.queues[at])
+            .minus(self.freed.unwrap_or(&NO_LOAD).queues[at])
+            .plus(self.kept.unwrap_or(&NO_LOAD).queues[at])
     }
 
     /// Whether the user, `leaf` and every queue above it may have `need` more.
     #[inline(always)]
     pub fn within_caps(&self, leaf: QueueId, need: Resources) -> Result<(), Block> {
-        if self.books.layout.is_capped(leaf) {
+        if self.books.layout.node(leaf).is_capped {
             self.check_caps(leaf, need)
         } else {
             Ok(())
@@ -395,18 +297,6 @@ impl Room<'_> {
             }
         }
         Ok(())
-    }
-}
-
-impl Placement {
-    /// How good a device with `free` room is. Lower is better, and the top bit is clear.
-    #[inline(always)]
-    const fn cost(self, free: Slice) -> u64 {
-        match self {
-            Self::Pack => free.size(),
-            Self::First => 0,
-            Self::Spread => u64::MAX / 2 - free.size(),
-        }
     }
 }
 

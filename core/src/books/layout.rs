@@ -6,16 +6,34 @@ use crate::config::{Config, Device, Policy, Queue, QueueKind};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
 use crate::lease::Request;
 use crate::share::Shares;
+use crate::time::Span;
+
+/// What every request asks about its queue, in a form that takes one load to find.
+#[derive(Clone, Copy)]
+pub struct Node {
+    /// One more than its place in the configuration, or zero if it has none.
+    place: u8,
+    parent: QueueId,
+    pub is_leaf: bool,
+    /// It, or a queue above it, has a limit or a cap of its own.
+    pub is_capped: bool,
+    pub max_time: Span,
+}
+
+const NO_NODE: Node = Node {
+    place: 0,
+    parent: QueueId::ROOT,
+    is_leaf: false,
+    is_capped: false,
+    max_time: Span::ZERO,
+};
 
 #[derive(Clone)]
 pub struct Layout {
     pub config: Config,
     /// One more than each handle's place in the configuration, or zero if it has none.
     device_places: [u8; DeviceId::COUNT],
-    queue_places: [u8; QueueId::COUNT],
-    parents: [QueueId; QueueId::COUNT],
-    /// Whether each queue, or one above it, has any limit or cap of its own.
-    capped: [bool; QueueId::COUNT],
+    nodes: [Node; QueueId::COUNT],
     members: [DeviceSet; PartitionId::COUNT],
     pub shared_memory: DeviceSet,
     /// A request comes to the same on every device.
@@ -27,9 +45,7 @@ impl Layout {
         Self {
             config: Config::new(),
             device_places: [0; DeviceId::COUNT],
-            queue_places: [0; QueueId::COUNT],
-            parents: [QueueId::ROOT; QueueId::COUNT],
-            capped: [false; QueueId::COUNT],
+            nodes: [NO_NODE; QueueId::COUNT],
             members: [DeviceSet::EMPTY; PartitionId::COUNT],
             shared_memory: DeviceSet::EMPTY,
             is_uniform: false,
@@ -39,8 +55,7 @@ impl Layout {
     /// Call after any change to the lists of `config`, which must be valid.
     pub fn reindex(&mut self) {
         self.device_places.fill(0);
-        self.queue_places.fill(0);
-        self.parents.fill(QueueId::ROOT);
+        self.nodes.fill(NO_NODE);
         self.members.fill(DeviceSet::EMPTY);
         self.shared_memory = DeviceSet::EMPTY;
         self.is_uniform = self.config.devices.windows(2).all(|pair| {
@@ -52,16 +67,20 @@ impl Layout {
             self.shared_memory.set(device.id, device.shared_memory);
         }
         for (queue, place) in self.config.queues.iter().zip(1..) {
-            self.queue_places[queue.id.index()] = place;
-            self.parents[queue.id.index()] = queue.parent;
             let mut limits = queue
                 .quotas
                 .iter()
                 .map(|quota| &quota.limit)
                 .chain([&queue.user_limit]);
-            self.capped[queue.id.index()] = self.capped[queue.parent.index()]
-                || queue.max_running.is_some()
-                || limits.any(|limit| *limit != Shares::ALL);
+            self.nodes[queue.id.index()] = Node {
+                place,
+                parent: queue.parent,
+                is_leaf: queue.is_leaf(),
+                max_time: queue.max_time,
+                is_capped: self.node(queue.parent).is_capped
+                    || queue.max_running.is_some()
+                    || limits.any(|limit| *limit != Shares::ALL),
+            };
         }
     }
 
@@ -71,20 +90,28 @@ impl Layout {
             .get(usize::from(self.device_places[id.index()]).wrapping_sub(1))
     }
 
+    /// Those of `set`, in listed order.
+    pub fn devices_in(&self, set: DeviceSet) -> impl DoubleEndedIterator<Item = &Device> {
+        self.config
+            .devices
+            .iter()
+            .filter(move |device| set.contains(device.id))
+    }
+
     pub fn queue(&self, id: QueueId) -> Option<&Queue> {
         self.config.queues.get(self.queue_place(id)?)
     }
 
     pub fn queue_place(&self, id: QueueId) -> Option<usize> {
-        usize::from(self.queue_places[id.index()]).checked_sub(1)
+        usize::from(self.node(id).place).checked_sub(1)
     }
 
-    pub fn is_capped(&self, queue: QueueId) -> bool {
-        self.capped[queue.index()]
+    pub fn node(&self, queue: QueueId) -> &Node {
+        &self.nodes[queue.index()]
     }
 
     pub fn parent(&self, queue: QueueId) -> QueueId {
-        self.parents[queue.index()]
+        self.node(queue).parent
     }
 
     /// `queue` and all above it, ending with the root.
@@ -95,8 +122,11 @@ impl Layout {
     }
 
     /// [`Layout::path`] without the root.
-    pub fn branch(&self, queue: QueueId) -> impl Iterator<Item = QueueId> + Clone {
-        self.path(queue).take_while(|&queue| queue != QueueId::ROOT)
+    pub fn branch(&self, mut queue: QueueId) -> impl Iterator<Item = QueueId> + Clone {
+        core::iter::from_fn(move || {
+            let parent = (queue != QueueId::ROOT).then(|| self.parent(queue))?;
+            Some(core::mem::replace(&mut queue, parent))
+        })
     }
 
     /// Whether `queue` is `top` or lies under it.

@@ -1,123 +1,17 @@
-//! Slices of devices, and what a set of leases adds up to.
+//! What a lease takes, and what a set of leases adds up to.
 
 use super::layout::Layout;
+use super::sign::Sign;
+use super::slice::{Slice, Slicer};
 use super::table::Entry;
 use crate::amount::Amount;
-use crate::config::Device;
+
 use crate::ids::{DeviceId, DeviceSet, QueueId};
 use crate::lease::Request;
 use crate::resources::Resources;
 
-/// The two resources that belong to a device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Slice {
-    pub gpu: u32,
-    pub gpu_mem: u32,
-}
-
-impl Slice {
-    pub const ZERO: Self = Self { gpu: 0, gpu_mem: 0 };
-
-    pub const fn whole(device: &Device) -> Self {
-        Self {
-            gpu: Amount::ONE.0,
-            gpu_mem: device.gpu_mem,
-        }
-    }
-
-    /// What `request` takes of `device`. `None` if it would not fit even were the device idle.
-    ///
-    /// Stored leases hold their request and not this result, so the rule is part of their format.
-    #[inline]
-    pub fn of(request: &Request, device: &Device) -> Option<Self> {
-        let (gpu, gpu_mem, one) = (request.gpu.0, request.gpu_mem, Amount::ONE.0);
-        match (gpu, gpu_mem) {
-            _ if gpu > one || gpu_mem > device.gpu_mem => None,
-            _ if device.whole_only => (gpu == 0 || gpu == one).then(|| Self::whole(device)),
-            (_, 0) if gpu == 0 || gpu == one => Some(Self::whole(device)),
-            (_, 0) => Some(Self {
-                gpu,
-                gpu_mem: request.gpu.of(device.gpu_mem),
-            }),
-            (0, _) => {
-                let share = u64::from(gpu_mem) * u64::from(one) / u64::from(device.gpu_mem);
-                Some(Self {
-                    gpu: share as u32,
-                    gpu_mem,
-                })
-            }
-            (_, _) => Some(Self { gpu, gpu_mem }),
-        }
-    }
-
-    pub const fn fits_in(self, room: Self) -> bool {
-        self.gpu <= room.gpu && self.gpu_mem <= room.gpu_mem
-    }
-
-    pub const fn plus(self, other: Self) -> Self {
-        Self {
-            gpu: self.gpu.saturating_add(other.gpu),
-            gpu_mem: self.gpu_mem.saturating_add(other.gpu_mem),
-        }
-    }
-
-    pub const fn minus(self, other: Self) -> Self {
-        Self {
-            gpu: self.gpu.saturating_sub(other.gpu),
-            gpu_mem: self.gpu_mem.saturating_sub(other.gpu_mem),
-        }
-    }
-
-    /// A number that orders slices by `gpu`, then by `gpu-mem`.
-    pub const fn size(self) -> u64 {
-        (self.gpu as u64) << 32 | self.gpu_mem as u64
-    }
-
-    /// As a vector with no host resources.
-    pub const fn resources(self) -> Resources {
-        Resources {
-            gpu: self.gpu,
-            gpu_mem: self.gpu_mem,
-            cpu: 0,
-            mem: 0,
-        }
-    }
-}
-
-/// Gives one request's [`Slice`] of device after device. A division costs a Cortex-M0 some 600
-/// instructions, so a run of like devices shares one.
-pub struct Slicer<'a> {
-    request: &'a Request,
-    last: Option<(u32, bool, Option<Slice>)>,
-}
-
-impl<'a> Slicer<'a> {
-    pub const fn new(request: &'a Request) -> Self {
-        Self {
-            request,
-            last: None,
-        }
-    }
-
-    #[inline]
-    pub fn of(&mut self, device: &Device) -> Option<Slice> {
-        match self.last {
-            Some((size, whole_only, slice))
-                if (size, whole_only) == (device.gpu_mem, device.whole_only) =>
-            {
-                slice
-            }
-            _ => {
-                let slice = Slice::of(self.request, device);
-                self.last = Some((device.gpu_mem, device.whole_only, slice));
-                slice
-            }
-        }
-    }
-}
-
 /// What a lease takes, or would take, on a chosen set of devices.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Footprint<'a> {
     pub request: &'a Request,
     pub devices: DeviceSet,
@@ -144,15 +38,10 @@ impl<'a> Footprint<'a> {
     }
 
     pub const fn of_sum(request: &'a Request, devices: DeviceSet, sum: Slice) -> Self {
-        let need = Resources {
-            cpu: request.cpu,
-            mem: request.mem,
-            ..sum.resources()
-        };
         Self {
             request,
             devices,
-            need,
+            need: sum.with_host_part(request),
         }
     }
 
@@ -165,18 +54,11 @@ impl<'a> Footprint<'a> {
         mut visit: impl FnMut(DeviceId, Slice),
     ) {
         for id in (self.devices & among).iter() {
-            let only = Slice {
-                gpu: self.need.gpu,
-                gpu_mem: self.need.gpu_mem,
+            let slice = match self.request.count {
+                1 => Slice::sum_in(self.need),
+                _ => self.slice_of(layout, id),
             };
-            visit(
-                id,
-                if self.request.count == 1 {
-                    only
-                } else {
-                    self.slice_of(layout, id)
-                },
-            );
+            visit(id, slice);
         }
     }
 
@@ -208,6 +90,9 @@ impl<'a> Footprint<'a> {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Load {
     pub devices: [Slice; DeviceId::COUNT],
+    /// The devices of which it has any `gpu`, and those of which it has all.
+    pub touched: DeviceSet,
+    pub filled: DeviceSet,
     /// A parent's sum includes its children's.
     pub queues: [Resources; QueueId::COUNT],
     pub host: Resources,
@@ -220,6 +105,8 @@ impl Load {
     pub const fn new() -> Self {
         Self {
             devices: [Slice::ZERO; DeviceId::COUNT],
+            touched: DeviceSet::EMPTY,
+            filled: DeviceSet::EMPTY,
             queues: [Resources::ZERO; QueueId::COUNT],
             host: Resources::ZERO,
         }
@@ -232,35 +119,49 @@ impl Load {
         }
     }
 
-    #[inline(always)]
     pub fn add(&mut self, layout: &Layout, footprint: &Footprint) {
-        self.combine(layout, footprint, u32::wrapping_add);
+        self.count(layout, footprint, Sign::In);
     }
 
-    #[inline(always)]
     pub fn remove(&mut self, layout: &Layout, footprint: &Footprint) {
-        self.combine(layout, footprint, u32::wrapping_sub);
+        self.count(layout, footprint, Sign::Out);
     }
 
-    /// The limits keep every sum within a `u32`, so wrapping is exact, and cheaper than a check.
-    #[inline(always)]
-    fn combine(
-        &mut self,
-        layout: &Layout,
-        footprint: &Footprint,
-        op: impl Fn(u32, u32) -> u32 + Copy,
-    ) {
+    pub fn count(&mut self, layout: &Layout, footprint: &Footprint, sign: Sign) {
         footprint.each_slice(layout, footprint.devices, |device, slice| {
-            let sum = &mut self.devices[device.index()];
-            *sum = Slice {
-                gpu: op(sum.gpu, slice.gpu),
-                gpu_mem: op(sum.gpu_mem, slice.gpu_mem),
-            };
+            self.count_on(device, slice, sign);
         });
-        for queue in layout.path(footprint.request.queue) {
-            let sum = &mut self.queues[queue.index()];
-            *sum = sum.zip(footprint.need, op);
+        self.count_in(layout, footprint.request.queue, footprint.need, sign);
+        self.host = sign.apply_to_all(self.host, footprint.on_host(layout));
+    }
+
+    /// The part of [`Load::count`] that is on one device.
+    #[inline(always)]
+    pub fn count_on(&mut self, device: DeviceId, slice: Slice, sign: Sign) {
+        let sum = &mut self.devices[device.index()];
+        sum.gpu = sign.apply(sum.gpu, slice.gpu);
+        sum.gpu_mem = sign.apply(sum.gpu_mem, slice.gpu_mem);
+        if sign == Sign::In || sum.gpu == 0 {
+            self.touched.set(device, sign == Sign::In);
         }
-        self.host = self.host.zip(footprint.on_host(layout), op);
+        if sign == Sign::Out || sum.gpu == Amount::ONE.0 {
+            self.filled.set(device, sign == Sign::In);
+        }
+    }
+
+    /// The part of [`Load::count`] that is in `leaf` and the queues above it.
+    #[inline(always)]
+    pub fn count_in(&mut self, layout: &Layout, leaf: QueueId, need: Resources, sign: Sign) {
+        let mut queue = leaf;
+        loop {
+            let sum = &mut self.queues[queue.index()];
+            *sum = sign.apply_to_all(*sum, need);
+            queue = layout.parent(queue);
+            if queue == QueueId::ROOT {
+                break;
+            }
+        }
+        let sum = &mut self.queues[QueueId::ROOT.index()];
+        *sum = sign.apply_to_all(*sum, need);
     }
 }

@@ -1,10 +1,13 @@
 //! Everything that a decision reads: the configuration, the leases and the sums over them.
 
 pub mod bounds;
+pub mod choose;
 pub mod fit;
 pub mod layout;
 pub mod load;
 pub mod pool;
+pub mod sign;
+pub mod slice;
 pub mod table;
 pub mod tally;
 
@@ -12,12 +15,12 @@ use self::bounds::Tree;
 use self::layout::Layout;
 use self::load::Footprint;
 use self::pool::Slot;
-use self::table::{Entry, Table};
+use self::sign::Sign;
+use self::table::{Entry, Seat, Table};
 use self::tally::Tally;
 use crate::figures::{Condition, Health};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
 use crate::lease::Lease;
-use crate::resources::Resources;
 
 #[derive(Clone)]
 pub struct Books {
@@ -29,6 +32,8 @@ pub struct Books {
     pub paused: DeviceSet,
     pub lost: DeviceSet,
     pub foreign_mem: [u32; DeviceId::COUNT],
+    /// The devices where that is not zero.
+    pub strangers: DeviceSet,
     /// How many grants there have been, wrapping.
     pub grants: u32,
 }
@@ -44,6 +49,7 @@ impl Books {
             paused: DeviceSet::EMPTY,
             lost: DeviceSet::EMPTY,
             foreign_mem: [0; DeviceId::COUNT],
+            strangers: DeviceSet::EMPTY,
             grants: 0,
         }
     }
@@ -92,6 +98,7 @@ impl Books {
         self.lost.set(device, condition.health == Health::Lost);
         self.paused.set(device, condition.health == Health::Paused);
         self.foreign_mem[device.index()] = condition.foreign_mem;
+        self.strangers.set(device, condition.foreign_mem != 0);
     }
 
     /// How many grants there have been since `lease` arrived or was granted.
@@ -99,52 +106,52 @@ impl Books {
         self.grants.wrapping_sub(lease.serial)
     }
 
-    /// Works out what the lease in `slot` needs, and counts it in every sum and in its line.
-    pub fn book(&mut self, slot: Slot) {
-        let Lease {
-            request,
-            devices,
-            state,
-            ..
-        } = &self.entry(slot).lease;
-        let (need, partition) = if state.is_waiting() {
-            (self.least_need(request), request.partition)
-        } else {
-            let first = devices
-                .iter()
-                .next()
-                .and_then(|device| self.layout.device(device));
-            let partition = first.map_or(request.partition, |device| device.partition);
-            (
-                Footprint::new(&self.layout, request, *devices).need,
-                partition,
-            )
-        };
-        self.book_as(slot, need, partition);
-    }
-
-    /// The same, for a caller that has worked out the [`Entry::need`] and the [`Entry::partition`].
-    pub fn book_as(&mut self, slot: Slot, need: Resources, partition: PartitionId) {
-        let entry = &mut self.table.entries[slot];
-        (entry.need, entry.partition) = (need, partition);
-        self.tally.add(&self.layout, entry);
-        if entry.lease.state.is_waiting() {
-            self.table.join_line(slot);
-        } else {
-            let holding = &mut self.table.accounts[entry.account].holding;
-            *holding = holding.with(need);
+    /// What `lease` needs, and where.
+    pub fn seat(&self, lease: &Lease) -> Seat {
+        let request = &lease.request;
+        if lease.state.is_waiting() {
+            return (self.least_need(request), request.partition);
         }
+        let first = lease.devices.first().and_then(|it| self.layout.device(it));
+        (
+            Footprint::new(&self.layout, request, lease.devices).need,
+            first.map_or(request.partition, |device| device.partition),
+        )
     }
 
-    /// Undoes [`Books::book`]. A lease's state and devices change only between the two.
+    /// Enters `lease` in the table and in every sum. Ask [`Table::has_room`] first.
+    #[inline(always)]
+    pub fn enter(&mut self, lease: &Lease, seat: Seat) -> Option<Slot> {
+        let slot = self.table.insert(lease, seat)?;
+        self.tally.count(&self.layout, lease, seat, Sign::In);
+        Some(slot)
+    }
+
+    /// Undoes [`Books::enter`], and says whether that was its user's last lease in the leaf.
+    #[inline(always)]
+    pub fn strike(&mut self, slot: Slot) -> bool {
+        let entry = &self.table.entries[slot];
+        self.tally
+            .count(&self.layout, &entry.lease, entry.seat(), Sign::Out);
+        self.table.remove(slot)
+    }
+
+    /// Takes the lease in `slot` out of every sum and out of its line, until [`Books::book`].
+    /// Whether a lease waits, and which devices it has, change only between the two.
     pub fn unbook(&mut self, slot: Slot) {
         let entry = &self.table.entries[slot];
-        self.tally.remove(&self.layout, entry);
-        if entry.lease.state.is_waiting() {
-            self.table.leave_line(slot);
-        } else {
-            let holding = &mut self.table.accounts[entry.account].holding;
-            *holding = holding.without(entry.need);
-        }
+        self.tally
+            .count(&self.layout, &entry.lease, entry.seat(), Sign::Out);
+        self.table.discharge(slot);
+    }
+
+    /// Works out what the lease in `slot` needs, and counts it again.
+    pub fn book(&mut self, slot: Slot) {
+        let seat = self.seat(&self.entry(slot).lease);
+        let entry = &mut self.table.entries[slot];
+        (entry.need, entry.partition) = seat;
+        self.tally.count(&self.layout, &entry.lease, seat, Sign::In);
+        let (account, state) = (entry.account, entry.lease.state);
+        self.table.charge(slot, account, state, seat.0);
     }
 }

@@ -1,5 +1,6 @@
 //! A table whose entries stay where they were put.
 
+use core::hint::cold_path;
 use core::num::NonZeroU16;
 use core::ops::{Index, IndexMut};
 
@@ -19,8 +20,13 @@ impl Slot {
         Self(NonZeroU16::MIN.saturating_add(index as u16))
     }
 
+    /// Below [`LEASES`], in a way that the compiler can see.
     pub fn index(self) -> usize {
-        usize::from(self.0.get() - 1) % LEASES
+        self.place() % LEASES
+    }
+
+    fn place(self) -> usize {
+        usize::from(self.0.get()) - 1
     }
 }
 
@@ -51,14 +57,15 @@ impl<T> Pool<T> {
         self.entries.len() - self.free.len()
     }
 
-    /// `None` if the pool is full.
-    #[inline]
-    pub fn insert(&mut self, entry: T) -> Option<Slot> {
+    /// `None` if the pool is full. `entry` is a closure so that it is built in its place.
+    #[inline(always)]
+    pub fn insert(&mut self, entry: impl FnOnce() -> T) -> Option<Slot> {
         let slot = if let Some(slot) = self.free.pop() {
-            self[slot] = entry;
+            self[slot] = entry();
             slot
         } else {
-            self.entries.push(entry).ok()?;
+            cold_path();
+            self.entries.push(entry()).ok()?;
             Slot::new(self.entries.len() - 1)
         };
         self.live[slot.index()] = true;
@@ -89,12 +96,12 @@ impl<T> Index<Slot> for Pool<T> {
     type Output = T;
 
     fn index(&self, slot: Slot) -> &T {
-        &self.entries[slot.index()]
+        &self.entries[slot.place()]
     }
 }
 
 impl<T> IndexMut<Slot> for Pool<T> {
     fn index_mut(&mut self, slot: Slot) -> &mut T {
-        &mut self.entries[slot.index()]
+        &mut self.entries[slot.place()]
     }
 }

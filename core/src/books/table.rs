@@ -1,14 +1,18 @@
 //! The leases, found by id, and one account with one waiting line for each user in each leaf.
 
+use core::hint::cold_path;
 use core::iter::successors;
 
 use heapless::Vec;
 
 use super::pool::{Pool, Slot};
 use crate::ids::{LeaseId, PartitionId, QueueId, UserId};
-use crate::lease::Lease;
+use crate::lease::{Lease, State};
 use crate::limits::{LEASES, Limit, USERS};
 use crate::resources::Resources;
+
+/// The [`Entry::need`] and the [`Entry::partition`] of a lease.
+pub type Seat = (Resources, PartitionId);
 
 #[derive(Clone)]
 pub struct Entry {
@@ -23,6 +27,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub const fn seat(&self) -> Seat {
+        (self.need, self.partition)
+    }
+
     fn goes_before(&self, other: &Self) -> bool {
         let (own, theirs) = (&self.lease, &other.lease);
         (theirs.request.priority, own.id) < (own.request.priority, theirs.id)
@@ -100,15 +108,12 @@ impl Table {
         self.users.clear();
     }
 
-    fn chain(&self, id: LeaseId) -> impl Iterator<Item = Slot> {
-        successors(self.buckets[bucket(id)], |&slot| {
-            self.entries[slot].next_in_bucket
-        })
-    }
-
     pub fn find(&self, id: LeaseId) -> Option<Slot> {
-        self.chain(id)
-            .find(|&slot| self.entries[slot].lease.id == id)
+        let mut slot = self.buckets[bucket(id)]?;
+        while self.entries[slot].lease.id != id {
+            slot = self.entries[slot].next_in_bucket?;
+        }
+        Some(slot)
     }
 
     /// The first slot from index `from` on whose lease passes `test`, for loops that edit the table.
@@ -125,9 +130,13 @@ impl Table {
         })
     }
 
+    #[inline(always)]
     pub fn account_of(&self, queue: QueueId, user: UserId) -> Option<Slot> {
-        self.accounts_in(queue)
-            .find(|&slot| self.accounts[slot].user == user)
+        let mut slot = self.first_account[queue.index()]?;
+        while self.accounts[slot].user != user {
+            slot = self.accounts[slot].next_in_queue?;
+        }
+        Some(slot)
     }
 
     /// A waiting line, from `first` to its end.
@@ -146,41 +155,76 @@ impl Table {
         }
     }
 
-    /// Enters a lease that needs nothing yet and is in no line. Ask [`Table::has_room`] first.
-    pub fn insert(&mut self, lease: &Lease) -> Option<Slot> {
+    /// Enters a lease, and puts it in its account. Ask [`Table::has_room`] first.
+    #[inline(always)]
+    pub fn insert(&mut self, lease: &Lease, (need, partition): Seat) -> Option<Slot> {
         let (queue, user) = (lease.request.queue, lease.request.user);
         let account = self
             .account_of(queue, user)
             .or_else(|| self.open(queue, user))?;
         self.accounts[account].leases += 1;
-        let slot = self.entries.insert(Entry {
-            lease: *lease,
-            need: Resources::ZERO,
-            partition: lease.request.partition,
-            account,
-            next_in_bucket: self.buckets[bucket(lease.id)],
-            next_in_line: None,
-        })?;
+        let slot = self.entries.insert(
+            #[inline(always)]
+            || Entry {
+                lease: *lease,
+                need,
+                partition,
+                account,
+                next_in_bucket: self.buckets[bucket(lease.id)],
+                next_in_line: None,
+            },
+        )?;
         self.buckets[bucket(lease.id)] = Some(slot);
+        self.charge(slot, account, lease.state, need);
         Some(slot)
     }
 
-    /// Removes a lease that is in no line.
-    pub fn remove(&mut self, slot: Slot) {
+    /// Removes a lease, and says whether its account closed with it.
+    #[inline(always)]
+    pub fn remove(&mut self, slot: Slot) -> bool {
         let entry = &self.entries[slot];
         let (id, account, next) = (entry.lease.id, entry.account, entry.next_in_bucket);
-        match before(slot, self.chain(id)) {
-            Some(previous) => self.entries[previous].next_in_bucket = next,
-            None => self.buckets[bucket(id)] = next,
+        self.discharge(slot);
+        let mut link = &mut self.buckets[bucket(id)];
+        while let Some(other) = link.filter(|&other| other != slot) {
+            link = &mut self.entries[other].next_in_bucket;
         }
+        *link = next;
         self.entries.remove(slot);
         self.accounts[account].leases -= 1;
-        if self.accounts[account].leases == 0 {
+        let was_last = self.accounts[account].leases == 0;
+        if was_last {
             self.close(account);
+        }
+        was_last
+    }
+
+    /// Puts the lease in `slot` in its account's line, or counts it in what the account holds.
+    #[inline(always)]
+    pub fn charge(&mut self, slot: Slot, account: Slot, state: State, need: Resources) {
+        if state.is_waiting() {
+            cold_path();
+            self.join_line(slot);
+        } else {
+            let holding = &mut self.accounts[account].holding;
+            *holding = holding.with(need);
         }
     }
 
-    pub fn join_line(&mut self, slot: Slot) {
+    /// Undoes [`Table::charge`].
+    #[inline(always)]
+    pub fn discharge(&mut self, slot: Slot) {
+        let entry = &self.entries[slot];
+        if entry.lease.state.is_waiting() {
+            cold_path();
+            self.leave_line(slot);
+        } else {
+            let holding = &mut self.accounts[entry.account].holding;
+            *holding = holding.without(entry.need);
+        }
+    }
+
+    fn join_line(&mut self, slot: Slot) {
         let entry = &self.entries[slot];
         let (account, is_ahead) = (entry.account, |&other: &Slot| {
             self.entries[other].goes_before(entry)
@@ -196,7 +240,7 @@ impl Table {
         }
     }
 
-    pub fn leave_line(&mut self, slot: Slot) {
+    fn leave_line(&mut self, slot: Slot) {
         let account = self.entries[slot].account;
         let previous = before(slot, self.line(self.accounts[account].first));
         let next = self.entries[slot].next_in_line.take();
@@ -221,12 +265,13 @@ impl Table {
             && self.line(first).last() == last
     }
 
+    #[inline(never)]
     fn open(&mut self, queue: QueueId, user: UserId) -> Option<Slot> {
         match self.users.iter_mut().find(|(known, _)| *known == user) {
             Some((_, accounts)) => *accounts += 1,
             None => self.users.push((user, 1)).ok()?,
         }
-        let account = self.accounts.insert(Account {
+        let account = self.accounts.insert(|| Account {
             user,
             queue,
             holding: Holding::default(),
@@ -239,6 +284,7 @@ impl Table {
         Some(account)
     }
 
+    #[inline(never)]
     fn close(&mut self, account: Slot) {
         let Account {
             user,

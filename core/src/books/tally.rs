@@ -2,13 +2,16 @@
 
 use super::layout::Layout;
 use super::load::{Footprint, Load};
-use super::table::Entry;
+use super::sign::Sign;
+use super::slice::Slice;
+use super::table::Seat;
 use crate::ids::{DeviceId, PartitionId, QueueId};
-use crate::lease::State;
+use crate::lease::{Lease, State};
 use crate::resources::{Demand, Resources};
 
 /// The leases of one queue, and of all under it, in one partition.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(Rust, packed(4))] // Padding would cost 1,300 bytes of RAM.
 pub struct QueueTally {
     pub pending: Demand,
     /// Kept for leaves alone: no decision reads a parent's.
@@ -26,6 +29,16 @@ pub struct DeviceTally {
 }
 
 impl DeviceTally {
+    /// Counts a lease, which has a serial here if it is no service.
+    #[inline(always)]
+    fn count(&mut self, serial: Option<u32>, sign: Sign) {
+        sign.bump(&mut self.leases);
+        if let Some(serial) = serial {
+            sign.bump(&mut self.jobs);
+            self.serials = sign.apply(self.serials, serial);
+        }
+    }
+
     /// The sum of the ages of its jobs, counted in grants. A job that has run long tends to run
     /// on, so the device where this is lowest is the best guess for the one that clears first.
     pub fn staleness(&self, grants: u32) -> u32 {
@@ -98,55 +111,59 @@ impl Tally {
             .fold(Resources::ZERO, |sum, load| sum.plus(load.host))
     }
 
+    /// Counts `lease` in or out.
     #[inline(always)]
-    pub fn add(&mut self, layout: &Layout, entry: &Entry) {
-        self.count(layout, entry, 1);
-        if !entry.lease.state.is_waiting() {
-            self.loads[entry.partition.index()].add(layout, &Footprint::held(entry));
-        }
-    }
-
-    #[inline(always)]
-    pub fn remove(&mut self, layout: &Layout, entry: &Entry) {
-        self.count(layout, entry, -1);
-        if !entry.lease.state.is_waiting() {
-            self.loads[entry.partition.index()].remove(layout, &Footprint::held(entry));
-        }
-    }
-
-    /// Counts `entry` in (`sign` 1) or out (`sign` -1).
-    #[inline(always)]
-    fn count(&mut self, layout: &Layout, entry: &Entry, sign: i16) {
-        let bump = |count: &mut u16| *count = count.wrapping_add_signed(sign);
-        let lease = &entry.lease;
-        let queues = &mut self.queues[entry.partition.index()];
-        if lease.state.is_waiting() {
-            bump(&mut self.waiting);
-            if lease.state == State::Claiming {
-                bump(&mut self.claiming);
+    pub fn count(&mut self, layout: &Layout, lease: &Lease, seat: Seat, sign: Sign) {
+        let ((need, partition), leaf) = (seat, lease.request.queue);
+        match lease.devices.first() {
+            // The usual lease: a job that holds one slice, and so nothing of the host.
+            Some(device) if lease.request.is_plain() && layout.shared_memory.is_empty() => {
+                self.devices[device.index()].count(Some(lease.serial), sign);
+                sign.bump(&mut self.queues[partition.index()][leaf.index()].running);
+                let load = &mut self.loads[partition.index()];
+                load.count_on(device, Slice::sum_in(need), sign);
+                load.count_in(layout, leaf, need, sign);
             }
-            let add =
-                |sum: u64, need: u32| sum.wrapping_add_signed(i64::from(sign) * i64::from(need));
-            for queue in layout.path(lease.request.queue) {
+            _ => self.count_any(layout, lease, need, partition, sign),
+        }
+    }
+
+    #[inline(never)]
+    fn count_any(
+        &mut self,
+        layout: &Layout,
+        lease: &Lease,
+        need: Resources,
+        partition: PartitionId,
+        sign: Sign,
+    ) {
+        let (request, queues) = (&lease.request, &mut self.queues[partition.index()]);
+        if lease.state.is_waiting() {
+            sign.bump(&mut self.waiting);
+            if lease.state == State::Claiming {
+                sign.bump(&mut self.claiming);
+            }
+            for queue in layout.path(request.queue) {
                 let tally = &mut queues[queue.index()];
-                bump(&mut tally.waiting);
-                tally.pending = tally.pending.zip(entry.need, add);
+                sign.bump(&mut tally.waiting);
+                tally.pending = tally
+                    .pending
+                    .zip(need, |sum, need| sign.apply(sum, need.into()));
             }
             return;
         }
-        bump(&mut queues[lease.request.queue.index()].running);
-        if lease.request.service {
-            bump(&mut self.services);
+        sign.bump(&mut queues[request.queue.index()].running);
+        if request.service {
+            sign.bump(&mut self.services);
         }
         for device in lease.devices.iter() {
-            let tally = &mut self.devices[device.index()];
-            bump(&mut tally.leases);
-            if !lease.request.service {
-                bump(&mut tally.jobs);
-                tally.serials = tally
-                    .serials
-                    .wrapping_add(lease.serial.wrapping_mul(sign as u32));
-            }
+            self.devices[device.index()].count((!request.service).then_some(lease.serial), sign);
         }
+        let footprint = Footprint {
+            request,
+            devices: lease.devices,
+            need,
+        };
+        self.loads[partition.index()].count(layout, &footprint, sign);
     }
 }

@@ -3,10 +3,10 @@
 use super::Ledger;
 use crate::amount::Amount;
 use crate::books::fit::Block;
+use crate::books::layout::Node;
 use crate::books::table::Holding;
 use crate::change::Change;
-use crate::config::Queue;
-use crate::ids::{DeviceSet, LeaseId, PartitionId, QueueId};
+use crate::ids::{DeviceId, DeviceSet, LeaseId, PartitionId, QueueId};
 use crate::lease::{Lease, Request, State};
 use crate::limits::{self, Limit};
 use crate::refusal::{Invalid, Never, Refusal};
@@ -25,88 +25,125 @@ impl Ledger {
     /// put in line and the next steps give it its turn, even if it will not wait: if it then loses,
     /// it ends with [`Cause::NoRoom`](crate::Cause::NoRoom), and until that change is applied
     /// [`why`](Self::why) has the reason.
+    #[inline(never)] // On its own it writes the change straight into its place.
     pub fn submit(&self, request: &Request, now: Instant) -> Result<Change, Refusal> {
+        let Some(device) = self.grant_at_once(request) else {
+            return self.decide(request, now);
+        };
+        let change = self.admission(request, DeviceSet::of(device), now);
+        debug_assert_eq!(self.decide(request, now), Ok(change));
+        Ok(change)
+    }
+
+    /// The device for the usual request, which needs only that and finds nobody waiting. This asks
+    /// what [`Ledger::decide`] asks, less what cannot fail. Any other outcome is left to that.
+    #[inline(always)]
+    fn grant_at_once(&self, request: &Request) -> Option<DeviceId> {
         let books = &self.books;
+        if !self.is_alone() || self.is_stopped || !books.needs_only_a_device(request) {
+            return None;
+        }
+        check_valid(request).ok()?;
+        self.check_room(request).ok()?;
+        if request.time > self.leaf_of(request).ok()?.max_time {
+            return None;
+        }
+        let room = books.room(PartitionId::DEFAULT, Holding::default());
+        room.choose_one(request).map(|(device, _)| device)
+    }
+
+    #[inline(never)]
+    fn decide(&self, request: &Request, now: Instant) -> Result<Change, Refusal> {
         let leaf = self.leaf_of(request)?;
-        let request = &self.normalize(request, leaf)?;
+        check_valid(request)?;
+        let mut request = self.in_slices(request)?;
+        request.time = time_of(&request, leaf)?;
+        let request = &request;
         self.check_allowed(request)?;
-        let is_resolved = !books.tree.is_stale();
-        let is_alone = is_resolved && books.tally.waiting == 0;
-        let devices = if is_alone && !self.is_stopped {
+        let devices = if self.is_alone() && !self.is_stopped {
             self.place(request)
         } else {
-            None
+            DeviceSet::EMPTY
         };
-        if devices.is_none() && is_resolved {
+        if devices.is_empty() && !self.books.tree.is_stale() {
             self.check_possible(request)?;
-            if is_alone && request.wait == Span::ZERO {
+            if self.is_alone() && request.wait == Span::ZERO {
                 return Err(Refusal::NoRoom(self.reason(request, None)));
             }
         }
-        books.table.has_room(request.user).map_err(Refusal::Full)?;
-        if self.ids_used == u64::MAX {
-            return Err(Refusal::Full(Limit::Leases));
+        self.check_room(request)?;
+        Ok(self.admission(request, devices, now))
+    }
+
+    /// Whether a new request would be the only one to have a turn.
+    #[inline(always)]
+    fn is_alone(&self) -> bool {
+        !self.books.tree.is_stale() && self.books.tally.waiting == 0
+    }
+
+    #[inline(always)]
+    fn check_room(&self, request: &Request) -> Result<(), Refusal> {
+        match self.ids_used {
+            u64::MAX => Err(Limit::Leases),
+            _ => self.books.table.has_room(request.user),
         }
-        let (state, deadline) = match devices {
-            Some(_) => (State::Granted, request.deadline_if_granted(now)),
-            None => (State::Waiting, now.after(request.wait)),
+        .map_err(Refusal::Full)
+    }
+
+    /// The next lease, which waits if `devices` is empty.
+    #[inline(always)]
+    fn admission(&self, request: &Request, devices: DeviceSet, now: Instant) -> Change {
+        let (state, deadline) = if devices.is_empty() {
+            (State::Waiting, now.after(request.wait))
+        } else {
+            (State::Granted, request.deadline_if_granted(now))
         };
-        Ok(Change::Admitted(Lease {
+        Change::Admitted(Lease {
             id: self.next_lease_id(),
             request: *request,
             state,
-            devices: devices.unwrap_or(DeviceSet::EMPTY),
+            devices,
             since: now,
             deadline,
-            serial: books.grants,
+            serial: self.books.grants,
             guest: false,
-        }))
+        })
     }
 
     /// The queue of a request whose queue and partition exist.
-    #[inline]
-    pub(super) fn leaf_of(&self, request: &Request) -> Result<&Queue, Refusal> {
+    #[inline(always)]
+    pub(super) fn leaf_of(&self, request: &Request) -> Result<&Node, Refusal> {
         let layout = &self.books.layout;
-        match layout.queue(request.queue) {
+        match layout.node(request.queue) {
             _ if !layout.has_partition(request.partition) => Err(Refusal::UnknownPartition),
-            Some(queue) if queue.is_leaf() => Ok(queue),
-            None if request.queue != QueueId::ROOT => Err(Refusal::UnknownQueue),
-            _ => Err(Refusal::NotALeaf),
+            node if node.is_leaf => Ok(node),
+            _ if request.queue == QueueId::ROOT || layout.queue(request.queue).is_some() => {
+                Err(Refusal::NotALeaf)
+            }
+            _ => Err(Refusal::UnknownQueue),
         }
     }
 
-    /// The request as a lease holds it: whole devices in `count`, and its queue's time if it has none.
-    #[inline]
-    fn normalize(&self, request: &Request, leaf: &Queue) -> Result<Request, Refusal> {
-        let mut request = *request;
-        let invalid = |what| Err(Refusal::Invalid(what));
-        if request.count == 0 {
-            return invalid(Invalid::NoSlices);
-        } else if request.gpu != Amount::ZERO && request.gpu < Amount::MIN {
-            return invalid(Invalid::TooSmall);
-        } else if request.service && request.time != Span::FOREVER {
-            return invalid(Invalid::TimedService);
+    /// The request as a lease holds it, with the number of whole devices in `count`.
+    fn in_slices(&self, request: &Request) -> Result<Request, Refusal> {
+        if request.gpu <= Amount::ONE {
+            return Ok(*request);
         }
-        if request.gpu > Amount::ONE {
-            if !request.gpu.0.is_multiple_of(Amount::ONE.0) {
-                return invalid(Invalid::SpansDevices);
-            }
-            let wanted = request.gpu.0 / Amount::ONE.0 * u32::from(request.count);
-            let too_many = |_| {
-                Refusal::Never(Never::Devices {
-                    wanted,
-                    usable: self.usable(&request).len(),
-                })
-            };
-            (request.gpu, request.count) = (Amount::ONE, wanted.try_into().map_err(too_many)?);
+        if !request.gpu.0.is_multiple_of(Amount::ONE.0) {
+            return Err(Refusal::Invalid(Invalid::SpansDevices));
         }
-        if request.time == Span::FOREVER && !request.service {
-            request.time = leaf.max_time;
-        }
-        if request.time > leaf.max_time {
-            return Err(Refusal::Never(Never::MaxTime(leaf.max_time)));
-        }
-        Ok(request)
+        let wanted = request.gpu.0 / Amount::ONE.0 * u32::from(request.count);
+        let too_many = |_| {
+            Refusal::Never(Never::Devices {
+                wanted,
+                usable: self.usable(request).len(),
+            })
+        };
+        Ok(Request {
+            gpu: Amount::ONE,
+            count: wanted.try_into().map_err(too_many)?,
+            ..*request
+        })
     }
 
     /// The tests that [`Room::fit`](crate::books::fit::Room::fit) does not make.
@@ -138,16 +175,15 @@ impl Ledger {
         }
     }
 
-    /// Where `request` goes when no other is waiting.
-    #[inline]
-    fn place(&self, request: &Request) -> Option<DeviceSet> {
+    /// Where `request` goes when no other is waiting. Empty if it does not fit.
+    fn place(&self, request: &Request) -> DeviceSet {
         let holding = self.holding_of(request);
         for partition in self.books.layout.partitions_for(request) {
             if let Ok(footprint) = self.books.room(partition, holding).fit(request) {
-                return Some(footprint.devices);
+                return footprint.devices;
             }
         }
-        None
+        DeviceSet::EMPTY
     }
 
     pub(super) fn holding_of(&self, request: &Request) -> Holding {
@@ -159,14 +195,10 @@ impl Ledger {
     /// Whether `request` could be granted on an idle box, and if so in which partition first.
     pub(super) fn check_possible(&self, request: &Request) -> Result<PartitionId, Refusal> {
         self.check_allowed(request)?;
-        let mut nearest = Block::Devices;
-        for partition in self.books.layout.partitions_for(request) {
-            match self.books.idle_room(partition).fit(request) {
-                Ok(_) => return Ok(partition),
-                Err(block) if nearest == Block::Devices => nearest = block,
-                Err(_) => {}
-            }
-        }
+        let nearest = match self.books.home(request) {
+            Ok(partition) => return Ok(partition),
+            Err(block) => block,
+        };
         let need = self.books.least_need(request);
         Err(Refusal::Never(match nearest {
             Block::MaxRunning { .. } => Never::NoneMayRun,
@@ -230,5 +262,28 @@ impl Ledger {
             Some(largest) if largest < request.gpu_mem => Never::GpuMem { largest },
             Some(_) => Never::WholeOnly,
         }
+    }
+}
+
+#[inline]
+fn check_valid(request: &Request) -> Result<(), Refusal> {
+    Err(Refusal::Invalid(if request.count == 0 {
+        Invalid::NoSlices
+    } else if request.gpu != Amount::ZERO && request.gpu < Amount::MIN {
+        Invalid::TooSmall
+    } else if request.service && request.time != Span::FOREVER {
+        Invalid::TimedService
+    } else {
+        return Ok(());
+    }))
+}
+
+/// The longest that a lease on `request` may run. A job that gives no time gets its queue's.
+#[inline]
+fn time_of(request: &Request, leaf: &Node) -> Result<Span, Refusal> {
+    match request.time {
+        time if time <= leaf.max_time => Ok(time),
+        Span::FOREVER if !request.service => Ok(leaf.max_time),
+        _ => Err(Refusal::Never(Never::MaxTime(leaf.max_time))),
     }
 }

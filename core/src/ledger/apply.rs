@@ -4,21 +4,20 @@
 //! anything is touched. The check asks only whether the ledger would stay sound. It never asks
 //! whether today's policies would have decided the same, nor reads what is not stored.
 
+use core::hint::cold_path;
+
 use super::Ledger;
 use crate::amount::Amount;
-use crate::books::load::{Footprint, Slice};
 use crate::books::pool::Slot;
+use crate::books::slice::Slice;
+use crate::books::table::Seat;
 use crate::change::Change;
 use crate::config::{Queue, QueueKind};
 use crate::ids::{DeviceId, DeviceSet, LeaseId, PartitionId, QueueId};
 use crate::lease::{Lease, Request, State};
 use crate::limits::{self, Limit};
 use crate::refusal::{Invalid, Refusal};
-use crate::resources::Resources;
 use crate::time::{Instant, Span};
-
-/// What a lease holds in all, and in which partition.
-type Seat = (Resources, PartitionId);
 
 fn require(holds: bool) -> Result<(), Refusal> {
     if holds {
@@ -34,7 +33,11 @@ impl Ledger {
         let layout = &self.books.layout;
         let lease_of = |id| self.slot(id).map(|slot| &self.books.entry(slot).lease);
         match *change {
-            Change::Admitted(ref lease) => self.check_lease(lease).map(drop),
+            Change::Admitted(ref lease) if lease.state.is_waiting() => self.check_lease(lease),
+            Change::Admitted(ref lease) => {
+                self.check_lease(lease)?;
+                self.check_slices(&lease.request, lease.devices).map(drop)
+            }
             Change::Granted { lease, devices, .. } => {
                 let lease = lease_of(lease)?;
                 require(lease.state.is_waiting())?;
@@ -71,9 +74,9 @@ impl Ledger {
         }
     }
 
-    /// Whether `lease` can be entered and, if it holds slices, what they come to.
+    /// Whether `lease` can be entered, its slices aside.
     #[inline(always)]
-    fn check_lease(&self, lease: &Lease) -> Result<Option<Seat>, Refusal> {
+    fn check_lease(&self, lease: &Lease) -> Result<(), Refusal> {
         let request = &lease.request;
         self.leaf_of(request)?;
         self.books
@@ -83,45 +86,63 @@ impl Ledger {
         require(lease.id.0 != 0 && self.slot(lease.id).is_err())?;
         require(request.count != 0 && request.gpu <= Amount::ONE)?;
         require(request.cpu.max(request.mem) <= limits::HOST_AMOUNT)?;
-        if lease.state.is_waiting() {
-            require(lease.devices.is_empty()).map(|()| None)
-        } else {
-            self.check_slices(request, lease.devices).map(Some)
-        }
+        require(lease.state.is_waiting() == lease.devices.is_empty())
     }
 
     /// Whether `devices` are the right number, lie in one partition, and have the room.
     #[inline(always)]
     fn check_slices(&self, request: &Request, devices: DeviceSet) -> Result<Seat, Refusal> {
-        let layout = &self.books.layout;
-        let (mut sum, mut count, mut partition) = (Slice::ZERO, 0, request.partition);
-        for id in devices.iter() {
-            let device = layout.device(id).ok_or(Refusal::UnknownDevice)?;
-            let slice = Slice::of(request, device).ok_or(Refusal::Conflict)?;
-            let used = self.books.tally.loads[device.partition.index()].devices[id.index()];
-            require(slice.plus(used).fits_in(Slice::whole(device)))?;
-            (sum, count, partition) = (sum.plus(slice), count + 1, device.partition);
+        let first = devices.first().ok_or(Refusal::Conflict)?;
+        let (mut sum, partition) = self.check_slice(request, first)?;
+        let others = devices - DeviceSet::of(first);
+        if request.count != 1 || !others.is_empty() {
+            cold_path();
+            require(devices.len() == request.count)?;
+            for device in others.iter() {
+                let (slice, lies_in) = self.check_slice(request, device)?;
+                require(lies_in == partition)?;
+                sum = sum.plus(slice);
+            }
         }
-        require(count == request.count && (devices - layout.members(partition)).is_empty())?;
-        Ok((Footprint::of_sum(request, devices, sum).need, partition))
+        Ok((sum.with_host_part(request), partition))
+    }
+
+    #[inline(always)]
+    fn check_slice(
+        &self,
+        request: &Request,
+        id: DeviceId,
+    ) -> Result<(Slice, PartitionId), Refusal> {
+        let device = self.books.layout.device(id).ok_or(Refusal::UnknownDevice)?;
+        let slice = Slice::of(request, device).ok_or(Refusal::Conflict)?;
+        let used = self.books.tally.loads[device.partition.index()].devices[id.index()];
+        require(slice.plus(used).fits_in(Slice::whole(device)))?;
+        Ok((slice, device.partition))
     }
 
     /// Makes `change`, or refuses it and changes nothing.
-    #[inline]
+    // Firmware keeps one copy, because it runs from flash through a small cache.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn apply(&mut self, change: &Change) -> Result<(), Refusal> {
-        // Nearly all changes are these two, and each uses what its check found out.
+        // Nearly all changes admit or end a lease, and use what their check found out. Behind
+        // the guard, much of `admit` is compiled away.
         match change {
-            Change::Admitted(lease) => self.admit(lease),
+            Change::Admitted(lease)
+                if lease.state == State::Granted && lease.request.is_plain() =>
+            {
+                self.admit(lease)
+            }
+            Change::Admitted(lease) => self.admit_any(lease),
             Change::Ended { lease, .. } => self.end(*lease),
             _ => self.apply_rare(change),
         }
     }
 
+    #[inline(never)]
     fn apply_rare(&mut self, change: &Change) -> Result<(), Refusal> {
         self.check_change(change)?;
         let is_expected = self.scheduler.expects(&self.books, change);
         match *change {
-            Change::Admitted(ref lease) => self.admit(lease)?,
             Change::Granted {
                 lease,
                 devices,
@@ -145,7 +166,7 @@ impl Ledger {
                 });
                 self.deadlines.note(deadline);
             }
-            Change::Ended { lease, .. } => self.end(lease)?,
+
             Change::Held {
                 lease,
                 hold,
@@ -173,6 +194,8 @@ impl Ledger {
             }
             Change::IdsUsed { through } => self.ids_used = self.ids_used.max(through.0),
             Change::Grants { count } => self.books.grants = count,
+            // `apply` has dealt with these.
+            Change::Admitted(_) | Change::Ended { .. } => {}
         }
         if !is_expected {
             self.scheduler.restart(&self.books);
@@ -180,17 +203,23 @@ impl Ledger {
         Ok(())
     }
 
+    #[inline(never)]
+    fn admit_any(&mut self, lease: &Lease) -> Result<(), Refusal> {
+        self.admit(lease)
+    }
+
+    #[inline(always)]
     fn admit(&mut self, lease: &Lease) -> Result<(), Refusal> {
-        let seat = self.check_lease(lease)?;
+        self.check_lease(lease)?;
+        let seat = if lease.state.is_waiting() {
+            self.books.seat(lease)
+        } else {
+            self.check_slices(&lease.request, lease.devices)?
+        };
         let slot = self
             .books
-            .table
-            .insert(lease)
+            .enter(lease, seat)
             .ok_or(Refusal::Full(Limit::Leases))?;
-        match seat {
-            Some((need, partition)) => self.books.book_as(slot, need, partition),
-            None => self.books.book(slot),
-        }
         self.ids_used = self.ids_used.max(lease.id.0);
         self.deadlines.note(lease.deadline);
         if lease.state.is_waiting() {
@@ -200,25 +229,30 @@ impl Ledger {
         } else if lease.serial == self.books.grants {
             self.books.grants = lease.serial.wrapping_add(1);
         }
-        self.scheduler.restart(&self.books);
+        if self.books.tally.waiting != 0 {
+            self.scheduler.restart(&self.books);
+        }
         Ok(())
     }
 
+    #[inline(always)]
     fn end(&mut self, lease: LeaseId) -> Result<(), Refusal> {
         let slot = self.slot(lease)?;
-        let queue = self.books.entry(slot).lease.request.queue;
-        self.scheduler.reservations.forget(slot);
-        self.books.unbook(slot);
-        self.books.table.remove(slot);
-        let is_on_demand = self
-            .books
-            .layout
-            .queue(queue)
-            .is_some_and(|it| it.kind == QueueKind::OnDemand);
-        if is_on_demand && !self.books.has_leases(queue) {
-            self.deadlines.restart_idle_time(queue);
+        let Lease { request, state, .. } = &self.books.entry(slot).lease;
+        let queue = request.queue;
+        let anyone_waited = self.books.tally.waiting != 0;
+        if state.is_waiting() {
+            self.scheduler.reservations.forget(slot);
         }
-        self.scheduler.restart(&self.books);
+        if self.books.strike(slot) && !self.books.has_leases(queue) {
+            let kind = self.books.layout.queue(queue).map(|queue| queue.kind);
+            if kind == Some(QueueKind::OnDemand) {
+                self.deadlines.restart_idle_time(queue);
+            }
+        }
+        if anyone_waited {
+            self.scheduler.restart(&self.books);
+        }
         Ok(())
     }
 

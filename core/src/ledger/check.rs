@@ -3,7 +3,9 @@
 use core::fmt;
 
 use super::Ledger;
-use crate::books::load::{Footprint, Slice};
+use crate::books::load::Footprint;
+use crate::books::sign::Sign;
+use crate::books::slice::Slice;
 use crate::books::table::Holding;
 use crate::books::tally::Tally;
 use crate::resolve::resolve;
@@ -122,11 +124,9 @@ impl Ledger {
     fn check_sums(&self) -> Result<(), Violation> {
         let books = &self.books;
         let mut tally = Tally::new();
-        books
-            .table
-            .entries
-            .iter()
-            .for_each(|(_, entry)| tally.add(&books.layout, entry));
+        books.table.entries.iter().for_each(|(_, entry)| {
+            tally.count(&books.layout, &entry.lease, entry.seat(), Sign::In)
+        });
         ensure(tally == books.tally, "every sum is that of the leases")?;
         for device in &self.config().devices {
             let used = tally.loads[device.partition.index()].devices[device.id.index()];

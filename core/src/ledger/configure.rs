@@ -2,8 +2,8 @@
 
 use super::Ledger;
 use crate::books::Books;
-use crate::books::load::Slice;
 use crate::books::pool::Slot;
+use crate::books::slice::Slice;
 use crate::config::{Config, Device, Queue};
 use crate::figures::Condition;
 use crate::ids::{DeviceId, DeviceSet, PartitionId};

@@ -2,8 +2,8 @@
 
 use super::Ledger;
 use crate::books::fit::{Block, Room};
-use crate::books::load::Slicer;
 use crate::books::pool::Slot;
+use crate::books::slice::Slicer;
 use crate::figures::Why;
 use crate::ids::{DeviceSet, LeaseId, PartitionId};
 use crate::lease::{Request, State};
@@ -123,14 +123,7 @@ fn largest_gap(room: &Room, request: &Request) -> Option<Reason> {
     let fitting = room.fitting(request);
     let short = room.devices - request.excluded - fitting;
     let mut slicer = Slicer::new(request);
-    let devices = room
-        .books
-        .layout
-        .config
-        .devices
-        .iter()
-        .rev()
-        .filter(|device| short.contains(device.id));
+    let devices = room.books.layout.devices_in(short).rev();
     let gaps = devices.filter_map(|device| {
         let (need, free) = (slicer.of(device)?, room.free(device));
         Some(match need.gpu > free.gpu {

@@ -4,7 +4,7 @@ use heapless::Vec;
 
 use super::Ledger;
 use crate::amount::Amount;
-use crate::books::load::Slice;
+use crate::books::slice::Slice;
 use crate::books::table::Holding;
 use crate::config::QueueKind;
 use crate::fair_share::{Claim, fair_shares};

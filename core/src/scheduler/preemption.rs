@@ -13,7 +13,7 @@ use heapless::Vec;
 
 use crate::books::Books;
 use crate::books::fit::{Block, Room};
-use crate::books::load::{Footprint, Load};
+use crate::books::load::{Footprint, Load, NO_LOAD};
 use crate::books::pool::Slot;
 use crate::books::table::Entry;
 use crate::ids::{DeviceId, DeviceSet, QueueId};
@@ -201,7 +201,7 @@ impl Search {
             }
             let guarantee = books.tree.get(queue, room.partition).guarantee;
             let used = room.used.queues[at]
-                .minus(room.freed.queues[at])
+                .minus(room.freed.unwrap_or(&NO_LOAD).queues[at])
                 .counted(total);
             if used.fits_in(guarantee) {
                 return false;
@@ -245,7 +245,7 @@ impl Search {
     fn assess(&mut self, room: &Room, wanting: &Entry) -> Option<Phase> {
         let (books, request) = (room.books, &wanting.lease.request);
         let after = Room {
-            freed: &self.freed,
+            freed: Some(&self.freed),
             ..*room
         };
         let at = match after.fit(request) {
@@ -304,7 +304,7 @@ impl Search {
     ) -> Option<Phase> {
         let books = room.books;
         let before = Room {
-            freed: &self.trial,
+            freed: Some(&self.trial),
             ..*room
         };
         let found = self.find(&before, wanting, next, |entry| {
@@ -322,7 +322,7 @@ impl Search {
             self.set_chosen(books, at, true);
         }
         let after = Room {
-            freed: &self.trial,
+            freed: Some(&self.trial),
             devices: DeviceSet::of(device),
             ..*room
         };
@@ -342,7 +342,13 @@ impl Search {
 
     fn spare<'a>(&mut self, room: &Room, request: &'a Request, left: usize) -> Outcome<'a> {
         let is_chosen = |(_, chosen): &(Slot, bool)| *chosen;
-        let fit = |freed: &Load| Room { freed, ..*room }.fit(request);
+        let fit = |freed: &Load| {
+            Room {
+                freed: Some(freed),
+                ..*room
+            }
+            .fit(request)
+        };
         let Some(at) = self.candidates.iter().take(left).rposition(is_chosen) else {
             if self.candidates.iter().any(is_chosen) {
                 return Outcome::Found;

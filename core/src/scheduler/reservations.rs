@@ -8,9 +8,11 @@
 use heapless::Vec;
 
 use crate::books::Books;
-use crate::books::fit::{Prefer, Room};
-use crate::books::load::{Footprint, Load, Slice};
+use crate::books::choose::Prefer;
+use crate::books::fit::Room;
+use crate::books::load::{Footprint, Load};
 use crate::books::pool::Slot;
+use crate::books::slice::Slice;
 use crate::books::table::Holding;
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
 use crate::lease::State;
@@ -127,7 +129,7 @@ impl Reservations {
     pub fn room<'a>(&'a self, books: &'a Books, partition: PartitionId, slot: Slot) -> Room<'a> {
         let account = books.entry(slot).account;
         let mut room = books.room(partition, books.table.accounts[account].holding);
-        room.kept = &self.load;
+        room.kept = Some(&self.load);
         // Even a request that may take over a reserved device tries the others first.
         room.prefer = Prefer::Placement {
             avoid: self.known - self.of(slot),

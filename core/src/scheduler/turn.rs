@@ -4,8 +4,9 @@ use super::preemption::Outcome;
 use super::walk::Walk;
 use super::{Scheduler, Stage};
 use crate::books::Books;
-use crate::books::fit::{Block, Prefer, Room};
-use crate::books::load::NO_LOAD;
+use crate::books::choose::Prefer;
+use crate::books::fit::{Block, Room};
+
 use crate::books::pool::Slot;
 use crate::books::table::{Entry, Holding};
 use crate::change::Change;
@@ -118,16 +119,9 @@ impl Scheduler {
     /// device, it is willing to wait, and it is not just hoping to borrow.
     fn is_next(&self, books: &Books, entry: &Entry) -> bool {
         let request = &entry.lease.request;
-        let is_possible = |partition| books.idle_room(partition).fit(request).is_ok();
-        let home = || {
-            books
-                .layout
-                .partitions_for(request)
-                .find(|&partition| is_possible(partition))
-        };
         request.wait != Span::ZERO
             && !uncontested(&self.walk, books, request).is_empty()
-            && (!self.walk.lending || home() == Some(self.walk.partition))
+            && (!self.walk.lending || books.home(request) == Ok(self.walk.partition))
     }
 
     /// The user's later requests do not overtake this one, unless their services shut it out, or all
@@ -216,10 +210,7 @@ impl Scheduler {
         if !books.layout.config.settings.reservations || in_the_end.fit(request).is_err() {
             return self.pass(books, slot);
         }
-        let block = room
-            .within_caps(request.queue, *need)
-            .and_then(|()| room.fit(request));
-        if let Err(Block::QueueLimit { queue, .. }) = block {
+        if let Err(Block::QueueLimit { queue, .. }) = room.assess(request, *need) {
             self.walk.stop_queue(queue, slot);
             return self.pass(books, slot);
         }
@@ -254,15 +245,12 @@ impl Scheduler {
             return Stage::Claimants(entry.lease.id);
         }
         let room = Room {
-            kept: &self.reservations.load,
+            kept: Some(&self.reservations.load),
             ..books.room(self.walk.partition, Holding::default())
         };
         let (gap, guest_gap) = (
             largest_gap(&room),
-            largest_gap(&Room {
-                kept: &NO_LOAD,
-                ..room
-            }),
+            largest_gap(&Room { kept: None, ..room }),
         );
         self.walk.pass_over(
             books,
@@ -287,15 +275,7 @@ fn uncontested(walk: &Walk, books: &Books, request: &Request) -> DeviceSet {
 }
 
 fn largest_gap(room: &Room) -> u32 {
-    let devices = room
-        .books
-        .layout
-        .config
-        .devices
-        .iter()
-        .filter(|device| room.devices.contains(device.id));
-    devices
-        .map(|device| room.free(device).gpu)
-        .max()
-        .unwrap_or(0)
+    let devices = room.books.layout.devices_in(room.devices);
+    let gaps = devices.map(|device| room.free(device).gpu);
+    gaps.max().unwrap_or(0)
 }
