@@ -124,7 +124,16 @@ impl DeviceSet {
 
     /// Whether `device` is in the set.
     pub const fn contains(self, device: DeviceId) -> bool {
-        self.0 >> device.index() & 1 != 0
+        if cfg!(target_pointer_width = "64") {
+            return self.0 >> device.index() & 1 != 0;
+        }
+        // A 64-bit shift is a call on a Cortex-M0, and scans do this for every device.
+        let half = if device.index() < 32 {
+            self.0 as u32
+        } else {
+            (self.0 >> 32) as u32
+        };
+        half >> (device.index() % 32) & 1 != 0
     }
 
     /// Puts `device` in the set, or takes it out.

@@ -1,12 +1,11 @@
 //! The resolved tree, brought up to date a piece at a time, and the ceilings that follow from it.
 
-use heapless::Vec;
-
 use super::Books;
 use super::layout::Layout;
-use crate::config::Queue;
+use super::slice::Slice;
+use crate::config::{Config, Queue};
 use crate::ids::{DeviceSet, PartitionId, QueueId};
-use crate::limits::LEVELS;
+
 use crate::resolve::{self, Bounds, Family};
 use crate::resources::{Resource, Resources};
 use crate::share::{Percent, Share};
@@ -23,6 +22,8 @@ pub enum Basis {
 #[derive(Clone)]
 pub struct Tree {
     bounds: [[Bounds; QueueId::COUNT]; PartitionId::COUNT],
+    /// The limits on [`Basis::Configured`]. Those of the host's resources are the same on both.
+    configured: [[Slice; QueueId::COUNT]; PartitionId::COUNT],
     is_stale: bool,
     /// The next piece to resolve, as places among the partitions, the parents and the resources.
     next: (usize, usize, usize),
@@ -32,6 +33,7 @@ impl Tree {
     pub const fn new() -> Self {
         Self {
             bounds: [[Bounds::ZERO; QueueId::COUNT]; PartitionId::COUNT],
+            configured: [[Slice::ZERO; QueueId::COUNT]; PartitionId::COUNT],
             is_stale: false,
             next: (0, 0, 0),
         }
@@ -61,14 +63,17 @@ impl Tree {
             self.is_stale = false;
             return;
         };
-        let bounds = &mut self.bounds[partition.index()];
         self.next = match (
             resolve::parents(config).nth(at_parent),
             Resource::ALL.get(at_resource),
         ) {
             (None, _) => (at_partition + 1, 0, 0),
-            (_, None) => (at_partition, at_parent + 1, 0),
+            (Some(parent), None) => {
+                self.limit_as_configured(config, partition, parent);
+                (at_partition, at_parent + 1, 0)
+            }
             (Some(parent), Some(&resource)) => {
+                let bounds = &mut self.bounds[partition.index()];
                 if parent == QueueId::ROOT {
                     bounds[parent.index()] = Bounds::root(config.total(partition, out));
                 }
@@ -83,29 +88,39 @@ impl Tree {
             }
         };
     }
+
+    fn limit_as_configured(&mut self, config: &Config, partition: PartitionId, parent: QueueId) {
+        let limits = &mut self.configured[partition.index()];
+        if parent == QueueId::ROOT {
+            limits[parent.index()] = Slice::sum_in(config.total(partition, DeviceSet::EMPTY));
+        }
+        let above = limits[parent.index()];
+        for child in config.children(parent) {
+            let shares = &child.quotas[partition.index()].limit;
+            let under = |resource, above| shares.get(resource).as_limit(above).min(above);
+            limits[child.id.index()] = Slice {
+                gpu: under(Resource::Gpu, above.gpu),
+                gpu_mem: under(Resource::GpuMem, above.gpu_mem),
+            };
+        }
+    }
 }
 
 impl Books {
     #[inline]
     fn limit(&self, queue: QueueId, partition: PartitionId, basis: Basis) -> Resources {
-        if basis == Basis::Current || self.out().is_empty() {
-            self.tree.get(queue, partition).limit
-        } else {
-            self.configured_limit(queue, partition)
+        let limit = self.tree.get(queue, partition).limit;
+        match basis {
+            Basis::Current => limit,
+            Basis::Configured => {
+                let Slice { gpu, gpu_mem } = self.tree.configured[partition.index()][queue.index()];
+                Resources {
+                    gpu,
+                    gpu_mem,
+                    ..limit
+                }
+            }
         }
-    }
-
-    fn configured_limit(&self, queue: QueueId, partition: PartitionId) -> Resources {
-        let branch = self
-            .layout
-            .branch(queue)
-            .filter_map(|queue| self.layout.queue(queue));
-        let branch: Vec<&Queue, LEVELS> = branch.take(LEVELS).collect();
-        let total = self.layout.config.total(partition, DeviceSet::EMPTY);
-        branch.iter().rev().fold(total, |above, queue| {
-            let shares = &queue.quotas[partition.index()].limit;
-            Resources::from_fn(|it| shares.get(it).as_limit(above[it]).min(above[it]))
-        })
     }
 
     /// The limit of `queue` where it is the queue's own, and `u32::MAX` elsewhere.

@@ -1,11 +1,11 @@
 //! Which devices a request goes on, among those that have room.
 
-use heapless::Vec;
+use heapless::binary_heap::{BinaryHeap, Max};
 
 use super::fit::Room;
 use super::load::{Footprint, Load};
-use super::slice::{Slice, Slicer};
-use crate::config::{Config, Placement};
+use super::slice::Slice;
+use crate::config::{Config, Device, Placement};
 use crate::ids::{DeviceId, DeviceSet};
 use crate::lease::Request;
 use crate::limits::DEVICES;
@@ -26,26 +26,25 @@ pub enum Prefer {
 }
 
 impl Room<'_> {
-    /// The devices that have room for a slice of `request`, each with the slice and what is free.
-    fn offers(&self, request: &Request) -> impl Iterator<Item = (DeviceId, Slice, Slice)> {
-        let (allowed, mut slicer) = (self.devices - request.excluded, Slicer::new(request));
-        let devices = self.books.layout.config.devices.iter();
-        devices.filter_map(move |device| {
-            let free = self.free(device);
-            if free.gpu < request.gpu.0 || !allowed.contains(device.id) {
-                return None;
-            }
-            Some((
-                device.id,
-                slicer.of(device).filter(|slice| slice.fits_in(free))?,
-                free,
-            ))
-        })
+    /// The slice that `request` would have of `device` and what is free there, if it has the room.
+    #[inline(always)]
+    fn offer(&self, request: &Request, device: &Device) -> Option<(Slice, Slice)> {
+        let free = self.free(device);
+        if free.gpu < request.gpu.0.max(1) || free.gpu_mem < request.gpu_mem {
+            return None;
+        }
+        let slice = self.books.layout.slice(request, device)?;
+        slice.fits_in(free).then_some((slice, free))
     }
 
     /// The devices that have room for a slice of `request`.
     pub fn fitting(&self, request: &Request) -> DeviceSet {
-        self.offers(request).map(|(device, _, _)| device).collect()
+        let devices = self
+            .books
+            .layout
+            .devices_in(self.devices - request.excluded);
+        let fitting = devices.filter(|device| self.offer(request, device).is_some());
+        fitting.map(|device| device.id).collect()
     }
 
     /// The best devices with room, whatever the caps and the host say. Of equals, those listed first.
@@ -73,7 +72,7 @@ impl Room<'_> {
             settings, devices, ..
         } = &self.books.layout.config;
         let first = devices.first()?;
-        let slice = Slice::of(request, first)?;
+        let slice = self.books.layout.slice(request, first)?;
         let touched_by = |load: Option<&Load>| load.map_or(DeviceSet::EMPTY, |load| load.touched);
         let untouched = !(self.used.touched | touched_by(self.kept) | self.books.strangers);
         let full = self.used.filled - touched_by(self.freed);
@@ -97,35 +96,51 @@ impl Room<'_> {
         (lowest != u64::MAX).then_some((best, slice))
     }
 
+    /// Keeps the best so far in a heap, by a number that is the cost and then the place in the list.
     #[inline(never)]
     fn choose_any<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
-        let mut ranked: Vec<(u64, DeviceId, Slice), DEVICES> = Vec::new();
-        for (device, slice, free) in self.offers(request) {
-            let cost = self.cost(device, slice, free);
-            if ranked
-                .get(usize::from(request.count).wrapping_sub(1))
-                .is_none_or(|last| cost < last.0)
-            {
-                let at = ranked.partition_point(|better| better.0 <= cost);
-                // There is room: no more are inserted than there are devices.
-                let _ = ranked.insert(at, (cost, device, slice));
+        let (devices, allowed) = (
+            &self.books.layout.config.devices,
+            self.devices - request.excluded,
+        );
+        let (mut best, mut slices) = (
+            BinaryHeap::<u64, Max, DEVICES>::new(),
+            [Slice::ZERO; DEVICES],
+        );
+        for (place, (device, kept)) in devices.iter().zip(&mut slices).enumerate() {
+            let offer = allowed
+                .contains(device.id)
+                .then(|| self.offer(request, device));
+            let Some((slice, free)) = offer.flatten() else {
+                continue;
+            };
+            *kept = slice;
+            let rank = self.cost(device.id, slice, free) * DEVICES as u64 + place as u64;
+            if best.len() < usize::from(request.count) {
+                // There is room: no more are pushed than there are devices.
+                let _ = best.push(rank);
+            } else if let Some(mut worst) = best.peek_mut().filter(|worst| rank < **worst) {
+                *worst = rank;
             }
         }
-        let best = ranked.get(..request.count.into())?;
-        let sum = best
-            .iter()
-            .map(|choice| choice.2)
-            .fold(Slice::ZERO, Slice::plus);
-        Some(Footprint::of_sum(
-            request,
-            best.iter().map(|choice| choice.1).collect(),
-            sum,
-        ))
+        let (mut chosen, mut sum) = (DeviceSet::EMPTY, Slice::ZERO);
+        for place in best.iter().map(|rank| (rank % DEVICES as u64) as usize) {
+            chosen.set(devices.get(place)?.id, true);
+            sum = sum.plus(slices[place]);
+        }
+        (best.len() == usize::from(request.count)).then(|| Footprint::of_sum(request, chosen, sum))
     }
 
-    /// Lower is better.
+    /// Lower is better. It is below twice [`Slice::SIZES`].
+    #[inline(always)]
     fn cost(&self, device: DeviceId, slice: Slice, free: Slice) -> u64 {
-        let last_if_in = |avoid: DeviceSet| u64::from(avoid.contains(device)) << 63;
+        let last_if_in = |avoid: DeviceSet| {
+            if avoid.contains(device) {
+                Slice::SIZES
+            } else {
+                0
+            }
+        };
         match self.prefer {
             Prefer::Placement { avoid } => {
                 last_if_in(avoid) | self.books.layout.config.settings.placement.cost(free)
@@ -148,13 +163,13 @@ impl Room<'_> {
 }
 
 impl Placement {
-    /// How good a device with `free` room is. Lower is better, and the top bit is clear.
+    /// How good a device with `free` room is. Lower is better, and it is below [`Slice::SIZES`].
     #[inline(always)]
     const fn cost(self, free: Slice) -> u64 {
         match self {
             Self::Pack => free.size(),
             Self::First => 0,
-            Self::Spread => u64::MAX / 2 - free.size(),
+            Self::Spread => Slice::SIZES - 1 - free.size(),
         }
     }
 }

@@ -139,7 +139,7 @@ impl Books {
                 .config
                 .devices
                 .first()
-                .and_then(|device| Slice::of(request, device))
+                .and_then(|device| self.layout.slice(request, device))
                 .map(count_times)
         } else {
             let rooms = self
@@ -164,16 +164,20 @@ impl Room<'_> {
     /// Places `request`, or says what is in its way.
     pub fn fit<'r>(&self, request: &'r Request) -> Result<Footprint<'r>, Block> {
         let preferred = self.choose(request).ok_or(Block::Devices)?;
-        if self.allows(&preferred).is_ok() {
-            return Ok(preferred);
+        match self.allows(&preferred) {
+            Ok(()) => Ok(preferred),
+            Err(block) => self.fit_otherwise(request, block),
         }
-        self.fit_otherwise(request)
     }
 
     /// A share of a smaller device is less memory, and may be within a limit that the preferred
-    /// one is not. A device with memory of its own may leave the host enough.
+    /// one, which met `block`, is not. A device with memory of its own may leave the host enough.
     #[cold]
-    fn fit_otherwise<'r>(&self, request: &'r Request) -> Result<Footprint<'r>, Block> {
+    fn fit_otherwise<'r>(
+        &self,
+        request: &'r Request,
+        block: Block,
+    ) -> Result<Footprint<'r>, Block> {
         let fit_avoiding = |avoid| {
             let room = Self {
                 prefer: Prefer::Smallest { avoid },
@@ -182,8 +186,12 @@ impl Room<'_> {
             let least = room.choose(request).ok_or(Block::Devices)?;
             self.allows(&least).map(|()| least)
         };
+        let smallest = match self.prefer {
+            Prefer::Smallest { avoid } if avoid.is_empty() => Err(block),
+            _ => fit_avoiding(DeviceSet::EMPTY),
+        };
         let shared = self.books.layout.shared_memory;
-        fit_avoiding(DeviceSet::EMPTY).or_else(|block| match block {
+        smallest.or_else(|block| match block {
             Block::Host { .. } if !shared.is_empty() => fit_avoiding(shared).map_err(|_| block),
             _ => Err(block),
         })

@@ -2,6 +2,7 @@
 
 use core::iter::successors;
 
+use super::slice::{PerMib, Slice};
 use crate::config::{Config, Device, Policy, Queue, QueueKind};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
 use crate::lease::Request;
@@ -33,6 +34,7 @@ pub struct Layout {
     pub config: Config,
     /// One more than each handle's place in the configuration, or zero if it has none.
     device_places: [u8; DeviceId::COUNT],
+    per_mib: [PerMib; DeviceId::COUNT],
     nodes: [Node; QueueId::COUNT],
     members: [DeviceSet; PartitionId::COUNT],
     pub shared_memory: DeviceSet,
@@ -45,6 +47,7 @@ impl Layout {
         Self {
             config: Config::new(),
             device_places: [0; DeviceId::COUNT],
+            per_mib: [PerMib::ZERO; DeviceId::COUNT],
             nodes: [NO_NODE; QueueId::COUNT],
             members: [DeviceSet::EMPTY; PartitionId::COUNT],
             shared_memory: DeviceSet::EMPTY,
@@ -63,6 +66,7 @@ impl Layout {
         });
         for (device, place) in self.config.devices.iter().zip(1..) {
             self.device_places[device.id.index()] = place;
+            self.per_mib[device.id.index()] = PerMib::of(device);
             self.members[device.partition.index()].set(device.id, true);
             self.shared_memory.set(device.id, device.shared_memory);
         }
@@ -88,6 +92,20 @@ impl Layout {
         self.config
             .devices
             .get(usize::from(self.device_places[id.index()]).wrapping_sub(1))
+    }
+
+    /// See [`Slice::of`].
+    #[inline(always)]
+    pub fn slice(&self, request: &Request, device: &Device) -> Option<Slice> {
+        Slice::of(request, device, &self.per_mib[device.id.index()])
+    }
+
+    /// The same by handle, and zero where there is none.
+    pub fn slice_on(&self, request: &Request, device: DeviceId) -> Slice {
+        let slice = self
+            .device(device)
+            .and_then(|device| self.slice(request, device));
+        slice.unwrap_or(Slice::ZERO)
     }
 
     /// Those of `set`, in listed order.

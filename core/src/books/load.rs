@@ -2,7 +2,7 @@
 
 use super::layout::Layout;
 use super::sign::Sign;
-use super::slice::{Slice, Slicer};
+use super::slice::Slice;
 use super::table::Entry;
 use crate::amount::Amount;
 
@@ -30,10 +30,9 @@ impl<'a> Footprint<'a> {
     }
 
     pub fn new(layout: &Layout, request: &'a Request, devices: DeviceSet) -> Self {
-        let mut slicer = Slicer::new(request);
         let slices = devices
             .iter()
-            .filter_map(|device| slicer.of(layout.device(device)?));
+            .map(|device| layout.slice_on(request, device));
         Self::of_sum(request, devices, slices.fold(Slice::ZERO, Slice::plus))
     }
 
@@ -56,18 +55,10 @@ impl<'a> Footprint<'a> {
         for id in (self.devices & among).iter() {
             let slice = match self.request.count {
                 1 => Slice::sum_in(self.need),
-                _ => self.slice_of(layout, id),
+                _ => layout.slice_on(self.request, id),
             };
             visit(id, slice);
         }
-    }
-
-    #[inline(never)]
-    fn slice_of(&self, layout: &Layout, device: DeviceId) -> Slice {
-        layout
-            .device(device)
-            .and_then(|device| Slice::of(self.request, device))
-            .unwrap_or(Slice::ZERO)
     }
 
     /// What it takes of the host, which includes its `gpu-mem` on devices that share the host's.
@@ -133,6 +124,26 @@ impl Load {
         });
         self.count_in(layout, footprint.request.queue, footprint.need, sign);
         self.host = sign.apply_to_all(self.host, footprint.on_host(layout));
+    }
+
+    /// Completes a load of which only the devices and the leaves have been counted.
+    pub fn add_up_leaves(&mut self, layout: &Layout) {
+        for queue in layout.config.queues.iter().rev() {
+            let (own, parent) = (
+                self.queues[queue.id.index()],
+                &mut self.queues[queue.parent.index()],
+            );
+            *parent = Sign::In.apply_to_all(*parent, own);
+        }
+        let Resources { cpu, mem, .. } = self.queues[QueueId::ROOT.index()];
+        let shared = (self.touched & layout.shared_memory)
+            .iter()
+            .map(|device| self.devices[device.index()].gpu_mem);
+        self.host = Resources {
+            cpu,
+            mem: shared.fold(mem, u32::wrapping_add),
+            ..Resources::ZERO
+        };
     }
 
     /// The part of [`Load::count`] that is on one device.

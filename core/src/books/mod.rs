@@ -13,9 +13,10 @@ pub mod tally;
 
 use self::bounds::Tree;
 use self::layout::Layout;
-use self::load::Footprint;
+use self::load::{Footprint, Load};
 use self::pool::Slot;
 use self::sign::Sign;
+use self::slice::Slice;
 use self::table::{Entry, Seat, Table};
 use self::tally::Tally;
 use crate::figures::{Condition, Health};
@@ -36,6 +37,8 @@ pub struct Books {
     pub strangers: DeviceSet,
     /// How many grants there have been, wrapping.
     pub grants: u32,
+    /// A device has changed its size, and [`Books::recount_holders`] is due before any sum is used.
+    pub must_recount: bool,
 }
 
 impl Books {
@@ -51,6 +54,7 @@ impl Books {
             foreign_mem: [0; DeviceId::COUNT],
             strangers: DeviceSet::EMPTY,
             grants: 0,
+            must_recount: false,
         }
     }
 
@@ -134,6 +138,40 @@ impl Books {
         self.tally
             .count(&self.layout, &entry.lease, entry.seat(), Sign::Out);
         self.table.remove(slot)
+    }
+
+    /// Works out again what every lease holds, after devices have changed their size. It does the
+    /// least for each, since it is all one step: the sums above the leaves are added up at the end.
+    #[cold]
+    pub fn recount_holders(&mut self) {
+        let Self {
+            layout,
+            table,
+            tally,
+            ..
+        } = self;
+        self.must_recount = false;
+        tally.loads.iter_mut().for_each(Load::clear);
+        table.renew_needs(
+            |Entry {
+                 lease, partition, ..
+             }| {
+                let (load, mut sum) = (&mut tally.loads[partition.index()], Slice::ZERO);
+                for device in lease.devices.iter() {
+                    let slice = layout.slice_on(&lease.request, device);
+                    load.count_on(device, slice, Sign::In);
+                    sum = sum.plus(slice);
+                }
+                let need = sum.with_host_part(&lease.request);
+                let leaf = &mut load.queues[lease.request.queue.index()];
+                *leaf = Sign::In.apply_to_all(*leaf, need);
+                need
+            },
+        );
+        tally
+            .loads
+            .iter_mut()
+            .for_each(|load| load.add_up_leaves(layout));
     }
 
     /// Takes the lease in `slot` out of every sum and out of its line, until [`Books::book`].

@@ -34,60 +34,76 @@ impl Slot {
 #[derive(Clone)]
 pub struct Pool<T> {
     entries: Vec<T, LEASES>,
-    live: [bool; LEASES],
-    free: Vec<Slot, LEASES>,
+    /// The free slots are a list, whose last one points at itself. `None` is a slot in use.
+    next_free: [Option<Slot>; LEASES],
+    first_free: Option<Slot>,
+    len: u16,
 }
 
 impl<T> Pool<T> {
     pub const fn new() -> Self {
         Self {
             entries: Vec::new(),
-            live: [false; LEASES],
-            free: Vec::new(),
+            next_free: [None; LEASES],
+            first_free: None,
+            len: 0,
         }
     }
 
     pub fn clear(&mut self) {
         self.entries.clear();
-        self.live.fill(false);
-        self.free.clear();
+        self.next_free.fill(None);
+        (self.first_free, self.len) = (None, 0);
     }
 
     pub fn len(&self) -> usize {
-        self.entries.len() - self.free.len()
+        self.len.into()
     }
 
     /// `None` if the pool is full. `entry` is a closure so that it is built in its place.
     #[inline(always)]
     pub fn insert(&mut self, entry: impl FnOnce() -> T) -> Option<Slot> {
-        let slot = if let Some(slot) = self.free.pop() {
+        let slot = if let Some(slot) = self.first_free {
             self[slot] = entry();
+            self.first_free = self.next_free[slot.index()]
+                .take()
+                .filter(|&next| next != slot);
             slot
         } else {
             cold_path();
             self.entries.push(entry()).ok()?;
             Slot::new(self.entries.len() - 1)
         };
-        self.live[slot.index()] = true;
+        self.len += 1;
         Some(slot)
     }
 
+    /// `slot` must be in use.
+    #[inline]
     pub fn remove(&mut self, slot: Slot) {
-        if core::mem::take(&mut self.live[slot.index()]) {
-            // There are never more free slots than entries.
-            let _ = self.free.push(slot);
-        }
+        self.next_free[slot.index()] = self.first_free.replace(slot).or(Some(slot));
+        self.len -= 1;
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Slot, &T)> + Clone {
         self.iter_from(0)
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        let places = self.entries.iter_mut().zip(&self.next_free);
+        places.filter_map(|(entry, next_free)| next_free.is_none().then_some(entry))
+    }
+
     /// The entries whose [`Slot::index`] is at least `start`.
     pub fn iter_from(&self, start: usize) -> impl Iterator<Item = (Slot, &T)> + Clone {
-        let places = self.entries.iter().zip(&self.live).enumerate().skip(start);
+        let places = self
+            .entries
+            .iter()
+            .zip(&self.next_free)
+            .enumerate()
+            .skip(start);
         places
-            .filter(|(_, (_, live))| **live)
+            .filter(|(_, (_, next_free))| next_free.is_none())
             .map(|(index, (entry, _))| (Slot::new(index), entry))
     }
 }

@@ -3,6 +3,7 @@
 use crate::amount::Amount;
 use crate::config::Device;
 use crate::lease::Request;
+use crate::limits::DEVICE_MEM_MIB;
 use crate::resources::Resources;
 
 /// The two resources that belong to a device.
@@ -12,8 +13,11 @@ pub struct Slice {
     pub gpu_mem: u32,
 }
 
+const _: () = assert!(Amount::ONE.0 < 1 << 28 && DEVICE_MEM_MIB < 1 << 28);
+
 impl Slice {
     pub const ZERO: Self = Self { gpu: 0, gpu_mem: 0 };
+    pub const SIZES: u64 = 1 << 56;
 
     pub const fn whole(device: &Device) -> Self {
         Self {
@@ -34,7 +38,7 @@ impl Slice {
     ///
     /// Stored leases hold their request and not this result, so the rule is part of their format.
     #[inline(always)]
-    pub fn of(request: &Request, device: &Device) -> Option<Self> {
+    pub fn of(request: &Request, device: &Device, per_mib: &PerMib) -> Option<Self> {
         let (gpu, gpu_mem, one) = (request.gpu.0, request.gpu_mem, Amount::ONE.0);
         if gpu_mem == 0 && (1..one).contains(&gpu) && !device.whole_only {
             return Some(Self {
@@ -42,24 +46,21 @@ impl Slice {
                 gpu_mem: request.gpu.of(device.gpu_mem),
             });
         }
-        Self::of_other(request, device)
+        Self::of_other(request, device, *per_mib)
     }
 
     /// The rest of the rule, after a fraction with no `gpu-mem`.
     #[cold]
-    fn of_other(request: &Request, device: &Device) -> Option<Self> {
+    fn of_other(request: &Request, device: &Device, per_mib: PerMib) -> Option<Self> {
         let (gpu, gpu_mem, one) = (request.gpu.0, request.gpu_mem, Amount::ONE.0);
         match (gpu, gpu_mem) {
             _ if gpu > one || gpu_mem > device.gpu_mem => None,
             _ if device.whole_only => (gpu == 0 || gpu == one).then(|| Self::whole(device)),
             (_, 0) => Some(Self::whole(device)),
-            (0, _) => {
-                let share = u64::from(gpu_mem) * u64::from(one) / u64::from(device.gpu_mem);
-                Some(Self {
-                    gpu: share as u32,
-                    gpu_mem,
-                })
-            }
+            (0, _) => Some(Self {
+                gpu: per_mib.times(gpu_mem, device),
+                gpu_mem,
+            }),
             (_, _) => Some(Self { gpu, gpu_mem }),
         }
     }
@@ -83,9 +84,9 @@ impl Slice {
         }
     }
 
-    /// A number that orders slices by `gpu`, then by `gpu-mem`.
+    /// A number below [`Slice::SIZES`] that orders slices of a device by `gpu`, then by `gpu-mem`.
     pub const fn size(self) -> u64 {
-        (self.gpu as u64) << 32 | self.gpu_mem as u64
+        (self.gpu as u64) << 28 | self.gpu_mem as u64
     }
 
     /// As a vector, with what `request` asks of the host.
@@ -108,33 +109,47 @@ impl Slice {
     }
 }
 
-/// Gives one request's [`Slice`] of device after device. A division costs a Cortex-M0 some 600
-/// instructions, so a run of like devices shares one.
-pub struct Slicer<'a> {
-    request: &'a Request,
-    last: Option<(u32, bool, Option<Slice>)>,
-}
+/// The `gpu` that goes with one MiB of a device, with 32 bits after the point. A division costs a
+/// Cortex-M0 some 400 instructions, so each device's is done once.
+#[derive(Clone, Copy)]
+pub struct PerMib(u64);
 
-impl<'a> Slicer<'a> {
-    pub const fn new(request: &'a Request) -> Self {
-        Self {
-            request,
-            last: None,
-        }
+impl PerMib {
+    pub const ZERO: Self = Self(0);
+
+    pub fn of(device: &Device) -> Self {
+        let all = u64::from(Amount::ONE.0) << 32;
+        Self(all.checked_div(device.gpu_mem.into()).unwrap_or(0))
     }
 
-    #[inline]
-    pub fn of(&mut self, device: &Device) -> Option<Slice> {
-        match self.last {
-            Some((size, whole_only, slice))
-                if (size, whole_only) == (device.gpu_mem, device.whole_only) =>
-            {
-                slice
-            }
-            _ => {
-                let slice = Slice::of(self.request, device);
-                self.last = Some((device.gpu_mem, device.whole_only, slice));
-                slice
+    /// The share that `mib` are of `device`, rounded down. The product is at most one short.
+    fn times(self, mib: u32, device: &Device) -> u32 {
+        let estimate = ((self.0 * u64::from(mib)) >> 32) as u32;
+        let rest =
+            (mib.wrapping_mul(Amount::ONE.0)).wrapping_sub(estimate.wrapping_mul(device.gpu_mem));
+        estimate + u32::from(rest >= device.gpu_mem)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::DeviceId;
+
+    #[test]
+    fn a_share_by_reciprocal_is_the_share_by_division() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let sizes = (1..=2_000).chain([24_576, 81_559, DEVICE_MEM_MIB - 1, DEVICE_MEM_MIB]);
+        let drawn: std::vec::Vec<_> = (0..2_000).map(|_| rng.u32(1..=DEVICE_MEM_MIB)).collect();
+        for size in sizes.chain(drawn) {
+            let device = Device::new(DeviceId::new(0).unwrap(), size);
+            let some = (0..50).map(|_| rng.u32(1..=size));
+            for mib in some.chain([1, size / 2, size / 3, size - 1, size]) {
+                assert_eq!(
+                    u64::from(PerMib::of(&device).times(mib, &device)),
+                    u64::from(mib) * u64::from(Amount::ONE.0) / u64::from(size),
+                    "{mib} of {size}"
+                );
             }
         }
     }

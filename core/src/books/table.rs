@@ -6,6 +6,7 @@ use core::iter::successors;
 use heapless::Vec;
 
 use super::pool::{Pool, Slot};
+use super::sign::Sign;
 use crate::ids::{LeaseId, PartitionId, QueueId, UserId};
 use crate::lease::{Lease, State};
 use crate::limits::{LEASES, Limit, USERS};
@@ -51,26 +52,36 @@ impl Holding {
             running: self.running + 1,
         }
     }
-
-    pub fn without(self, need: Resources) -> Self {
-        Self {
-            used: self.used.zip(need, u32::wrapping_sub),
-            running: self.running - 1,
-        }
-    }
 }
 
 #[derive(Clone)]
 pub struct Account {
     pub user: UserId,
     pub queue: QueueId,
-    pub holding: Holding,
+    /// The parts of its [`Holding`], whose padding would cost 2 KiB of RAM.
+    used: Resources,
+    running: u16,
     /// Held or waiting. The account closes with its last lease.
     pub leases: u16,
     /// The ends of its waiting line, which goes by priority, then arrival.
     pub first: Option<Slot>,
     last: Option<Slot>,
     next_in_queue: Option<Slot>,
+}
+
+impl Account {
+    pub const fn holding(&self) -> Holding {
+        Holding {
+            used: self.used,
+            running: self.running,
+        }
+    }
+
+    #[inline(always)]
+    fn count(&mut self, need: Resources, sign: Sign) {
+        self.used = sign.apply_to_all(self.used, need);
+        sign.bump(&mut self.running);
+    }
 }
 
 #[derive(Clone)]
@@ -199,6 +210,19 @@ impl Table {
         was_last
     }
 
+    /// Gives each lease that holds slices the need that `need_of` says, in its account too.
+    pub fn renew_needs(&mut self, mut need_of: impl FnMut(&Entry) -> Resources) {
+        for entry in self
+            .entries
+            .iter_mut()
+            .filter(|entry| !entry.lease.state.is_waiting())
+        {
+            let (account, need) = (&mut self.accounts[entry.account], need_of(entry));
+            account.count(core::mem::replace(&mut entry.need, need), Sign::Out);
+            account.count(need, Sign::In);
+        }
+    }
+
     /// Puts the lease in `slot` in its account's line, or counts it in what the account holds.
     #[inline(always)]
     pub fn charge(&mut self, slot: Slot, account: Slot, state: State, need: Resources) {
@@ -206,8 +230,7 @@ impl Table {
             cold_path();
             self.join_line(slot);
         } else {
-            let holding = &mut self.accounts[account].holding;
-            *holding = holding.with(need);
+            self.accounts[account].count(need, Sign::In);
         }
     }
 
@@ -219,8 +242,7 @@ impl Table {
             cold_path();
             self.leave_line(slot);
         } else {
-            let holding = &mut self.accounts[entry.account].holding;
-            *holding = holding.without(entry.need);
+            self.accounts[entry.account].count(entry.need, Sign::Out);
         }
     }
 
@@ -274,7 +296,8 @@ impl Table {
         let account = self.accounts.insert(|| Account {
             user,
             queue,
-            holding: Holding::default(),
+            used: Resources::ZERO,
+            running: 0,
             leases: 0,
             first: None,
             last: None,

@@ -66,9 +66,9 @@ impl Ledger {
             DeviceSet::EMPTY
         };
         if devices.is_empty() && !self.books.tree.is_stale() {
-            self.check_possible(request)?;
+            let home = self.check_possible(request)?;
             if self.is_alone() && request.wait == Span::ZERO {
-                return Err(Refusal::NoRoom(self.reason(request, None)));
+                return Err(Refusal::NoRoom(self.reason(request, None, home)));
             }
         }
         self.check_room(request)?;
@@ -189,7 +189,9 @@ impl Ledger {
     pub(super) fn holding_of(&self, request: &Request) -> Holding {
         let table = &self.books.table;
         let account = table.account_of(request.queue, request.user);
-        account.map_or_else(Holding::default, |account| table.accounts[account].holding)
+        account.map_or_else(Holding::default, |account| {
+            table.accounts[account].holding()
+        })
     }
 
     /// Whether `request` could be granted on an idle box, and if so in which partition first.

@@ -114,7 +114,11 @@ impl Ledger {
         id: DeviceId,
     ) -> Result<(Slice, PartitionId), Refusal> {
         let device = self.books.layout.device(id).ok_or(Refusal::UnknownDevice)?;
-        let slice = Slice::of(request, device).ok_or(Refusal::Conflict)?;
+        let slice = self
+            .books
+            .layout
+            .slice(request, device)
+            .ok_or(Refusal::Conflict)?;
         let used = self.books.tally.loads[device.partition.index()].devices[id.index()];
         require(slice.plus(used).fits_in(Slice::whole(device)))?;
         Ok((slice, device.partition))
@@ -124,6 +128,9 @@ impl Ledger {
     // Firmware keeps one copy, because it runs from flash through a small cache.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn apply(&mut self, change: &Change) -> Result<(), Refusal> {
+        if self.books.must_recount {
+            self.books.recount_holders();
+        }
         // Nearly all changes admit or end a lease, and use what their check found out. Behind
         // the guard, much of `admit` is compiled away.
         match change {

@@ -37,7 +37,9 @@ impl Ledger {
         )?;
         self.check_leases()?;
         self.check_accounts()?;
-        self.check_sums()?;
+        if !self.books.must_recount {
+            self.check_sums()?;
+        }
         if self.is_settled() {
             self.check_tree()?;
             self.check_reservations()?;
@@ -80,7 +82,10 @@ impl Ledger {
                 "a lease lies in one partition",
             )?;
             let need = Footprint::new(&books.layout, request, lease.devices).need;
-            ensure(need == entry.need, "a lease is charged what it holds")?;
+            ensure(
+                need == entry.need || books.must_recount,
+                "a lease is charged what it holds",
+            )?;
         }
         Ok(())
     }
@@ -94,7 +99,7 @@ impl Ledger {
                 holding.with(entry.need)
             });
             ensure(
-                holding == account.holding,
+                holding == account.holding(),
                 "an account is the sum of its leases",
             )?;
             let waits_here = |&it: &_| {

@@ -1,9 +1,8 @@
 //! Replacing the configuration under running leases, all or nothing.
 
 use super::Ledger;
-use crate::books::Books;
-use crate::books::pool::Slot;
-use crate::books::slice::Slice;
+
+use crate::books::slice::{PerMib, Slice};
 use crate::config::{Config, Device, Queue};
 use crate::figures::Condition;
 use crate::ids::{DeviceId, DeviceSet, PartitionId};
@@ -21,18 +20,7 @@ impl Ledger {
     pub fn check_config(&self, config: &Config) -> Result<(), ConfigError> {
         config.validate()?;
         let (books, old) = (&self.books, self.config());
-        for device in old
-            .devices
-            .iter()
-            .filter(|it| books.tally.devices[it.id.index()].leases > 0)
-        {
-            if !config
-                .device(device.id)
-                .is_some_and(|new| self.can_become(device, new))
-            {
-                return Err(ConfigError::DeviceInUse(device.id));
-            }
-        }
+        self.check_devices(config)?;
         for queue in &old.queues {
             let is_active = |partition: PartitionId| books.tally.is_active(queue.id, partition);
             let stays = |new: &Queue| {
@@ -60,39 +48,61 @@ impl Ledger {
 
     /// A device in use may only grow. A lease that gave one of `gpu` and `gpu-mem` then has the
     /// same share of the new size, which rounds anew and so has to be added up again.
-    fn can_become(&self, old: &Device, new: &Device) -> bool {
-        let still_fits = || {
-            let leases = self.leases().filter(|lease| lease.devices.contains(old.id));
-            let slices = leases.filter_map(|lease| Slice::of(&lease.request, new));
-            slices
-                .fold(Slice::ZERO, Slice::plus)
-                .fits_in(Slice::whole(new))
-        };
-        old == new
-            || (new.gpu_mem > old.gpu_mem
-                && *new
-                    == Device {
-                        gpu_mem: new.gpu_mem,
-                        ..*old
-                    }
-                && still_fits())
+    fn check_devices(&self, config: &Config) -> Result<(), ConfigError> {
+        let (books, mut grown) = (&self.books, DeviceSet::EMPTY);
+        let mut sizes = [0; DeviceId::COUNT];
+        let in_use = |device: &&Device| books.tally.devices[device.id.index()].leases > 0;
+        for old in self.config().devices.iter().filter(in_use) {
+            match config.device(old.id) {
+                Some(new) if new == old => {}
+                Some(new)
+                    if new.gpu_mem > old.gpu_mem
+                        && Device {
+                            gpu_mem: old.gpu_mem,
+                            ..*new
+                        } == *old =>
+                {
+                    grown.set(old.id, true);
+                    sizes[old.id.index()] = new.gpu_mem;
+                }
+                _ => return Err(ConfigError::DeviceInUse(old.id)),
+            }
+        }
+        // A slice's `gpu` can only shrink, so it is not worked out.
+        let mut used = [0; DeviceId::COUNT];
+        for Lease {
+            request, devices, ..
+        } in self.leases()
+        {
+            for old in (*devices & grown)
+                .iter()
+                .filter_map(|id| books.layout.device(id))
+            {
+                let (gpu_mem, used) = (sizes[old.id.index()], &mut used[old.id.index()]);
+                *used += Slice::of(request, &Device { gpu_mem, ..*old }, &PerMib::ZERO)
+                    .map_or(0, |slice| slice.gpu_mem);
+                if *used > gpu_mem {
+                    return Err(ConfigError::DeviceInUse(old.id));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Replaces the configuration, or refuses and changes nothing. Running leases stay, even above
     /// a new limit. The next steps end the waiting ones that it could never grant.
     pub fn set_config(&mut self, config: &Config) -> Result<(), ConfigError> {
         self.check_config(config)?;
-        let (mut replaced, mut resized) = (DeviceSet::EMPTY, DeviceSet::EMPTY);
+        let (mut replaced, mut resized) = (DeviceSet::EMPTY, false);
         for old in &self.config().devices {
             match config
                 .device(old.id)
                 .filter(|new| new.identity == old.identity)
             {
-                Some(new) => resized.set(old.id, new.gpu_mem != old.gpu_mem),
+                Some(new) => resized |= new.gpu_mem != old.gpu_mem,
                 None => replaced.set(old.id, true),
             }
         }
-        self.each_lease_on(resized, Books::unbook);
 
         let own = &mut self.books.layout.config;
         own.settings = config.settings;
@@ -101,7 +111,7 @@ impl Ledger {
         copy(&mut own.queues, &config.queues);
         self.books.layout.reindex();
 
-        self.each_lease_on(resized, Books::book);
+        self.books.must_recount |= resized;
         replaced
             .iter()
             .for_each(|device| self.forget_device(device));
@@ -112,18 +122,6 @@ impl Ledger {
             .for_each(|queue| self.deadlines.restart_idle_time(queue.id));
         self.reshape();
         Ok(())
-    }
-
-    fn each_lease_on(&mut self, devices: DeviceSet, act: fn(&mut Books, Slot)) {
-        let mut from = 0;
-        while let Some(slot) = self
-            .books
-            .table
-            .next_where(from, |lease| !(lease.devices & devices).is_empty())
-        {
-            act(&mut self.books, slot);
-            from = slot.index() + 1;
-        }
     }
 
     /// Another device may get this handle, and inherits nothing.

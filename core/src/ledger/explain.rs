@@ -3,7 +3,7 @@
 use super::Ledger;
 use crate::books::fit::{Block, Room};
 use crate::books::pool::Slot;
-use crate::books::slice::Slicer;
+
 use crate::figures::Why;
 use crate::ids::{DeviceSet, LeaseId, PartitionId};
 use crate::lease::{Request, State};
@@ -28,42 +28,40 @@ impl Ledger {
                     .count()
             }
         };
-        let reservations = &self.scheduler.reservations;
+        let (reservations, request) = (&self.scheduler.reservations, &entry.lease.request);
+        let home = self.books.home(request).unwrap_or(request.partition);
         Some(Why {
-            reason: self.reason(&entry.lease.request, Some(slot)),
+            reason: self.reason(request, Some(slot), home),
             ahead: table
-                .accounts_in(entry.lease.request.queue)
+                .accounts_in(request.queue)
                 .map(ahead_in)
                 .sum::<usize>() as u16,
             reserved: reservations.of(slot) & reservations.confirmed,
         })
     }
 
-    /// What `request` waits for, or would. `slot` is its lease, if it has one.
-    pub(super) fn reason(&self, request: &Request, slot: Option<Slot>) -> Reason {
+    /// What `request` waits for in `partition`, or would. `slot` is its lease, if it has one.
+    pub(super) fn reason(
+        &self,
+        request: &Request,
+        slot: Option<Slot>,
+        partition: PartitionId,
+    ) -> Reason {
         let books = &self.books;
         if self.is_stopped {
             return Reason::Stopped;
         }
-        let partition = self.check_possible(request).unwrap_or(request.partition);
+
         let room = books.room(partition, self.holding_of(request));
-        let capable = books.idle_room(partition).fitting(request);
-        let ready = capable & room.devices;
-        if let Some(device) = (capable - ready)
-            .iter()
-            .next()
-            .filter(|_| ready.len() < request.count)
-        {
-            return Reason::Unavailable {
-                device,
-                ready: ready.len(),
-            };
+        if let Some(reason) = unavailable(&room, request) {
+            return reason;
         }
         let is_claiming = slot.is_some_and(|slot| books.entry(slot).lease.state == State::Claiming);
         if is_claiming && self.leases().any(|lease| lease.state == State::Preempting) {
             return Reason::Preemption;
         }
-        match room.assess(request, books.least_need(request)) {
+        let need = slot.map_or_else(|| books.least_need(request), |slot| books.entry(slot).need);
+        match room.assess(request, need) {
             Ok(footprint) => self.behind(slot, partition, footprint.devices),
             Err(Block::MaxRunning { limit }) => Reason::MaxRunning { limit },
             Err(Block::UserLimit { resource, limit }) => Reason::UserLimit {
@@ -118,14 +116,28 @@ impl Ledger {
     }
 }
 
+/// A device that is not ready, if too few of those that could hold `request` are.
+fn unavailable(room: &Room, request: &Request) -> Option<Reason> {
+    let idle = room.books.idle_room(room.partition);
+    if idle.devices == room.devices {
+        return None;
+    }
+    let capable = idle.fitting(request);
+    let (device, ready) = (
+        (capable - room.devices).first()?,
+        (capable & room.devices).len(),
+    );
+    (ready < request.count).then_some(Reason::Unavailable { device, ready })
+}
+
 /// The device that comes nearest to having room, among those that have none.
 fn largest_gap(room: &Room, request: &Request) -> Option<Reason> {
     let fitting = room.fitting(request);
     let short = room.devices - request.excluded - fitting;
-    let mut slicer = Slicer::new(request);
+
     let devices = room.books.layout.devices_in(short).rev();
     let gaps = devices.filter_map(|device| {
-        let (need, free) = (slicer.of(device)?, room.free(device));
+        let (need, free) = (room.books.layout.slice(request, device)?, room.free(device));
         Some(match need.gpu > free.gpu {
             true => (device.id, Resource::Gpu, free.gpu, need.gpu),
             false => (device.id, Resource::GpuMem, free.gpu_mem, need.gpu_mem),

@@ -90,7 +90,10 @@ impl Ledger {
     }
 
     fn work(&mut self, now: Instant) -> Step {
-        if self.books.tree.is_stale() {
+        if self.books.must_recount {
+            self.books.recount_holders();
+            Step::Busy
+        } else if self.books.tree.is_stale() {
             let out = self.books.out();
             self.books.tree.advance(&self.books.layout, out);
             Step::Busy

@@ -4,7 +4,7 @@ use heapless::Vec;
 
 use super::Ledger;
 use crate::amount::Amount;
-use crate::books::slice::Slice;
+
 use crate::books::table::Holding;
 use crate::config::QueueKind;
 use crate::fair_share::{Claim, fair_shares};
@@ -38,12 +38,10 @@ impl Ledger {
 
     /// The `gpu` and `gpu-mem` that `lease` has, or would have, of `device`. Zero if it cannot.
     pub fn slice(&self, lease: &Lease, device: DeviceId) -> Resources {
-        let slice = self
-            .books
+        self.books
             .layout
-            .device(device)
-            .and_then(|device| Slice::of(&lease.request, device));
-        slice.unwrap_or(Slice::ZERO).resources()
+            .slice_on(&lease.request, device)
+            .resources()
     }
 
     /// The `cpu` and `mem` that leases hold of the host.

@@ -5,7 +5,7 @@
 //!     Claimants ──────────┐        those for whom leases were preempted, oldest first
 //!     Descend, Descend… ──┤        then each other request, in the order of the policies
 //!                         ▼
-//!                       Visit ──► Guest ──► Search ──► Reserve ──► the next request
+//!                       Visit ──► Guest ──► Search ──► Reserve ──► Keep ──► the next request
 //!                         │         │         │
 //!                       grant     grant     Evict
 //!     the same walk again for borrowers, if the partition lends
@@ -49,8 +49,10 @@ enum Stage {
     Search(Slot),
     /// Telling them to stop.
     Evict(Slot),
-    /// Keeping room, or its place, for it.
+    /// Seeing whether it should keep room, or its place.
     Reserve(Slot),
+    /// Choosing the room.
+    Keep(Slot),
 }
 
 #[derive(Clone)]
@@ -118,6 +120,7 @@ impl Scheduler {
             Stage::Search(slot) => Ok(self.search(books, slot)),
             Stage::Evict(slot) => self.evict(books, slot, now),
             Stage::Reserve(slot) => Ok(self.reserve(books, slot)),
+            Stage::Keep(slot) => Ok(self.keep(books, slot)),
         };
         match next {
             Ok(stage) => {

@@ -128,7 +128,7 @@ impl Reservations {
     /// kept for the request itself, in a partition that was walked earlier, is not in its way.
     pub fn room<'a>(&'a self, books: &'a Books, partition: PartitionId, slot: Slot) -> Room<'a> {
         let account = books.entry(slot).account;
-        let mut room = books.room(partition, books.table.accounts[account].holding);
+        let mut room = books.room(partition, books.table.accounts[account].holding());
         room.kept = Some(&self.load);
         // Even a request that may take over a reserved device tries the others first.
         room.prefer = Prefer::Placement {

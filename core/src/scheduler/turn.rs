@@ -8,6 +8,7 @@ use crate::books::choose::Prefer;
 use crate::books::fit::{Block, Room};
 
 use crate::books::pool::Slot;
+use crate::books::slice::Slice;
 use crate::books::table::{Entry, Holding};
 use crate::change::Change;
 use crate::ids::{DeviceSet, QueueId};
@@ -130,7 +131,7 @@ impl Scheduler {
         let entry = books.entry(slot);
         let held = books.room(
             self.walk.partition,
-            books.table.accounts[entry.account].holding,
+            books.table.accounts[entry.account].holding(),
         );
         if held
             .within_caps(entry.lease.request.queue, entry.need)
@@ -214,6 +215,15 @@ impl Scheduler {
             self.walk.stop_queue(queue, slot);
             return self.pass(books, slot);
         }
+        Stage::Keep(slot)
+    }
+
+    pub(super) fn keep(&mut self, books: &Books, slot: Slot) -> Stage {
+        let request = &books.entry(slot).lease.request;
+        let (room, in_the_end) = (
+            self.room(books, slot),
+            self.room_in_the_end(books, Holding::default()),
+        );
         let wanted = in_the_end.fitting(request);
         let prefer = Prefer::Soonest {
             sticky: self.reservations.of(slot),
@@ -238,7 +248,7 @@ impl Scheduler {
     /// Ends the turn of the request in `slot`.
     ///
     /// A long line would cost a descent and a placement for each request. Those that are not next,
-    /// and ask for more `gpu` than any one device has free, are passed over here without either.
+    /// and ask for more than any one device has free, are passed over here without either.
     fn pass(&mut self, books: &Books, slot: Slot) -> Stage {
         let entry = books.entry(slot);
         if self.is_claimant(entry) {
@@ -260,8 +270,12 @@ impl Scheduler {
                  lease: Lease { request, .. },
                  ..
              }| {
-                let gpu = request.gpu.0.max(1);
-                (gpu > guest_gap || (gpu > gap && !may_be_guest(books, request)))
+                let least = Slice {
+                    gpu: request.gpu.0.max(1),
+                    gpu_mem: request.gpu_mem,
+                };
+                (!least.fits_in(guest_gap)
+                    || (!least.fits_in(gap) && !may_be_guest(books, request)))
                     && uncontested(walk, books, request).is_empty()
             },
         );
@@ -274,8 +288,12 @@ fn uncontested(walk: &Walk, books: &Books, request: &Request) -> DeviceSet {
     books.ready(walk.partition) - request.excluded - walk.contested[request.queue.index()]
 }
 
-fn largest_gap(room: &Room) -> u32 {
+/// The most of each resource that any one device has free.
+fn largest_gap(room: &Room) -> Slice {
     let devices = room.books.layout.devices_in(room.devices);
-    let gaps = devices.map(|device| room.free(device).gpu);
-    gaps.max().unwrap_or(0)
+    let gaps = devices.map(|device| room.free(device));
+    gaps.fold(Slice::ZERO, |most, gap| Slice {
+        gpu: most.gpu.max(gap.gpu),
+        gpu_mem: most.gpu_mem.max(gap.gpu_mem),
+    })
 }

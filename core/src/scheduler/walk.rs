@@ -183,7 +183,7 @@ impl Walk {
 /// Users are equals with no guarantee, so all that matters of their demand is that they have some.
 fn user_standing(books: &Books, head: &Entry) -> Standing {
     Standing {
-        used: books.table.accounts[head.account].holding.used,
+        used: books.table.accounts[head.account].holding().used,
         demand: Resources::splat(u64::MAX),
         guarantee: Resources::ZERO,
         weight: Weight::ONE,

@@ -11,7 +11,7 @@ use crate::host::Host;
 use crate::tree::{self, Shape};
 
 /// In both shapes, the queues from this number on are leaves.
-const FIRST_LEAF: usize = limits::LEVELS;
+pub const FIRST_LEAF: usize = limits::LEVELS;
 const LEAVES: usize = limits::QUEUES + 1 - FIRST_LEAF;
 /// So many leaves borrow the whole box at first. The others then come for their guarantees.
 const BORROWERS: usize = 16;
@@ -68,7 +68,7 @@ fn find(host: &Host, skip: usize, test: impl Fn(&Lease) -> bool) -> Option<Lease
     found.nth(skip).map(|lease| lease.id)
 }
 
-fn release(host: &mut Host, lease: LeaseId) {
+pub fn release(host: &mut Host, lease: LeaseId) {
     let cause = Cause::Released;
     host.edit(Edit::Release { lease, cause });
 }
@@ -105,7 +105,7 @@ fn churn(host: &mut Host) {
     }
 }
 
-fn read(host: &mut Host) {
+pub fn read(host: &mut Host) {
     let mut page = Some(0);
     while let Some(from) = page {
         host.call(&Request::Figures { from }, |reply| match reply {

@@ -10,6 +10,7 @@
 mod count;
 mod full;
 mod host;
+mod mixed;
 mod small;
 mod tree;
 
@@ -65,6 +66,9 @@ extern "C" fn measure() -> ! {
     small::core(ledger, config);
     let mut host = Host::boot(wiring::tables(), Flash::take(), Mps2::default(), start);
     small::request(&mut host, config);
+    for labels in [0, aliquot_core::limits::PARTITIONS] {
+        mixed::steps(&mut host, config, labels);
+    }
     for shape in [Shape::Flat, Shape::Deep] {
         full::steps(&mut host, config, shape);
     }
