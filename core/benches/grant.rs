@@ -16,7 +16,9 @@ use aliquot_core::{
     State, Step, UserId,
 };
 
-const BATCHES: usize = 201;
+const BATCHES: usize = 101;
+/// Each start of Java compiles Spark differently, by a tenth or so.
+const JAVA_STARTS: usize = 7;
 const CYCLES: u32 = 50_000;
 const NOW: Instant = Instant(1);
 const QUARTER: Amount = Amount(Amount::ONE.0 / 4);
@@ -100,7 +102,7 @@ fn ledger(devices: usize, queues: usize, leases: usize, each: Amount) -> Box<Led
 
 /// Runs a batch of cycles, and gives the nanoseconds that one took.
 fn batch(ledger: &mut Ledger) -> f64 {
-    let quarter = request(0, QUARTER);
+    let mut quarter = request(0, QUARTER);
     let probe = grant(ledger, &quarter);
     assert_eq!(
         ledger.lease(probe).map(|lease| lease.state),
@@ -113,8 +115,11 @@ fn batch(ledger: &mut Ledger) -> f64 {
         std::time::Instant::now(),
     );
     for _ in 0..CYCLES {
-        let id = grant(black_box(&mut *ledger), black_box(&quarter));
-        release(black_box(&mut *ledger), black_box(id));
+        // After each barrier the compiler knows nothing of the ledger or the request.
+        black_box((&mut *ledger, &mut quarter));
+        let id = grant(ledger, &quarter);
+        black_box(&mut *ledger);
+        release(ledger, id);
     }
     let elapsed = start.elapsed();
     assert_eq!(
@@ -156,7 +161,8 @@ fn main() {
     println!("{title:<48}{:>8}{:>8}{:>8}", "median", "5%", "95%");
     let (mut half_full, name) = (ledger(8, 1, 4, Amount::ONE), "8 devices, 4 full (ns)");
     if let Some(class_path) = std::env::var_os("SPARK_CLASS_PATH") {
-        let pairs = beside_spark(&mut half_full, &class_path);
+        let runs = (0..JAVA_STARTS).flat_map(|_| beside_spark(&mut half_full, &class_path));
+        let pairs: Vec<_> = runs.collect();
         row(name, pairs.iter().map(|pair| pair.0));
         row("the same in Spark (ns)", pairs.iter().map(|pair| pair.1));
         let ratios = pairs.iter().map(|(ours, theirs)| theirs / ours);

@@ -5,7 +5,7 @@ use core::iter::successors;
 use super::slice::{PerMib, Slice};
 use crate::config::{Config, Device, Policy, Queue, QueueKind};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
-use crate::lease::Request;
+use crate::lease::{Lease, Request, State};
 use crate::share::Shares;
 use crate::time::Span;
 
@@ -106,6 +106,12 @@ impl Layout {
             .device(device)
             .and_then(|device| self.slice(request, device));
         slice.unwrap_or(Slice::ZERO)
+    }
+
+    /// Whether `lease` is the usual kind: a job that holds one slice, and nothing of the host.
+    #[inline(always)]
+    pub fn is_plain(&self, lease: &Lease) -> bool {
+        lease.state == State::Granted && lease.request.is_plain() && self.shared_memory.is_empty()
     }
 
     /// Those of `set`, in listed order.

@@ -150,8 +150,8 @@ impl Load {
     #[inline(always)]
     pub fn count_on(&mut self, device: DeviceId, slice: Slice, sign: Sign) {
         let sum = &mut self.devices[device.index()];
-        sum.gpu = sign.apply(sum.gpu, slice.gpu);
-        sum.gpu_mem = sign.apply(sum.gpu_mem, slice.gpu_mem);
+        (sum.gpu, sum.gpu_mem) =
+            sign.apply_to_pair((sum.gpu, sum.gpu_mem), (slice.gpu, slice.gpu_mem));
         if sign == Sign::In || sum.gpu == 0 {
             self.touched.set(device, sign == Sign::In);
         }

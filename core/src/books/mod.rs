@@ -114,11 +114,11 @@ impl Books {
     pub fn seat(&self, lease: &Lease) -> Seat {
         let request = &lease.request;
         if lease.state.is_waiting() {
-            return (self.least_need(request), request.partition);
+            return (Slice::sum_in(self.least_need(request)), request.partition);
         }
         let first = lease.devices.first().and_then(|it| self.layout.device(it));
         (
-            Footprint::new(&self.layout, request, lease.devices).need,
+            Slice::sum_in(Footprint::new(&self.layout, request, lease.devices).need),
             first.map_or(request.partition, |device| device.partition),
         )
     }
@@ -126,9 +126,8 @@ impl Books {
     /// Enters `lease` in the table and in every sum. Ask [`Table::has_room`] first.
     #[inline(always)]
     pub fn enter(&mut self, lease: &Lease, seat: Seat) -> Option<Slot> {
-        let slot = self.table.insert(lease, seat)?;
         self.tally.count(&self.layout, lease, seat, Sign::In);
-        Some(slot)
+        self.table.insert(lease, seat)
     }
 
     /// Undoes [`Books::enter`], and says whether that was its user's last lease in the leaf.
@@ -187,9 +186,10 @@ impl Books {
     pub fn book(&mut self, slot: Slot) {
         let seat = self.seat(&self.entry(slot).lease);
         let entry = &mut self.table.entries[slot];
-        (entry.need, entry.partition) = seat;
+        let need = seat.0.with_host_part(&entry.lease.request);
+        (entry.need, entry.partition) = (need, seat.1);
         self.tally.count(&self.layout, &entry.lease, seat, Sign::In);
         let (account, state) = (entry.account, entry.lease.state);
-        self.table.charge(slot, account, state, seat.0);
+        self.table.charge(slot, account, state, need);
     }
 }

@@ -27,7 +27,22 @@ impl Sign {
 
     #[inline(always)]
     pub fn apply_to_all(self, sum: Resources, part: Resources) -> Resources {
-        sum.zip(part, |sum, part| self.apply(sum, part))
+        let (gpu, gpu_mem) = self.apply_to_pair((sum.gpu, sum.gpu_mem), (part.gpu, part.gpu_mem));
+        let (cpu, mem) = self.apply_to_pair((sum.cpu, sum.mem), (part.cpu, part.mem));
+        Resources {
+            gpu,
+            gpu_mem,
+            cpu,
+            mem,
+        }
+    }
+
+    /// Neither half carries into the other, so one operation does both.
+    #[inline(always)]
+    pub fn apply_to_pair(self, sum: (u32, u32), part: (u32, u32)) -> (u32, u32) {
+        let join = |(low, high): (u32, u32)| u64::from(high) << 32 | u64::from(low);
+        let both = self.apply(join(sum), join(part));
+        (both as u32, (both >> 32) as u32)
     }
 
     /// Counts one.

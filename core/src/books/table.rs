@@ -7,13 +7,14 @@ use heapless::Vec;
 
 use super::pool::{Pool, Slot};
 use super::sign::Sign;
+use super::slice::Slice;
 use crate::ids::{LeaseId, PartitionId, QueueId, UserId};
 use crate::lease::{Lease, State};
 use crate::limits::{LEASES, Limit, USERS};
 use crate::resources::Resources;
 
-/// The [`Entry::need`] and the [`Entry::partition`] of a lease.
-pub type Seat = (Resources, PartitionId);
+/// The part of a lease's [`Entry::need`] that is on devices, and its [`Entry::partition`].
+pub type Seat = (Slice, PartitionId);
 
 #[derive(Clone)]
 pub struct Entry {
@@ -29,7 +30,7 @@ pub struct Entry {
 
 impl Entry {
     pub const fn seat(&self) -> Seat {
-        (self.need, self.partition)
+        (Slice::sum_in(self.need), self.partition)
     }
 
     fn goes_before(&self, other: &Self) -> bool {
@@ -119,6 +120,7 @@ impl Table {
         self.users.clear();
     }
 
+    #[inline(always)]
     pub fn find(&self, id: LeaseId) -> Option<Slot> {
         let mut slot = self.buckets[bucket(id)]?;
         while self.entries[slot].lease.id != id {
@@ -168,7 +170,8 @@ impl Table {
 
     /// Enters a lease, and puts it in its account. Ask [`Table::has_room`] first.
     #[inline(always)]
-    pub fn insert(&mut self, lease: &Lease, (need, partition): Seat) -> Option<Slot> {
+    pub fn insert(&mut self, lease: &Lease, (sum, partition): Seat) -> Option<Slot> {
+        let need = sum.with_host_part(&lease.request);
         let (queue, user) = (lease.request.queue, lease.request.user);
         let account = self
             .account_of(queue, user)

@@ -114,17 +114,15 @@ impl Tally {
     /// Counts `lease` in or out.
     #[inline(always)]
     pub fn count(&mut self, layout: &Layout, lease: &Lease, seat: Seat, sign: Sign) {
-        let ((need, partition), leaf) = (seat, lease.request.queue);
-        match lease.devices.first() {
-            // The usual lease: a job that holds one slice, and so nothing of the host.
-            Some(device) if lease.request.is_plain() && layout.shared_memory.is_empty() => {
-                self.devices[device.index()].count(Some(lease.serial), sign);
-                sign.bump(&mut self.queues[partition.index()][leaf.index()].running);
-                let load = &mut self.loads[partition.index()];
-                load.count_on(device, Slice::sum_in(need), sign);
-                load.count_in(layout, leaf, need, sign);
-            }
-            _ => self.count_any(layout, lease, need, partition, sign),
+        let ((slice, partition), leaf) = (seat, lease.request.queue);
+        if !layout.is_plain(lease) {
+            self.count_any(layout, lease, slice, partition, sign);
+        } else if let Some(device) = lease.devices.first() {
+            let load = &mut self.loads[partition.index()];
+            load.count_on(device, slice, sign);
+            load.count_in(layout, leaf, slice.resources(), sign);
+            self.devices[device.index()].count(Some(lease.serial), sign);
+            sign.bump(&mut self.queues[partition.index()][leaf.index()].running);
         }
     }
 
@@ -133,10 +131,11 @@ impl Tally {
         &mut self,
         layout: &Layout,
         lease: &Lease,
-        need: Resources,
+        sum: Slice,
         partition: PartitionId,
         sign: Sign,
     ) {
+        let need = sum.with_host_part(&lease.request);
         let (request, queues) = (&lease.request, &mut self.queues[partition.index()]);
         if lease.state.is_waiting() {
             sign.bump(&mut self.waiting);

@@ -25,7 +25,7 @@ impl Ledger {
     /// put in line and the next steps give it its turn, even if it will not wait: if it then loses,
     /// it ends with [`Cause::NoRoom`](crate::Cause::NoRoom), and until that change is applied
     /// [`why`](Self::why) has the reason.
-    #[inline(never)] // On its own it writes the change straight into its place.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn submit(&self, request: &Request, now: Instant) -> Result<Change, Refusal> {
         let Some(device) = self.grant_at_once(request) else {
             return self.decide(request, now);

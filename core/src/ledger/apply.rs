@@ -13,7 +13,7 @@ use crate::books::slice::Slice;
 use crate::books::table::Seat;
 use crate::change::Change;
 use crate::config::{Queue, QueueKind};
-use crate::ids::{DeviceId, DeviceSet, LeaseId, PartitionId, QueueId};
+use crate::ids::{DeviceId, DeviceSet, LeaseId, QueueId};
 use crate::lease::{Lease, Request, State};
 use crate::limits::{self, Limit};
 use crate::refusal::{Invalid, Refusal};
@@ -83,7 +83,7 @@ impl Ledger {
             .table
             .has_room(request.user)
             .map_err(Refusal::Full)?;
-        require(lease.id.0 != 0 && self.slot(lease.id).is_err())?;
+        require(lease.id.0 != 0 && self.books.table.find(lease.id).is_none())?;
         require(request.count != 0 && request.gpu <= Amount::ONE)?;
         require(request.cpu.max(request.mem) <= limits::HOST_AMOUNT)?;
         require(lease.state.is_waiting() == lease.devices.is_empty())
@@ -104,15 +104,11 @@ impl Ledger {
                 sum = sum.plus(slice);
             }
         }
-        Ok((sum.with_host_part(request), partition))
+        Ok((sum, partition))
     }
 
     #[inline(always)]
-    fn check_slice(
-        &self,
-        request: &Request,
-        id: DeviceId,
-    ) -> Result<(Slice, PartitionId), Refusal> {
+    fn check_slice(&self, request: &Request, id: DeviceId) -> Result<Seat, Refusal> {
         let device = self.books.layout.device(id).ok_or(Refusal::UnknownDevice)?;
         let slice = self
             .books
@@ -128,28 +124,54 @@ impl Ledger {
     // Firmware keeps one copy, because it runs from flash through a small cache.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn apply(&mut self, change: &Change) -> Result<(), Refusal> {
-        if self.books.must_recount {
-            self.books.recount_holders();
+        let is_done = match change {
+            Change::Admitted(lease) => self.admit_if_usual(lease),
+            Change::Ended { lease, .. } => self.end_if_usual(*lease),
+            _ => false,
+        };
+        if !is_done {
+            return self.apply_any(change);
         }
-        // Nearly all changes admit or end a lease, and use what their check found out. Behind
-        // the guard, much of `admit` is compiled away.
-        match change {
-            Change::Admitted(lease)
-                if lease.state == State::Granted && lease.request.is_plain() =>
-            {
-                self.admit(lease)
-            }
-            Change::Admitted(lease) => self.admit_any(lease),
-            Change::Ended { lease, .. } => self.end(*lease),
-            _ => self.apply_rare(change),
+        // With nobody waiting, the scheduler is at rest already.
+        if self.books.tally.waiting != 0 {
+            self.scheduler.restart(&self.books);
         }
+        Ok(())
+    }
+
+    /// Nearly all changes admit or end a plain lease. Behind this guard, and with no refusal to
+    /// report, much of the code for that is compiled away.
+    #[inline(always)]
+    fn is_usual(&self, lease: &Lease) -> bool {
+        self.books.layout.is_plain(lease) && !self.books.must_recount
+    }
+
+    #[inline(always)]
+    fn admit_if_usual(&mut self, lease: &Lease) -> bool {
+        self.is_usual(lease) && self.admit_holder(lease).is_ok()
+    }
+
+    #[inline(always)]
+    fn end_if_usual(&mut self, lease: LeaseId) -> bool {
+        let slot = self.books.table.find(lease);
+        let usual = slot.filter(|&slot| self.is_usual(&self.books.entry(slot).lease));
+        usual.map(|slot| self.end(slot)).is_some()
     }
 
     #[inline(never)]
-    fn apply_rare(&mut self, change: &Change) -> Result<(), Refusal> {
-        self.check_change(change)?;
+    fn apply_any(&mut self, change: &Change) -> Result<(), Refusal> {
+        if self.books.must_recount {
+            self.books.recount_holders();
+        }
+        // An admission is checked as it is made, since it uses what the check finds out.
+        if !matches!(change, Change::Admitted(_)) {
+            self.check_change(change)?;
+        }
         let is_expected = self.scheduler.expects(&self.books, change);
         match *change {
+            Change::Admitted(ref lease) if lease.state.is_waiting() => self.admit_waiter(lease)?,
+            Change::Admitted(ref lease) => self.admit_holder(lease)?,
+            Change::Ended { lease, .. } => self.end(self.slot(lease)?),
             Change::Granted {
                 lease,
                 devices,
@@ -173,7 +195,6 @@ impl Ledger {
                 });
                 self.deadlines.note(deadline);
             }
-
             Change::Held {
                 lease,
                 hold,
@@ -201,8 +222,6 @@ impl Ledger {
             }
             Change::IdsUsed { through } => self.ids_used = self.ids_used.max(through.0),
             Change::Grants { count } => self.books.grants = count,
-            // `apply` has dealt with these.
-            Change::Admitted(_) | Change::Ended { .. } => {}
         }
         if !is_expected {
             self.scheduler.restart(&self.books);
@@ -210,44 +229,38 @@ impl Ledger {
         Ok(())
     }
 
-    #[inline(never)]
-    fn admit_any(&mut self, lease: &Lease) -> Result<(), Refusal> {
-        self.admit(lease)
-    }
-
     #[inline(always)]
-    fn admit(&mut self, lease: &Lease) -> Result<(), Refusal> {
+    fn admit_holder(&mut self, lease: &Lease) -> Result<(), Refusal> {
         self.check_lease(lease)?;
-        let seat = if lease.state.is_waiting() {
-            self.books.seat(lease)
-        } else {
-            self.check_slices(&lease.request, lease.devices)?
-        };
-        let slot = self
-            .books
-            .enter(lease, seat)
-            .ok_or(Refusal::Full(Limit::Leases))?;
-        self.ids_used = self.ids_used.max(lease.id.0);
-        self.deadlines.note(lease.deadline);
-        if lease.state.is_waiting() {
-            self.reviewed = self.reviewed.min(slot.index());
-            // Admitted on a stale tree, nobody has asked yet whether it can ever start.
-            self.is_reviewing |= self.books.tree.is_stale();
-        } else if lease.serial == self.books.grants {
+        self.enter(lease, self.check_slices(&lease.request, lease.devices)?)?;
+        if lease.serial == self.books.grants {
             self.books.grants = lease.serial.wrapping_add(1);
-        }
-        if self.books.tally.waiting != 0 {
-            self.scheduler.restart(&self.books);
         }
         Ok(())
     }
 
+    fn admit_waiter(&mut self, lease: &Lease) -> Result<(), Refusal> {
+        self.check_lease(lease)?;
+        let slot = self.enter(lease, self.books.seat(lease))?;
+        self.reviewed = self.reviewed.min(slot.index());
+        // Admitted on a stale tree, nobody has asked yet whether it can ever start.
+        self.is_reviewing |= self.books.tree.is_stale();
+        Ok(())
+    }
+
     #[inline(always)]
-    fn end(&mut self, lease: LeaseId) -> Result<(), Refusal> {
-        let slot = self.slot(lease)?;
+    fn enter(&mut self, lease: &Lease, seat: Seat) -> Result<Slot, Refusal> {
+        let slot = self.books.enter(lease, seat);
+        self.ids_used = self.ids_used.max(lease.id.0);
+        self.deadlines.note(lease.deadline);
+        slot.ok_or(Refusal::Full(Limit::Leases))
+    }
+
+    #[inline(always)]
+    fn end(&mut self, slot: Slot) {
         let Lease { request, state, .. } = &self.books.entry(slot).lease;
         let queue = request.queue;
-        let anyone_waited = self.books.tally.waiting != 0;
+
         if state.is_waiting() {
             self.scheduler.reservations.forget(slot);
         }
@@ -257,10 +270,6 @@ impl Ledger {
                 self.deadlines.restart_idle_time(queue);
             }
         }
-        if anyone_waited {
-            self.scheduler.restart(&self.books);
-        }
-        Ok(())
     }
 
     /// Sets a lease's deadline, and lends it out for an edit that no sum depends on.
