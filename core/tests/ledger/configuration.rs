@@ -81,6 +81,25 @@ fn a_share_of_a_device_grows_with_it() {
 }
 
 #[test]
+fn a_change_may_come_before_the_first_step_after_devices_have_grown() {
+    let mut config = config(2, [plain(A)]);
+    let mut story = Story::with(&config);
+    let pair = story.starts(Request {
+        count: 2,
+        ..ask(A, "1/2")
+    });
+    let single = story.starts(ask(A, "1/4"));
+    config
+        .devices
+        .iter_mut()
+        .for_each(|device| device.gpu_mem *= 2);
+    story.ledger.set_config(&config).unwrap();
+    story.release(pair);
+    assert_eq!(story.ledger.need(single).unwrap().gpu_mem, MEM / 2);
+    assert_eq!(story.figures(A).allocated.gpu_mem, MEM / 2);
+}
+
+#[test]
 fn a_lower_limit_spares_running_leases_and_ends_waiting_ones_that_can_never_start() {
     let mut story = Story::new(1, [plain(A)]);
     let running = story.starts(ask(A, "1"));
