@@ -70,6 +70,15 @@ impl Journal {
     /// It may be called again at any time, and then forgets the open snapshot and voids all
     /// cursors.
     pub fn mount<F: Flash>(&mut self, flash: &mut F) -> Result<Contents, MountError> {
+        self.mount_with(flash, &mut || {})
+    }
+
+    /// [`Journal::mount`], which calls `between` before each sector that it reads through.
+    pub fn mount_with<F: Flash>(
+        &mut self,
+        flash: &mut F,
+        between: &mut dyn FnMut(),
+    ) -> Result<Contents, MountError> {
         *self = Self {
             ring: ring_of(flash)?,
             next_number: FIRST_NUMBER,
@@ -79,8 +88,8 @@ impl Journal {
         flash.sync().map_err(|_| MountError::Flash)?;
         let newest = self.find_newest(flash)?;
         let result = match newest {
-            Some((_, header)) => self.mount_log(flash, &header),
-            None => self.mount_blank(flash),
+            Some((_, header)) => self.mount_log(flash, &header, between),
+            None => self.mount_blank(flash, between),
         };
         match result {
             Ok(_) => self.mode = Mode::Ready,
@@ -107,7 +116,11 @@ impl Journal {
     }
 
     /// Sector 0 may hold anything but records: power may have failed while it was being opened.
-    fn mount_blank(&mut self, flash: &mut impl Flash) -> Result<Contents, MountError> {
+    fn mount_blank(
+        &mut self,
+        flash: &mut impl Flash,
+        between: &mut dyn FnMut(),
+    ) -> Result<Contents, MountError> {
         let search = self.headerless(Sector(0), FIRST_NUMBER, 0, flash.cache_id());
         if search.finds_witness(flash, FIRST_NUMBER)? {
             return Err(MountError::Damaged(Damage::Gap {
@@ -116,6 +129,7 @@ impl Journal {
             }));
         }
         for sector in self.ring.sectors().skip(1) {
+            between();
             if !sector.is_filled(flash, 0, ERASED)? && !sector.is_filled(flash, 0, 0)? {
                 return Err(MountError::Damaged(Damage::Unrecognised));
             }
@@ -128,14 +142,15 @@ impl Journal {
         &mut self,
         flash: &mut impl Flash,
         newest: &Header,
+        between: &mut dyn FnMut(),
     ) -> Result<Contents, MountError> {
         if newest.has(flags::RESTORING) {
             return Err(MountError::Damaged(Damage::UnfinishedRestore));
         }
         self.sequence = newest.sequence;
         self.snapshot = newest.snapshot;
-        let (kept, end) = self.follow_log(flash)?;
-        if self.witness_beyond(flash, &end)? {
+        let (kept, end) = self.follow_log(flash, between)?;
+        if self.witness_beyond(flash, &end, between)? {
             return Err(end.gap());
         }
         // Sectors after `kept` hold only parts that were never committed. Taking them back means
@@ -161,11 +176,16 @@ impl Journal {
 
     /// Walks from the snapshot to the first missing record. Returns the last sector that holds
     /// anything acknowledged, and the last of all.
-    fn follow_log(&mut self, flash: &mut impl Flash) -> Result<(Extent, Extent), MountError> {
+    fn follow_log(
+        &mut self,
+        flash: &mut impl Flash,
+        between: &mut dyn FnMut(),
+    ) -> Result<(Extent, Extent), MountError> {
         let (mut sector, mut header) = self.first_sector(flash)?;
         let mut kept = None;
         // Sequences rise along the way, so this ends within one turn of the ring.
         loop {
+            between();
             let next = self.ring.after(sector, 1);
             let successor = next.header(flash)?.filter(|next| next.follows(&header));
             let limit = successor.map_or(u64::MAX, |successor| successor.first);
@@ -199,13 +219,19 @@ impl Journal {
     }
 
     /// Searches the rest of the last sector, every later one, and one whose header may be lost.
-    fn witness_beyond(&self, flash: &mut impl Flash, end: &Extent) -> Result<bool, FlashFailed> {
+    fn witness_beyond(
+        &self,
+        flash: &mut impl Flash,
+        end: &Extent,
+        between: &mut dyn FnMut(),
+    ) -> Result<bool, FlashFailed> {
         let missing = end.next_number;
         let after_end = self.ring.after(end.sector, 1);
         for sector in self.ring.sectors() {
             if end.header.sequence == self.sequence && sector != end.sector && sector != after_end {
                 continue;
             }
+            between();
             let found = match sector.header(flash)? {
                 Some(header) if header.sequence >= end.header.sequence => Search {
                     sector,

@@ -81,7 +81,8 @@ impl<T: DerefMut<Target = Tables>, F: Flash, P: Platform> Arbiter<T, F, P> {
 
     /// Does one bounded piece of work. While the flash works, that includes at most one erase.
     ///
-    /// The exception is that after a failed snapshot it reads the journal again, as at boot.
+    /// After a failed snapshot it reads the whole journal again, as at boot. Meanwhile it reads the
+    /// sensors, sets the brake and calls [`Platform::feed_watchdog`], but the host has to wait.
     pub fn poll(&mut self) -> Next {
         self.work().poll()
     }

@@ -18,7 +18,7 @@ pub trait Platform {
     /// Asserts or releases the brake pin. It is called at boot and at each change.
     fn set_brake(&mut self, _asserted: bool) {}
 
-    /// Called now and then during the one long job, reading the journal at boot.
+    /// Called now and then during the one long job, reading the journal.
     fn feed_watchdog(&mut self) {}
 
     /// How much stack has been used, where that can be measured.

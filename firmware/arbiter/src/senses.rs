@@ -60,13 +60,18 @@ impl Senses {
         }
     }
 
-    /// Brings the pin, and then the ledger, into line with the sensors.
-    pub fn act(&mut self, ledger: &mut Ledger, platform: &mut impl Platform) {
+    /// Brings the pin into line with the sensors.
+    pub fn set_brake(&mut self, platform: &mut impl Platform) {
         let wanted = self.held || self.guard.braking();
         if core::mem::replace(&mut self.asserted, wanted) != wanted {
             platform.set_brake(wanted);
             log!(warn, "brake on: {=bool}", wanted);
         }
+    }
+
+    /// Does that, and then tells the ledger what is paused.
+    pub fn act(&mut self, ledger: &mut Ledger, platform: &mut impl Platform) {
+        self.set_brake(platform);
         let paused = self.guard.paused_devices();
         if core::mem::replace(&mut self.paused, paused) != paused {
             self.tell_all(ledger);

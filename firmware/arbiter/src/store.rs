@@ -62,6 +62,7 @@ impl<F: Flash> Store<F> {
     }
 
     /// Rebuilds the ledger from flash, or leaves it empty. The sensors are left in `staged`.
+    /// `progress` is called for each sector that is checked, and for each record.
     pub fn load(&mut self, ledger: &mut Ledger, staged: &mut Staged, progress: &mut dyn FnMut()) {
         ledger.clear();
         staged.clear();
@@ -78,7 +79,7 @@ impl<F: Flash> Store<F> {
         staged: &mut Staged,
         progress: &mut dyn FnMut(),
     ) -> Result<Standing, Absent> {
-        self.journal.mount(&mut self.flash)?;
+        self.journal.mount_with(&mut self.flash, progress)?;
         let (mut cursor, mut buffer) = (self.journal.replay(), [0; MAX_RECORD]);
         let first = self.read(&mut cursor, &mut buffer)?.ok_or(Absent::Blank)?;
         let mut fault = Fault::Record {

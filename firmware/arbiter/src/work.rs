@@ -135,11 +135,18 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         }
     }
 
-    /// Makes RAM equal to flash, at boot and to undo what could not be committed.
+    /// Makes RAM equal to flash, at boot and to undo what could not be committed. This is the one
+    /// long piece of work, so it serves the watchdog, the sensors and the brake as it goes.
     pub fn load(&mut self) {
-        let progress = &mut || self.platform.feed_watchdog();
+        let progress = &mut || {
+            self.platform.feed_watchdog();
+            let now_ms = self.platform.now_ms();
+            if self.senses.guard.poll(self.platform.bus(), now_ms) {
+                self.senses.set_brake(self.platform);
+            }
+        };
         self.store.load(self.ledger, self.staged, progress);
-        self.control.stale = false;
+        (self.control.stale, self.now_ms) = (false, self.platform.now_ms());
         match &self.store.standing {
             Ok(standing) => {
                 let sensors = &self.staged.sensors;

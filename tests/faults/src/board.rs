@@ -15,14 +15,19 @@ pub struct Pins {
     pub celsius: Option<i8>,
     /// The brake pin.
     pub brake: bool,
+    /// What the sensor comes to read once the journal is being read, which then takes its time.
+    pub celsius_while_reading: Option<i8>,
+    /// Whether the brake was on before that reading had ended.
+    pub braked_while_reading: bool,
     uptime_ms: u64,
+    reading_ms: u64,
 }
 
 impl Platform for Pins {
     type Bus = Self;
 
     fn now_ms(&mut self) -> u64 {
-        self.uptime_ms
+        self.uptime_ms + self.reading_ms
     }
 
     fn bus(&mut self) -> &mut Self {
@@ -31,6 +36,14 @@ impl Platform for Pins {
 
     fn set_brake(&mut self, asserted: bool) {
         self.brake = asserted;
+    }
+
+    fn feed_watchdog(&mut self) {
+        if self.celsius_while_reading.is_some() {
+            self.celsius = self.celsius_while_reading;
+            self.reading_ms += 50;
+            self.braked_while_reading |= self.brake;
+        }
     }
 
     fn has_bootloader(&self) -> bool {

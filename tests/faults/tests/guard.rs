@@ -3,6 +3,7 @@
 use aliquot_arbiter::Light;
 use aliquot_core::{Health, Reason, State};
 use aliquot_faults::{Client, Rig, configuration, device, request};
+use aliquot_journal::Fault;
 use aliquot_link::{Command, Configuration, Event, Rejection};
 use aliquot_sensors::{Level, Reading, Sensor, Source};
 use aliquot_wire as wire;
@@ -77,6 +78,20 @@ fn the_brake_needs_no_host_and_is_told_when_one_returns() {
     rig.start_daemon(rig.link.memory(), []);
     rig.wait_until_ready();
     assert_eq!(levels_told(&rig), [Level::Braking, Level::Normal]);
+}
+
+#[test]
+fn the_brake_works_while_the_journal_is_read_again() {
+    let mut rig = wired();
+    let mut longer = guarded(Source::Lm75 { address: 0x48 });
+    longer.blob = vec![7; 20_000];
+    rig.call(longer.clone());
+    rig.wait(2_000);
+    rig.board.pins().celsius_while_reading = Some(95);
+    rig.board.flash().fail_after(10, Fault::Error);
+    assert_eq!(rig.try_call(longer), Err(Rejection::Storage.into()));
+    rig.wait_until_ready();
+    assert!(rig.board.pins().braked_while_reading);
 }
 
 #[test]
