@@ -20,8 +20,15 @@ fn every_count_is_within_its_budget() {
     // Two ticks of the timer are allowed for where a count begins and ends.
     assert!(count("check: a loop of 100000").abs_diff(100_000) <= 80);
     assert!(count("growth: 500 leases") <= count("growth: 5 leases") + 80);
+    assert!(count("growth: 64 devices") <= count("growth: 8 devices") + 80);
     for shape in ["flat", "deep"] {
         assert!(count(&format!("check: leases preempted, {shape}")) > 0);
         assert!(count(&format!("check: leases waiting, {shape}")) >= 256);
+    }
+    for partitions in [1, 5] {
+        assert!(count(&format!("check: leases preempted, mixed in {partitions}")) > 0);
+        assert!(
+            count(&format!("check: leases waiting, mixed in {partitions}")).abs_diff(256) <= 32
+        );
     }
 }

@@ -38,12 +38,14 @@ fn a_job_that_passes_its_memory_is_killed_and_told_why() {
     let Some(rig) = rig_with_cgroups() else {
         return;
     };
-    let swap = std::fs::read_to_string("/proc/swaps").unwrap_or_default();
-    if swap.lines().count() > 1 {
-        // Such a job is swapped out, not killed. The next test still sees that the limit is set.
-        return eprintln!("SKIPPED: this machine has swap");
-    }
-    let take_64_mib = "exec dd if=/dev/zero of=/dev/null bs=64M count=1";
+    // On a machine with swap the job would be swapped out, not killed, so it gives that up first.
+    let take_64_mib = r#"
+        for folder in $(find /sys/fs/cgroup -type d -name "aliquot-$PPID-*" 2>/dev/null); do
+            for file in "$folder/memory.swap.max" "$folder/memory.swappiness"; do
+                if [ -e "$file" ]; then echo 0 >"$file"; fi
+            done
+        done
+        exec dd if=/dev/zero of=/dev/null bs=64M count=1"#;
     run(&rig, "--mem 128MiB", take_64_mib).ok();
     run(&rig, "--mem 16MiB", take_64_mib).fails(137, "--mem is 16MiB");
 }

@@ -2,9 +2,8 @@
 
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 
-use aliquot_system_tests::{Outcome, binary};
+use aliquot_system_tests::Outcome;
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
 
 use crate::script::{assert_all_free, one_gpu};
@@ -73,11 +72,15 @@ fn without_clone3_a_job_starts_and_lands_in_its_cgroups_all_the_same() {
     assert_all_free(&rig);
 }
 
-/// Each further library would add about a twentieth to every start.
+/// Each further library costs every start its mappings and page faults. Other targets link with
+/// GNU ld, which in a debug build keeps `libm` for code that it then drops.
 #[test]
-#[cfg(target_env = "gnu")]
+#[cfg(all(target_env = "gnu", target_arch = "x86_64"))]
 fn the_command_loads_no_library_that_it_can_do_without() {
-    let libraries = Outcome::of(Command::new("ldd").arg(binary())).ok().stdout;
+    let libraries =
+        Outcome::of(std::process::Command::new("ldd").arg(aliquot_system_tests::binary()))
+            .ok()
+            .stdout;
     assert!(libraries.contains("libc.so"), "{libraries}");
     for needless in ["libgcc_s.so", "libm.so"] {
         assert!(!libraries.contains(needless), "{libraries}");
