@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aliquot_core::{Change, Config, ConfigItem, Lease, LeaseId, Ledger};
+use aliquot_core::{Change, Config, ConfigItem, Instant, Lease, LeaseId, Ledger};
 use aliquot_sensors::Sensor;
 use aliquot_wire::{BoardKind, HostBoot, LedgerId, Revision};
 use serde::{Deserialize, Serialize};
@@ -116,6 +116,8 @@ impl Mirror {
         if self.ledger.set_config(&configuration.config).is_err() {
             return false;
         }
+        // The first step brings the sums up to date with the devices' sizes, and decides nothing.
+        let _ = self.ledger.step(Instant(0));
         self.sensors.clone_from(&configuration.sensors);
         self.blob.clone_from(&configuration.blob);
         self.marks.revision = revision;

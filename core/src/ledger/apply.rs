@@ -28,16 +28,13 @@ fn require(holds: bool) -> Result<(), Refusal> {
 }
 
 impl Ledger {
-    /// Whether [`apply`](Self::apply) would take `change`. What this ledger has just decided, it does.
-    pub fn check_change(&self, change: &Change) -> Result<(), Refusal> {
+    /// Whether the ledger would stay sound. With what it has just decided, it does.
+    pub(super) fn check_change(&self, change: &Change) -> Result<(), Refusal> {
         let layout = &self.books.layout;
         let lease_of = |id| self.slot(id).map(|slot| &self.books.entry(slot).lease);
         match *change {
-            Change::Admitted(ref lease) if lease.state.is_waiting() => self.check_lease(lease),
-            Change::Admitted(ref lease) => {
-                self.check_lease(lease)?;
-                self.check_slices(&lease.request, lease.devices).map(drop)
-            }
+            // It is checked as it is made, since it uses what the check finds out.
+            Change::Admitted(_) => Ok(()),
             Change::Granted { lease, devices, .. } => {
                 let lease = lease_of(lease)?;
                 require(lease.state.is_waiting())?;
@@ -163,10 +160,7 @@ impl Ledger {
         if self.books.must_recount {
             self.books.recount_holders();
         }
-        // An admission is checked as it is made, since it uses what the check finds out.
-        if !matches!(change, Change::Admitted(_)) {
-            self.check_change(change)?;
-        }
+        self.check_change(change)?;
         let is_expected = self.scheduler.expects(&self.books, change);
         match *change {
             Change::Admitted(ref lease) if lease.state.is_waiting() => self.admit_waiter(lease)?,

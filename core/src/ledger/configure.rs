@@ -90,7 +90,8 @@ impl Ledger {
     }
 
     /// Replaces the configuration, or refuses and changes nothing. Running leases stay, even above
-    /// a new limit. The next steps end the waiting ones that it could never grant.
+    /// a new limit. The first step after it, which never brings a change, adds up again what they
+    /// hold of devices that have grown. Later ones end the waiting leases that it could never grant.
     pub fn set_config(&mut self, config: &Config) -> Result<(), ConfigError> {
         self.check_config(config)?;
         let (mut replaced, mut resized) = (DeviceSet::EMPTY, false);

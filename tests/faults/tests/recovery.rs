@@ -293,6 +293,16 @@ fn different_versions_say_which_end_to_update() {
 }
 
 #[test]
+fn the_hosts_copy_has_the_new_sums_as_soon_as_a_device_has_grown() {
+    let (mut rig, leases) = busy();
+    let mut grown = configuration(1, 1);
+    grown.config.devices[0].gpu_mem *= 2;
+    rig.call(grown);
+    let need = rig.link.ledger().need(leases[0].id);
+    assert_eq!(need.map(|need| need.gpu_mem), Some(24_576));
+}
+
+#[test]
 fn a_failed_write_fails_its_request_and_changes_nothing() {
     let (mut rig, leases) = busy();
     let failed = Err(Failure::Rejected(Rejection::Storage));
