@@ -12,8 +12,8 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use aliquot_core::{
-    Amount, Cause, Config, Device, DeviceId, Instant, LeaseId, Ledger, Queue, QueueId, Request,
-    State, Step, UserId,
+    Amount, Cause, Config, Device, DeviceId, Instant, LeaseId, Ledger, Percent, Queue, QueueId,
+    Request, Share, Shares, State, Step, UserId,
 };
 
 const BATCHES: usize = 101;
@@ -170,6 +170,21 @@ fn main() {
     } else {
         row(name, (0..BATCHES).map(|_| batch(&mut half_full)));
     }
+
+    let mut varied = |name: &str, edit: fn(&mut Config)| {
+        let mut config = half_full.config().clone();
+        edit(&mut config);
+        half_full.set_config(&config).expect("the leases stay");
+        settle(&mut half_full);
+        row(name, (0..BATCHES).map(|_| batch(&mut half_full)));
+    };
+    varied("with a limit on the queue (ns)", |config| {
+        config.queues[0].quotas[0].limit =
+            Shares::splat(Share::Percent(Percent(Percent::ALL.0 / 10 * 8)));
+    });
+    varied("and one device larger than the rest (ns)", |config| {
+        config.devices[7].gpu_mem *= 2;
+    });
 
     let shapes = [
         (1, 8, 5),

@@ -40,6 +40,10 @@ fn main() -> ExitCode {
         rig.command("run --gpu 1/4 -- true"),
         tsp(&["-n", "-f", "true"]),
     ];
+    for command in &mut commands {
+        // Cargo sets it, and it would send every program's loader through a dozen folders.
+        command.env_remove("LD_LIBRARY_PATH");
+    }
     let mut times = Vec::new();
     for round in 0..WARM_UP + pairs {
         let mut pair = [0.0; 2];
