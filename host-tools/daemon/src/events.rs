@@ -70,14 +70,22 @@ impl Daemon {
         });
     }
 
-    /// Records `event` with the message that `peer`'s user did `what`.
-    pub(crate) fn record_act(&mut self, peer: &Peer, what: &str, event: Event) {
+    /// Records that `peer`'s user did `what`, to `device` if it concerns one.
+    pub(crate) fn record_act(
+        &mut self,
+        kind: EventKind,
+        peer: &Peer,
+        what: &str,
+        device: Option<String>,
+    ) {
         let user = self.users.name(peer.uid);
         let message = format!("{user} {}", crate::text::plain(what));
         self.record_event(Event {
+            kind,
             message,
+            device,
             by: Some(user),
-            ..event
+            ..Event::default()
         });
     }
 

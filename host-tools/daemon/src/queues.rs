@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aliquot_client::{Acquire, Applied, Code, Entitle, Error, Event, EventKind, Request};
+use aliquot_client::{Acquire, Applied, Code, Entitle, Error, EventKind, Request};
 use aliquot_config::{Bound, name, suggest};
 use aliquot_core::{DeviceId, PartitionId, QueueId, Quota};
 use aliquot_link::{Edit, Rejection};
@@ -227,14 +227,7 @@ impl Daemon {
                 );
                 let what = format!("entitled {name} to capacity {capacity} and limit {limit}")
                     .replace('"', "");
-                daemon.record_act(
-                    &asker.peer,
-                    &what,
-                    Event {
-                        kind: EventKind::Config,
-                        ..Event::default()
-                    },
-                );
+                daemon.record_act(EventKind::Config, &asker.peer, &what, None);
                 daemon.clients.reply(
                     asker,
                     &Applied {
@@ -263,12 +256,7 @@ impl Daemon {
                     Vec::from_iter(leases.map(|leases| format!("{id} still has {leases}")));
                 if changed {
                     let what = format!("{} {id}", if drained { "drained" } else { "resumed" });
-                    let event = Event {
-                        kind: EventKind::Device,
-                        device: Some(id),
-                        ..Event::default()
-                    };
-                    daemon.record_act(&asker.peer, &what, event);
+                    daemon.record_act(EventKind::Device, &asker.peer, &what, Some(id));
                 }
                 daemon.clients.reply(asker, &Applied { changed, warnings });
                 Ok(())

@@ -7,7 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use aliquot_board::{Address, usb};
-use aliquot_client::{BoardUse, Code, Error, Event, EventKind};
+use aliquot_client::{BoardUse, Code, Error, EventKind};
 use aliquot_link::wire::BoardKind;
 use aliquot_link::{Memory, Trouble};
 use serde::{Deserialize, Serialize};
@@ -88,14 +88,7 @@ impl Daemon {
         }
         if let Some(Move { asker, .. }) = self.arbiter.moving.take() {
             let what = format!("moved the ledger to {}", self.arbiter.name());
-            self.record_act(
-                &asker.peer,
-                &what,
-                Event {
-                    kind: EventKind::Link,
-                    ..Event::default()
-                },
-            );
+            self.record_act(EventKind::Link, &asker.peer, &what, None);
             if let Err(error) = board::info(self, &asker) {
                 self.clients.fail(&asker, &error);
             }

@@ -2,7 +2,7 @@
 
 mod diff;
 
-use aliquot_client::{Applied, ConfigApply, ConfigText, Error, Event, EventKind};
+use aliquot_client::{Applied, ConfigApply, ConfigText, Error, EventKind};
 use aliquot_config::{Compiled, ConfigError, Found, Resolved, Settings, compile};
 use aliquot_core::{DeviceSet, Health, Queue, QueueId, QueueKind, Span};
 
@@ -25,14 +25,7 @@ pub(crate) fn apply(daemon: &mut Daemon, asker: &Asker, request: ConfigApply) ->
         move |daemon, outcome| match outcome {
             Ok(changed) => {
                 if changed {
-                    daemon.record_act(
-                        &asker.peer,
-                        &what,
-                        Event {
-                            kind: EventKind::Config,
-                            ..Event::default()
-                        },
-                    );
+                    daemon.record_act(EventKind::Config, &asker.peer, &what, None);
                 }
                 let mut warnings = warnings(daemon);
                 warnings.extend(
