@@ -21,11 +21,7 @@ pub struct Context {
 impl Context {
     /// Connects to the daemon, and starts it if need be.
     pub fn connect(&self) -> Result<Client, Failure> {
-        let mut client = Client::connect_or_start(&self.home()?, &self.launch())?;
-        if let Some(remark) = client.take_remark() {
-            output::note(remark);
-        }
-        Ok(client)
+        connect_to(&self.home()?, &self.launch())
     }
 
     /// The folder that holds the daemon's socket and state.
@@ -50,4 +46,13 @@ impl Context {
             output::line(text().trim_end_matches('\n'))
         }
     }
+}
+
+/// Connects to the daemon of `home`, starts it if need be, and passes on what it has to remark.
+pub fn connect_to(home: &Home, launch: &Launch) -> Result<Client, Failure> {
+    let mut client = Client::connect_or_start(home, launch)?;
+    if let Some(remark) = client.take_remark() {
+        output::note(remark);
+    }
+    Ok(client)
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use aliquot_client::{Call, Client, Code, Error, Home, Launch, Notice};
 
+use crate::context::connect_to;
 use crate::{Context, Failure};
 
 /// The first pause between attempts to reconnect. It doubles, up to [`LONGEST_PAUSE`].
@@ -29,10 +30,11 @@ pub struct Session {
 impl Session {
     /// Connects, and starts the daemon if need be.
     pub fn open(context: &Context) -> Result<Self, Failure> {
+        let (home, launch) = (context.home()?, context.launch());
         Ok(Self {
-            home: context.home()?,
-            launch: context.launch(),
-            client: Some(context.connect()?),
+            client: Some(connect_to(&home, &launch)?),
+            home,
+            launch,
             stopped: false,
             pause: FIRST_PAUSE,
             start_at: Instant::now(),
