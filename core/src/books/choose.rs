@@ -30,7 +30,7 @@ impl Room<'_> {
     #[inline(always)]
     fn offer(&self, request: &Request, device: &Device) -> Option<(Slice, Slice)> {
         let free = self.free(device);
-        if free.gpu < request.gpu.0.max(1) || free.gpu_mem < request.gpu_mem {
+        if !Slice::least(request).fits_in(free) {
             return None;
         }
         let slice = self.books.layout.slice(request, device)?;

@@ -34,6 +34,15 @@ impl Slice {
         }
     }
 
+    /// What `request` takes of any device at the least, which needs no arithmetic.
+    #[inline(always)]
+    pub fn least(request: &Request) -> Self {
+        Self {
+            gpu: request.gpu.0.max(1),
+            gpu_mem: request.gpu_mem,
+        }
+    }
+
     /// What `request` takes of `device`. `None` if it would not fit even were the device idle.
     ///
     /// Stored leases hold their request and not this result, so the rule is part of their format.

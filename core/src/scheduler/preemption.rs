@@ -282,7 +282,7 @@ impl Search {
     /// Goes on to the next device to try or, when all are tried, back to the cheapest.
     fn next_device(&mut self) -> Option<Phase> {
         self.trial.clone_from(&self.freed);
-        let untried = self.untried.iter().next();
+        let untried = self.untried.first();
         let device = untried.or(self.cheapest.map(|(_, device)| device))?;
         self.untried.set(device, false);
         Some(Phase::Clear {

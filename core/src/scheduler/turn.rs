@@ -6,7 +6,6 @@ use super::{Scheduler, Stage};
 use crate::books::Books;
 use crate::books::choose::Prefer;
 use crate::books::fit::{Block, Room};
-
 use crate::books::pool::Slot;
 use crate::books::slice::Slice;
 use crate::books::table::{Entry, Holding};
@@ -270,10 +269,7 @@ impl Scheduler {
                  lease: Lease { request, .. },
                  ..
              }| {
-                let least = Slice {
-                    gpu: request.gpu.0.max(1),
-                    gpu_mem: request.gpu_mem,
-                };
+                let least = Slice::least(request);
                 (!least.fits_in(guest_gap)
                     || (!least.fits_in(gap) && !may_be_guest(books, request)))
                     && uncontested(walk, books, request).is_empty()
