@@ -1,5 +1,7 @@
 //! The longest steps, and the longest boot, with every table full.
 
+use core::fmt::Display;
+
 use aliquot_arbiter::Start;
 use aliquot_core::{
     Cause, Config, DeviceId, Lease, LeaseId, PartitionId, QueueId, Quota, Span, State, limits,
@@ -21,12 +23,7 @@ pub fn steps(host: &mut Host, config: &mut Config, shape: Shape) {
     tree::full(config, shape);
     host.format(config, MAX_BLOB);
     let mut phase = |name: &str, work: &mut dyn FnMut(&mut Host)| {
-        host.longest_step = 0;
-        work(host);
-        row(
-            host.longest_step,
-            format_args!("step: {name}, {}", shape.name()),
-        );
+        measure(host, name, shape.name(), work);
     };
     phase("filling the tables", &mut fill);
     let mut preempted = 0;
@@ -37,13 +34,32 @@ pub fn steps(host: &mut Host, config: &mut Config, shape: Shape) {
     phase("applying a configuration", &mut |host| {
         host.upload(Purpose::Configure(Revision(2)), config, MAX_BLOB);
     });
+    describe(host, shape.name(), preempted);
+}
+
+/// Gives the row for the longest step of `work`, which is one phase of `workload`.
+pub fn measure(
+    host: &mut Host,
+    phase: &str,
+    workload: impl Display,
+    work: &mut dyn FnMut(&mut Host),
+) {
+    host.longest_step = 0;
+    work(host);
+    row(host.longest_step, format_args!("step: {phase}, {workload}"));
+}
+
+/// Gives the rows that show that `workload` did what it is meant to.
+pub fn describe(host: &Host, workload: impl Display, preempted: u32) {
     let waiting = host.ledger().leases().filter(|it| it.state.is_waiting());
-    let name = shape.name();
     row(
         waiting.count() as u32,
-        format_args!("check: leases waiting, {name}"),
+        format_args!("check: leases waiting, {workload}"),
     );
-    row(preempted, format_args!("check: leases preempted, {name}"));
+    row(
+        preempted,
+        format_args!("check: leases preempted, {workload}"),
+    );
 }
 
 /// A quarter, with some of the host, in a borrowing queue.

@@ -44,7 +44,7 @@ fn configure(config: &mut Config, labels: usize) {
     }
 }
 
-/// Mostly small slices, so that the box holds many. Given by memory, each size costs a division.
+/// Mostly small slices, so that the box holds many. Half are given by memory.
 fn request(rng: &mut Rng, labels: usize) -> Request {
     let queue = rng.usize(FIRST_LEAF..=limits::QUEUES);
     let mut request = tree::request(rng.usize(..), queue, 1);
@@ -117,13 +117,9 @@ pub fn steps(host: &mut Host, config: &mut Config, labels: usize) {
     let (mut preempted, mut slowest) = (0, 0);
     configure(config, labels);
     host.format(config, 0);
+    let workload = format_args!("mixed in {partitions}");
     let mut phase = |name: &str, work: &mut dyn FnMut(&mut Host)| {
-        host.longest_step = 0;
-        work(host);
-        row(
-            host.longest_step,
-            format_args!("step: {name}, mixed in {partitions}"),
-        );
+        full::measure(host, name, workload, work);
     };
     phase("refusing at once", &mut |host| {
         for round in 0..ROUNDS_ALONE {
@@ -172,17 +168,6 @@ pub fn steps(host: &mut Host, config: &mut Config, labels: usize) {
             .for_each(|device| device.gpu_mem *= 2);
         host.upload(Purpose::Configure(Revision(2)), config, MAX_BLOB_PIECE);
     });
-    let waiting = host.ledger().leases().filter(|it| it.state.is_waiting());
-    row(
-        waiting.count() as u32,
-        format_args!("check: leases waiting, mixed in {partitions}"),
-    );
-    row(
-        preempted,
-        format_args!("check: leases preempted, mixed in {partitions}"),
-    );
-    row(
-        slowest,
-        format_args!("slowest answer, mixed in {partitions}"),
-    );
+    full::describe(host, workload, preempted);
+    row(slowest, format_args!("slowest answer, {workload}"));
 }
