@@ -5,7 +5,6 @@ use super::layout::Layout;
 use super::slice::Slice;
 use crate::config::{Config, Queue};
 use crate::ids::{DeviceSet, PartitionId, QueueId};
-
 use crate::resolve::{self, Bounds, Family};
 use crate::resources::{Resource, Resources};
 use crate::share::{Percent, Share};

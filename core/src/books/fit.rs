@@ -14,7 +14,6 @@ use crate::amount::Amount;
 use crate::config::Device;
 use crate::ids::{DeviceSet, PartitionId, QueueId};
 use crate::lease::Request;
-
 use crate::resources::{Resource, Resources};
 use crate::share::Shares;
 

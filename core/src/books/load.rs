@@ -5,7 +5,6 @@ use super::sign::Sign;
 use super::slice::Slice;
 use super::table::Entry;
 use crate::amount::Amount;
-
 use crate::ids::{DeviceId, DeviceSet, QueueId};
 use crate::lease::Request;
 use crate::resources::Resources;

@@ -1,7 +1,6 @@
 //! Replacing the configuration under running leases, all or nothing.
 
 use super::Ledger;
-
 use crate::books::slice::{PerMib, Slice};
 use crate::config::{Config, Device, Queue};
 use crate::figures::Condition;

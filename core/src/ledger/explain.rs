@@ -3,7 +3,6 @@
 use super::Ledger;
 use crate::books::fit::{Block, Room};
 use crate::books::pool::Slot;
-
 use crate::figures::Why;
 use crate::ids::{DeviceSet, LeaseId, PartitionId};
 use crate::lease::{Request, State};

@@ -4,7 +4,6 @@ use heapless::Vec;
 
 use super::Ledger;
 use crate::amount::Amount;
-
 use crate::books::table::Holding;
 use crate::config::QueueKind;
 use crate::fair_share::{Claim, fair_shares};

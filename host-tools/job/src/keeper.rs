@@ -80,8 +80,8 @@ impl Running {
     /// Makes this process the keeper of a new job.
     ///
     /// # Safety
-    /// The process must have only one thread, as for [`fork`](crate::fork). It should have no other children,
-    /// since the job is over only when it has none.
+    /// The process must have only one thread, as for [`fork`](crate::fork). It should have no
+    /// other children, since the job is over only when it has none.
     pub unsafe fn start(launch: Launch<'_>, signals: &Signals) -> Result<Self, StartError> {
         // SAFETY: the caller has one thread, and nothing here changes the environment.
         let program = unsafe { Program::new(launch.command, launch.variables) };

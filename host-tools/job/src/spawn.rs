@@ -45,10 +45,11 @@ pub unsafe fn spawn(cgroup: Option<BorrowedFd<'_>>, child: Child<'_>) -> io::Res
     if let Some(pid) = Pid::from_raw(result.max(0) as i32) {
         return Ok(pid);
     }
+    let outside: &dyn Fn() -> i32 = &|| child(false);
     // SAFETY: the caller has only one thread.
     match unsafe { fork() }? {
         Forked::Parent(pid) => Ok(pid),
-        Forked::Child => live(&(&(|| child(false)) as &dyn Fn() -> i32)),
+        Forked::Child => live(&outside),
     }
 }
 

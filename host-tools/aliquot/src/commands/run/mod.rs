@@ -18,7 +18,6 @@ mod program;
 mod report;
 
 use std::ffi::OsString;
-
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
