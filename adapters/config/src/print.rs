@@ -39,6 +39,14 @@ impl Settings {
         );
         out.value("mps", unless(self.mps, default.mps));
         out.size("reserve", self.reserve_mib);
+        out.text(
+            "history-age",
+            unless(self.history_age, default.history_age).map(format_duration),
+        );
+        out.size(
+            "history-size",
+            unless(self.history_size_mib, default.history_size_mib),
+        );
         if self.host != default.host {
             out.header("[host]");
             out.value(

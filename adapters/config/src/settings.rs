@@ -34,6 +34,10 @@ pub struct Settings {
     pub mps: bool,
     /// What discovery takes off each device's memory, if not its own default.
     pub reserve_mib: Option<u32>,
+    /// How long the daemon keeps events and the outcomes of leases. It is more than zero.
+    pub history_age: Duration,
+    /// The most room that they may take. It is at least 1.
+    pub history_size_mib: u32,
     /// The host's totals.
     pub host: Host,
     /// The labels, whether they are listed or only used by devices.
@@ -57,6 +61,8 @@ impl Default for Settings {
             grace: Duration::from_secs(10),
             mps: false,
             reserve_mib: None,
+            history_age: Duration::from_hours(400 * 24),
+            history_size_mib: 256,
             host: Host::default(),
             partitions: Vec::new(),
             devices: Vec::new(),

@@ -21,6 +21,12 @@ fn an_empty_file_has_the_default_queue() {
 }
 
 #[test]
+fn the_history_keys_are_not_printed_at_their_defaults() {
+    let stated = "history-age = '400d'\nhistory-size = '256MiB'";
+    assert_eq!(tidied(stated), tidied(""));
+}
+
+#[test]
 fn letter_case_spaces_quotes_and_order_make_no_difference() {
     let loose = "Placement = ' First '\n[HOST]\ncpu = '16'\n[[queue]]\nname = 'root.a.b'\ncapacity = { GPU = 0.25 }\n[[queue]]\nname = ' a '";
     let tidy = "placement = 'first'\nhost.cpu = 16\n[[queue]]\nname = 'a'\n[[queue]]\nname = 'a.b'\ncapacity.gpu = '1/4'";
@@ -80,6 +86,9 @@ fn each_fault_has_its_line_and_its_fix() {
         ("<?xml version='1.0'?>".into(), 1, "config import"),
         ("mps = true\nMPS = false".into(), 2, "twice"),
         ("mps = true\nmps = false".into(), 2, "duplicate"),
+        ("history-age = '0d'".into(), 1, "more than zero"),
+        ("history-size = 0".into(), 1, "the smallest is 1MiB"),
+        ("history-size = '512KiB'".into(), 1, "the smallest is 1MiB"),
         ("[queue]\nname = 'a'".into(), 1, "[[queue]]"),
         ("\n[[queue]]\nlimit = '5%'".into(), 2, "has no name"),
         (queue("capcity = '5%'"), 3, "did you mean \"capacity\"?"),

@@ -6,6 +6,7 @@ mod queues;
 mod sensors;
 
 use std::path::Path;
+use std::time::Duration;
 
 use document::{Result, Table, Value};
 
@@ -22,6 +23,8 @@ const TOP_KEYS: &[&str] = &[
     "grace",
     "mps",
     "reserve",
+    "history-age",
+    "history-size",
 ];
 const TABLES: &[&str] = &["host", "partition", "device", "queue", "sensor"];
 
@@ -59,6 +62,12 @@ fn settings(top: Value<'_>) -> Result<Settings> {
             .unwrap_or(default.grace),
         mps: file.keyword("mps")?.unwrap_or(default.mps),
         reserve_mib: file.parse("reserve", parse_size)?,
+        history_age: file
+            .parse("history-age", history_age)?
+            .unwrap_or(default.history_age),
+        history_size_mib: file
+            .parse("history-size", history_size)?
+            .unwrap_or(default.history_size_mib),
         host: file.read("host", host)?.unwrap_or(default.host),
         queues: queues::read(&file, &partitions)?.unwrap_or(default.queues),
         sensors: sensors::read(&file, &devices)?,
@@ -69,6 +78,22 @@ fn settings(top: Value<'_>) -> Result<Settings> {
         queues::default_queue(value, &settings)
     })?;
     Ok(settings)
+}
+
+fn history_age(text: &str) -> std::result::Result<Duration, BadValue> {
+    let bad = |why| BadValue::new("history-age", text, why, "400d");
+    match parse_duration(text)? {
+        Duration::ZERO => Err(bad("it must be more than zero")),
+        age => Ok(age),
+    }
+}
+
+fn history_size(text: &str) -> std::result::Result<u32, BadValue> {
+    let bad = |why| BadValue::new("history-size", text, why, "256MiB");
+    match parse_size(text)? {
+        0 => Err(bad("the smallest is 1MiB")),
+        mib => Ok(mib),
+    }
 }
 
 fn host(value: Value<'_>) -> Result<Host> {
