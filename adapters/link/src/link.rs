@@ -106,6 +106,14 @@ impl Link {
         self.mirror.strays.clear();
     }
 
+    /// Says that the owner may have lost its record of leases with ids up to this one.
+    ///
+    /// When this link first reads the arbiter, such a lease that was not passed to
+    /// [`new`](Self::new) comes as an [`Event::Lease`]. One with a later id is released as usual.
+    pub fn keep_unknown_through(&mut self, id: LeaseId) {
+        self.recovery.keep_through = id.0;
+    }
+
     /// Says that a line to an arbiter is open. It need not be the same arbiter as before.
     pub fn connect(&mut self, now_ms: u64) {
         self.disconnect();
@@ -234,6 +242,12 @@ impl Link {
     /// What to store at an [`Event::Remember`].
     pub fn memory(&self) -> Memory {
         self.mirror.memory()
+    }
+
+    /// Tells this home's ledger from every other, and stays the same when the ledger moves. A new
+    /// home learns it when it first reads an arbiter.
+    pub fn ledger_origin(&self) -> Option<u64> {
+        self.mirror.marks.home.map(|home| home.ledger.origin)
     }
 
     /// The connected arbiter's greeting.

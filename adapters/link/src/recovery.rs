@@ -46,6 +46,8 @@ pub enum Stage {
 pub struct Recovery {
     /// The owner wants this arbiter, whatever it holds.
     pub told: bool,
+    /// Unknown leases up to this id are kept, until the arbiter has been read once.
+    pub keep_through: u64,
     /// The ledger that is being written, which is this home's once it is seen there.
     written: Option<LedgerId>,
     /// The arbiter has lost changes that it had acknowledged.
@@ -186,6 +188,10 @@ impl Link {
             term: self.rng.u32(..),
         };
         self.recovery.written = Some(id);
+        // A home that has lost its memory may still know of ids, which are never used again.
+        let known = self.mirror.leases().into_keys().map(|id| id.0);
+        let reserved = &mut self.mirror.marks.ids_reserved;
+        *reserved = known.fold(self.recovery.keep_through.max(*reserved), u64::max);
         self.restore(id)
     }
 
@@ -351,9 +357,11 @@ impl Link {
             }
         }
         self.orphans.retain(|id| found.contains_key(id));
+        let keep_through = std::mem::take(&mut self.recovery.keep_through);
         for (id, lease) in found {
+            let is_kept = adopting || id.0 <= keep_through;
             match known.get(&id) {
-                None if !adopting && self.is_handed_over(id) => self.disown(id),
+                None if !is_kept && self.is_handed_over(id) => self.disown(id),
                 Some(before) if *before == lease => {}
                 _ => self.tell_of(id),
             }

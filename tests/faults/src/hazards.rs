@@ -1,7 +1,7 @@
 //! What goes wrong, and when it comes right again.
 
+use aliquot_builtin::Dump;
 use aliquot_journal::{Fault, MockFlash};
-use aliquot_link::Dump;
 use aliquot_wire::{BoardKind, Contents};
 use fastrand::Rng;
 

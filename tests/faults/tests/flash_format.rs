@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
+use aliquot_builtin::Dump;
 use aliquot_core::{LeaseId, State};
 use aliquot_faults::{Board, Client, Rig, configuration, device, request};
 use aliquot_journal::{MockFlash, SECTOR_SIZE};
-use aliquot_link::{Dump, Edit};
+use aliquot_link::Edit;
 use aliquot_sensors::{Reading, Sensor, Source};
 use aliquot_wire::BoardKind;
 

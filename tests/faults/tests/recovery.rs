@@ -4,7 +4,7 @@ use aliquot_arbiter::Light;
 use aliquot_core::{Cause, Hold, Lease, LeaseId, Reason, Refusal, Span, State};
 use aliquot_faults::{Board, Client, Noise, Rig, configuration, device, request};
 use aliquot_journal::{Fault, Journal, MockFlash};
-use aliquot_link::{Answer, Command, Edit, Event, Failure, Link, Rejection, Trouble};
+use aliquot_link::{Answer, Command, Edit, Event, Failure, Link, Memory, Rejection, Trouble};
 use aliquot_wire::{
     self as wire, BoardKind, Channel, Contents, Deframer, Identity, MAX_FRAME, ResetCause, Versions,
 };
@@ -108,6 +108,45 @@ fn a_lease_that_was_never_handed_over_is_released_and_dead_jobs_go_before_any_gr
 }
 
 #[test]
+fn a_lease_whose_record_may_be_damaged_is_kept_and_told() {
+    let (mut rig, leases) = busy();
+    rig.start_daemon(rig.link.memory(), [leases[1]]);
+    rig.link.keep_unknown_through(leases[2].id);
+    rig.wait_until_ready();
+    assert_eq!(leases_of(&rig), leases[..3]);
+    assert_eq!(rig.events, [0, 2].map(|at| Event::Lease(leases[at])));
+}
+
+#[test]
+fn a_home_that_has_lost_its_memory_ends_no_lease() {
+    let (mut rig, leases) = busy();
+    let origin = rig.link.ledger_origin();
+    assert!(origin.is_some());
+    rig.start_daemon(rig.link.memory(), leases.clone());
+    assert_eq!(rig.link.ledger_origin(), origin);
+
+    rig.start_daemon(Memory::default(), leases.clone());
+    assert_eq!(rig.link.ledger_origin(), None);
+    rig.wait_until_ready();
+    rig.reset_board();
+    rig.wait_until_ready();
+    assert_eq!(leases_of(&rig), leases);
+    assert!(no_lease_was_touched(&rig));
+    assert_eq!(rig.link.ledger_origin(), origin);
+    assert_eq!(rig.link.blob(), configuration(1, 1).blob);
+}
+
+#[test]
+fn a_home_that_has_lost_its_memory_and_its_arbiter_uses_no_known_id_again() {
+    let (mut rig, leases) = busy();
+    rig.swap_board(blank_board(1));
+    rig.start_daemon(Memory::default(), [leases[1]]);
+    rig.link.keep_unknown_through(leases[3].id);
+    rig.call(configuration(1, 1));
+    assert!(rig.submit(request(1, "1/2")).id > leases[3].id);
+}
+
+#[test]
 fn a_silent_host_stops_grants_and_frees_nothing() {
     let mut rig = Rig::configured(configuration(2, 1));
     let job = rig.submit(request(1, "1"));
@@ -138,7 +177,7 @@ fn a_reboot_of_the_host_ends_each_lease_with_an_event_and_keeps_the_rules() {
     assert_eq!(leases_of(&rig), []);
     assert!(rig.survey().devices[&device].drained);
 
-    let dump = aliquot_link::Dump::read(rig.board.flash().bytes());
+    let dump = aliquot_builtin::Dump::read(rig.board.flash().bytes());
     for Lease { id: lease, .. } in leases {
         let cause = Cause::HostRebooted;
         let ended = wire::Event::Ledger(aliquot_core::Change::Ended { lease, cause });

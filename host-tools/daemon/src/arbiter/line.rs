@@ -5,7 +5,8 @@ use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 
 use aliquot_board::{Address, Port};
-use aliquot_link::{Builtin, Link};
+use aliquot_builtin::Builtin;
+use aliquot_link::Link;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry};
 

@@ -4,13 +4,13 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant as Clock};
 
+use aliquot_builtin::Builtin;
 use aliquot_core::{Cause, Instant, Lease, LeaseId, Ledger, Request};
 use aliquot_emulators::Qemu;
 use aliquot_faults::Client;
 use aliquot_journal::MockFlash;
 use aliquot_link::{
-    Answer, Builtin, Command, Configuration, Edit, Event, Failure, Host, HostBoot, Link, Memory,
-    Survey,
+    Answer, Command, Configuration, Edit, Event, Failure, Host, HostBoot, Link, Memory, Survey,
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -13,10 +13,10 @@
 use std::io::Read;
 use std::path::PathBuf;
 
+use aliquot_builtin::{Dump, PastEvent};
 use aliquot_config::Catalog;
 use aliquot_core::{Change, DeviceId, DeviceSet, Lease, QueueId};
 use aliquot_link::wire::{Contents, Event};
-use aliquot_link::{Dump, PastEvent};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};

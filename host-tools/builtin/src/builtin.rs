@@ -5,10 +5,9 @@ use std::path::Path;
 
 use aliquot_arbiter::{Arbiter, Next, Platform, Start, Tables};
 use aliquot_journal::{FileFlash, Flash};
+use aliquot_link::Link;
 use aliquot_sensors::NoBus;
 use aliquot_wire::{Board, BoardKind, ResetCause};
-
-use crate::Link;
 
 /// The firmware's arbiter in this process, behind the same frames, with a file for its flash.
 pub struct Builtin<F = FileFlash> {

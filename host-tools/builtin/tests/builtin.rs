@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
+use aliquot_builtin::{Builtin, Dump};
 use aliquot_core::{
     Amount, Cause, Config, ConfigItem, Device, DeviceId, Lease, LeaseId, Queue, QueueId, Request,
     State, UserId,
 };
 use aliquot_link::wire::{Contents, Event as Stored};
-use aliquot_link::{
-    Answer, Builtin, Command, Configuration, Dump, Edit, Event, Host, HostBoot, Link, Memory,
-};
+use aliquot_link::{Answer, Command, Configuration, Edit, Event, Host, HostBoot, Link, Memory};
 
 const QUEUE: QueueId = QueueId::new(1).unwrap();
 
