@@ -3,7 +3,7 @@
 use aliquot_core::{Cause, Change, Condition, LeaseId, Why};
 use aliquot_wire::{
     Edit, MAX_BLOB, MAX_LIST, Pack, Purpose, Receipt, Rejection, Reply, Request, RequestId,
-    Revision,
+    Revision, V1,
 };
 use serde::Serialize;
 
@@ -155,7 +155,7 @@ impl Link {
 
     fn send_inputs(&mut self) -> bool {
         let conditions = self.unsent_conditions.iter();
-        let conditions = conditions.map(|&device| (device, self.conditions[&device]));
+        let conditions = conditions.map(|&device| (device, V1(self.conditions[&device])));
         if let Some((page, count)) = fill_page(conditions) {
             for _ in 0..count {
                 self.unsent_conditions.pop_first();

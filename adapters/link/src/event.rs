@@ -36,6 +36,9 @@ pub enum Event {
         event: wire::Event,
     },
     /// Store [`Link::memory`](crate::Link::memory) durably, before acting on later events.
+    ///
+    /// The memory says which [`Board`](Self::Board) events have been told. An owner that stores it
+    /// in one commit with those events has each exactly once, wherever it is killed.
     Remember,
     /// A piece of the firmware's `defmt` stream.
     Log(Vec<u8>),

@@ -16,7 +16,7 @@ mod transport;
 mod upload;
 
 pub use aliquot_wire as wire;
-pub use aliquot_wire::{Edit, HostBoot, Rejection};
+pub use aliquot_wire::{Edit, Feature, HostBoot, Rejection};
 pub use command::{Answer, Command, Configuration, Failure, Survey, Ticket};
 pub use event::{Event, Trouble};
 pub use link::{Host, Link};

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use aliquot_core::{Cause, Change, Condition, DeviceId, Lease, LeaseId, Ledger};
 use aliquot_sensors::{Reading, Sensor};
-use aliquot_wire::{self as wire, BoardKind, HostBoot, Identity, Info, List, decode};
+use aliquot_wire::{
+    self as wire, BoardKind, Feature, Features, HostBoot, Identity, Info, List, decode_with_fields,
+};
 
 use crate::commands::{Doing, Pending};
 use crate::mirror::Mirror;
@@ -39,6 +41,8 @@ pub struct Link {
     pub(crate) stage: Stage,
     pub(crate) recovery: Recovery,
     pub(crate) identity: Option<Identity>,
+    /// What that arbiter can do, once it has said.
+    pub(crate) features: Option<Features>,
     pub(crate) info: Option<Info>,
     pub(crate) trouble: Option<Trouble>,
     /// What the owner was last told.
@@ -71,6 +75,7 @@ impl Link {
             stage: Stage::Greeting,
             recovery: Recovery::default(),
             identity: None,
+            features: None,
             info: None,
             trouble: None,
             ready: false,
@@ -125,7 +130,8 @@ impl Link {
         self.end_session();
         self.transport.shut();
         self.recovery.told = false;
-        (self.identity, self.info, self.trouble) = (None, None, None);
+        (self.identity, self.features) = (None, None);
+        (self.info, self.trouble) = (None, None);
     }
 
     /// Writes this home's ledger to the connected arbiter, in place of whatever else it holds.
@@ -255,6 +261,12 @@ impl Link {
         self.identity.as_ref()
     }
 
+    /// Every feature that this host can use, and whether that arbiter has it. One that it lacks is
+    /// what new firmware would add. There are none until an arbiter has answered.
+    pub fn features(&self) -> impl Iterator<Item = Feature> + use<> {
+        self.features.into_iter().flat_map(Features::describe)
+    }
+
     /// Its state, as of the last connection, [`Command::Info`] or [`Command::Survey`].
     pub const fn info(&self) -> Option<&Info> {
         self.info.as_ref()
@@ -277,6 +289,7 @@ impl Link {
 
     fn end_session(&mut self) {
         self.stage = Stage::Greeting;
+        self.recovery.early.clear();
         self.interrupt();
         self.update_readiness();
     }
@@ -291,18 +304,22 @@ impl Link {
 
     /// Returns `None` if the report makes no sense here.
     fn take_report(&mut self, notices: &[u8], reply: &[u8]) -> Option<()> {
-        List::new(notices).try_for_each(|notice| self.take_notice(notice.ok()?))?;
+        for notice in List::new(notices).with_fields() {
+            let (fields, event) = notice.ok()?;
+            self.take_notice(event, fields.record)?;
+        }
         if reply.is_empty() {
             return Some(());
         }
-        let reply = decode(reply).ok()?;
+        let (fields, reply) = decode_with_fields(reply).ok()?;
+        self.features = fields.features.or(self.features);
         match self.doing.take() {
             Some(doing) => self.take_answer(doing, reply),
             None => self.recover(reply),
         }
     }
 
-    fn take_notice(&mut self, event: wire::Event) -> Option<()> {
+    fn take_notice(&mut self, event: wire::Event, record: Option<u64>) -> Option<()> {
         match event {
             wire::Event::Ledger(change) => return self.take_change(&change),
             wire::Event::Configured(revision) => return self.take_configuration(revision),
@@ -310,7 +327,15 @@ impl Link {
                 self.mirror.marks.ids_reserved = through.0;
                 self.events.push_back(Event::Remember);
             }
-            _ => self.tell(event, Some(self.boot.unix_ms.saturating_add(self.now_ms))),
+            _ => {
+                let unix_ms = self.boot.unix_ms.saturating_add(self.now_ms);
+                if self.stage.is_catching_up() {
+                    self.recovery.early.push((event, unix_ms, record));
+                } else {
+                    self.tell(event, Some(unix_ms), record);
+                    self.events.extend(record.map(|_| Event::Remember));
+                }
+            }
         }
         Some(())
     }
@@ -330,7 +355,7 @@ impl Link {
                 self.mirror.marks.revision = self.mirror.marks.revision.after(change);
                 self.events.push_back(Event::Remember);
                 let unix_ms = self.boot.unix_ms.saturating_add(self.now_ms);
-                self.tell(wire::Event::Ledger(*change), Some(unix_ms));
+                self.tell(wire::Event::Ledger(*change), Some(unix_ms), None);
                 return Some(());
             }
         };
@@ -359,14 +384,20 @@ impl Link {
     }
 
     /// Passes on an event that is not about one lease, if it means anything to a person.
-    pub(crate) fn tell(&mut self, event: wire::Event, unix_ms: Option<u64>) {
+    ///
+    /// Until the arbiter has stored that the host has heard it, the next session finds the event in
+    /// the history. The number of its record tells that from a new one.
+    pub(crate) fn tell(&mut self, event: wire::Event, unix_ms: Option<u64>, record: Option<u64>) {
         let builtin = (self.identity).is_some_and(|it| it.board.kind == BoardKind::BUILTIN);
         let routine = match event {
             wire::Event::Started { .. } => builtin,
             wire::Event::IdsReserved(_) | wire::Event::Heard | wire::Event::Configured(_) => true,
             _ => false,
         };
-        if !routine {
+        let told_through = &mut self.mirror.marks.told_through;
+        let is_repeat = record.is_some() && record <= *told_through;
+        if !routine && !is_repeat {
+            *told_through = record.or(*told_through);
             self.events.push_back(Event::Board { unix_ms, event });
         }
     }

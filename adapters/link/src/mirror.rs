@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aliquot_core::{Change, Config, ConfigItem, Instant, Lease, LeaseId, Ledger};
 use aliquot_sensors::Sensor;
-use aliquot_wire::{BoardKind, HostBoot, LedgerId, Revision};
+use aliquot_wire::{BoardKind, HostBoot, LedgerId, Revision, V1};
 use serde::{Deserialize, Serialize};
 
 use crate::Configuration;
@@ -12,14 +12,17 @@ use crate::upload::Upload;
 
 /// What a host keeps across its own restarts, besides its leases: which ledger is its own, and
 /// enough to write that ledger again. The default is a new home.
+///
+/// Like a [`StoredLease`](crate::StoredLease), it keeps the names of version 1, and grows only by
+/// optional fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Memory {
     marks: Marks,
-    config: Vec<ConfigItem>,
-    sensors: Vec<Sensor>,
+    config: Vec<V1<ConfigItem>>,
+    sensors: Vec<V1<Sensor>>,
     blob: Vec<u8>,
     /// The state, less the leases.
-    state: Vec<Change>,
+    state: Vec<V1<Change>>,
 }
 
 impl Memory {
@@ -31,7 +34,7 @@ impl Memory {
     /// Whether the two differ in no more than counts, which are not worth a sync.
     pub(crate) fn is_as_good_as(&self, other: &Self) -> bool {
         let rules = |memory: &Self| -> Vec<_> {
-            let state = memory.state.iter().copied();
+            let state = memory.state.iter().map(|change| change.0);
             state.filter(|change| !is_count(change)).collect()
         };
         self.marks == other.marks && rules(self) == rules(other)
@@ -46,6 +49,9 @@ pub struct Marks {
     pub host: HostBoot,
     pub revision: Revision,
     pub ids_reserved: u64,
+    /// The record of the last event that the owner was told of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub told_through: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,14 +74,18 @@ pub struct Mirror {
 impl Mirror {
     pub fn new(memory: Memory, mut leases: Vec<Lease>) -> Self {
         let mut config = Box::<Config>::default();
-        let pushed = memory.config.into_iter().try_for_each(|it| config.push(it));
+        let pushed = memory
+            .config
+            .into_iter()
+            .try_for_each(|it| config.push(it.0));
         let mut ledger = Box::new(Ledger::new());
         let mut marks = memory.marks;
         if pushed.is_err() || ledger.set_config(&config).is_err() {
             // No arbiter has this revision, so its configuration will be read.
             marks.revision = Revision(!marks.revision.0);
         }
-        let (counts, rules): (Vec<_>, Vec<_>) = memory.state.into_iter().partition(is_count);
+        let state = memory.state.into_iter().map(|change| change.0);
+        let (counts, rules): (Vec<_>, Vec<_>) = state.partition(is_count);
         let grants = leases.iter().map(|lease| lease.serial).max();
         let grants = grants.map(|count| Change::Grants { count });
         for change in rules {
@@ -89,7 +99,7 @@ impl Mirror {
         Self {
             marks,
             ledger,
-            sensors: memory.sensors,
+            sensors: memory.sensors.into_iter().map(|sensor| sensor.0).collect(),
             blob: memory.blob,
             strays: leases,
         }
@@ -99,10 +109,13 @@ impl Mirror {
         let is_lease = |change: &Change| matches!(change, Change::Admitted(_));
         Memory {
             marks: self.marks,
-            config: self.ledger.config().items().collect(),
-            sensors: self.sensors.clone(),
+            config: self.ledger.config().items().map(V1).collect(),
+            sensors: self.sensors.iter().copied().map(V1).collect(),
             blob: self.blob.clone(),
-            state: state(&self.ledger).filter(|it| !is_lease(it)).collect(),
+            state: state(&self.ledger)
+                .filter(|it| !is_lease(it))
+                .map(V1)
+                .collect(),
         }
     }
 

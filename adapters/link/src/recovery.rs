@@ -14,8 +14,8 @@ use std::collections::BTreeMap;
 use aliquot_core::{Cause, Change, Config, Hold, Instant, Lease, LeaseId, Ledger};
 use aliquot_sensors::Sensor;
 use aliquot_wire::{
-    self as wire, Contents, Entry, Identity, Info, LedgerId, List, Part, Purpose, Rejection, Reply,
-    Request, Summary, Versions,
+    self as wire, Contents, Entry, Features, Fields, Identity, Info, LedgerId, List, Part, Purpose,
+    Rejection, Reply, Request, Summary, Versions,
 };
 
 use crate::commands::{Effect, Pending};
@@ -41,6 +41,13 @@ pub enum Stage {
     Ready,
 }
 
+impl Stage {
+    /// Whether notices can come that are later than events which have yet to be told.
+    pub const fn is_catching_up(&self) -> bool {
+        matches!(self, Self::Joining | Self::CatchingUp(_) | Self::Reading(_))
+    }
+}
+
 /// What carries over from one attempt to the next.
 #[derive(Clone, Default)]
 pub struct Recovery {
@@ -56,8 +63,8 @@ pub struct Recovery {
     restored: bool,
     /// The replica has been the arbiter's, and is not just what the owner stored.
     confirmed: bool,
-    /// The first record that has not been passed on.
-    next_record: u64,
+    /// Notices that wait for the history before them, each with its time and its record.
+    pub early: Vec<(wire::Event, u64, Option<u64>)>,
 }
 
 /// What has been read from the arbiter so far.
@@ -76,15 +83,21 @@ pub struct Reading {
 
 impl Link {
     pub(crate) fn meet(&mut self, identity: Identity) {
-        self.identity = Some(identity);
-        if identity.versions.newest < Versions::OURS.oldest {
-            self.report(Trouble::OldFirmware(identity.versions));
-        } else if identity.versions.oldest > Versions::OURS.newest {
-            self.report(Trouble::OldHost(identity.versions));
-        } else {
-            let silence = self.transport.silence();
-            self.ask(&Request::Open { silence }, Stage::Opening);
+        let versions = identity.versions;
+        (self.identity, self.features) = (Some(identity), None);
+        let mut fields = Fields::NONE;
+        match versions.agreed() {
+            None if versions.newest < Versions::OURS.oldest => {
+                return self.report(Trouble::OldFirmware(versions));
+            }
+            None => return self.report(Trouble::OldHost(versions)),
+            // Such an arbiter can read no field, and so is not asked what it can do.
+            Some(1) => self.features = Some(Features::NONE),
+            Some(_) => fields.features = Some(Features::OURS),
         }
+        let silence = self.transport.silence();
+        (self.transport).send_with_fields(&Request::Open { silence }, &fields, Features::NONE);
+        self.stage = Stage::Opening;
     }
 
     fn ask(&mut self, request: &Request<'_>, stage: Stage) {
@@ -150,6 +163,7 @@ impl Link {
         {
             let (ledger, marks) = (summary.id, &mut self.mirror.marks);
             (marks.home, marks.host) = (Some(Home { ledger, board }), self.boot);
+            marks.told_through = None;
             self.events.push_back(Event::Remember);
         }
         let home = self.mirror.marks.home;
@@ -196,7 +210,9 @@ impl Link {
     }
 
     fn restore(&mut self, id: LedgerId) -> Option<()> {
-        self.recovery.next_record = 0;
+        if self.recovery.written != Some(id) {
+            self.forget_records_after(None);
+        }
         self.transport.counters.restores += 1;
         let (revision, host) = (self.mirror.marks.revision, self.boot);
         let begin = Request::Begin(Purpose::Restore { id, revision, host });
@@ -204,7 +220,16 @@ impl Link {
         Some(())
     }
 
+    /// A journal that has lost records gives their numbers to new ones, which have yet to be told.
+    fn forget_records_after(&mut self, last: Option<u64>) {
+        if self.mirror.marks.told_through > last {
+            self.mirror.marks.told_through = last;
+            self.events.push_back(Event::Remember);
+        }
+    }
+
     fn join(&mut self, summary: &Summary) -> Option<()> {
+        self.forget_records_after(self.info.map(|info| info.flash.records));
         if let Some(mut pending) = self.doubtful.take() {
             pending.take_receipt(summary.receipt);
             match pending.effect {
@@ -323,11 +348,17 @@ impl Link {
                 wire::Event::HostBooted(host) => booted_ms = Some(host.unix_ms),
                 _ => {}
             }
-            if number >= self.recovery.next_record && !matches!(event, wire::Event::Ledger(_)) {
-                self.recovery.next_record = number + 1;
+            if !matches!(event, wire::Event::Ledger(_)) {
                 let booted_ms = booted_ms.filter(|_| at != Instant::NEVER);
-                self.tell(event, booted_ms.map(|it| it.saturating_add(at.0)));
+                self.tell(
+                    event,
+                    booted_ms.map(|it| it.saturating_add(at.0)),
+                    Some(number),
+                );
             }
+        }
+        for (event, unix_ms, record) in std::mem::take(&mut self.recovery.early) {
+            self.tell(event, Some(unix_ms), record);
         }
         causes
     }

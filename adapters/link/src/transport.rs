@@ -2,8 +2,8 @@
 
 use aliquot_core::{Instant, Span};
 use aliquot_wire::{
-    BoardKind, Call, Channel, Closed, Deframer, Frame, Hello, Identity, MAX_FRAME, MAX_MESSAGE,
-    Pack, Report, Request, RequestId, Versions,
+    BoardKind, Call, Channel, Closed, Deframer, Features, Fields, Frame, Hello, Identity,
+    MAX_FRAME, MAX_MESSAGE, Pack, Report, Request, RequestId, Versions,
 };
 
 /// A board that has returned is found within this, even if its first frame is lost.
@@ -125,12 +125,22 @@ impl Transport {
 
     /// Puts a request in flight, if there is a session.
     pub fn send(&mut self, request: &Request<'_>) -> Option<RequestId> {
+        self.send_with_fields(request, &Fields::NONE, Features::NONE)
+    }
+
+    /// The same, with those of its fields that an arbiter with these features knows.
+    pub fn send_with_fields(
+        &mut self,
+        request: &Request<'_>,
+        fields: &Fields,
+        arbiter: Features,
+    ) -> Option<RequestId> {
         let State::Open(session) = &mut self.state else {
             return None;
         };
         let mut encoded = Pack::<MAX_MESSAGE>::new();
         encoded
-            .push(request)
+            .push_with_fields(request, fields, arbiter)
             .expect("no list is longer than a message allows");
         session.request.clear();
         session.request.extend(encoded.bytes());
@@ -207,8 +217,7 @@ impl State {
             (Channel::Log, _) => Some(Received::Log(frame.body.to_vec())),
             (Channel::Identity, Self::Greeting { nonce, due_ms }) => {
                 let identity = frame.message().filter(|it: &Identity| it.nonce == *nonce)?;
-                let (ours, theirs) = (Versions::OURS, identity.versions);
-                if theirs.oldest <= ours.newest && ours.oldest <= theirs.newest {
+                if identity.versions.agreed().is_some() {
                     *self = Self::Open(Session::new(&identity));
                 } else {
                     *due_ms = now_ms + LAST_RESEND_MS;

@@ -6,13 +6,13 @@ use aliquot_core::{Change, Instant, LeaseId};
 use aliquot_sensors::Status;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, MAX_EVENT, Pack};
+use crate::{Fault, MAX_EVENT, Pack, V1, v1};
 
 /// One thing that happened.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     /// The ledger changed.
-    Ledger(Change),
+    Ledger(#[serde(with = "v1::Change")] Change),
     /// The arbiter started.
     Started {
         /// How many times it has, on this ledger.
@@ -34,6 +34,7 @@ pub enum Event {
         /// Its place in the configuration.
         index: u8,
         /// Its state, with the reading that led to it.
+        #[serde(with = "v1::Status")]
         status: Status,
     },
     /// Lease ids up to this one may be handed out with no further sync. After a host's power cut,
@@ -97,7 +98,7 @@ impl Revision {
             return self;
         };
         let mut encoded = Pack::<MAX_EVENT>::new();
-        let _always_fits = encoded.push(change);
+        let _always_fits = encoded.push(&V1(*change));
         let mix = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME);
         Self(encoded.bytes().iter().fold(self.0, mix))
     }

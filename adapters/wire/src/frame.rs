@@ -11,7 +11,7 @@
 use crc::{CRC_32_ISCSI, Crc};
 use serde::{Deserialize, Serialize};
 
-use crate::{MAX_MESSAGE, MAX_NOTICES, TooLong, VERSION};
+use crate::{MAX_MESSAGE, MAX_NOTICES, TooLong};
 
 /// The longest body: a header, a full window of notices and the longest reply.
 const MAX_BODY: usize = 16 + MAX_NOTICES + MAX_MESSAGE;
@@ -52,11 +52,12 @@ impl Channel {
         Self::Closed,
     ];
 
-    /// Greetings and logs never change, so that any host can say what any board runs.
+    /// The version of the protocol that gave the body its present layout. Greetings and logs never
+    /// change, so that any host can say what any board runs.
     const fn version(self) -> u8 {
         match self {
             Self::Hello | Self::Identity | Self::Log | Self::Closed => 0,
-            Self::Call | Self::Report => VERSION,
+            Self::Call | Self::Report => 1,
         }
     }
 }

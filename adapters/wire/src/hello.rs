@@ -5,7 +5,7 @@ use core::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::encode_greeting;
-use crate::{Channel, MAX_FRAME, TooLong, VERSION};
+use crate::{Channel, MAX_FRAME, TooLong};
 
 /// "Who is there?" It disturbs no session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,9 +66,15 @@ pub struct Versions {
 impl Versions {
     /// What this build speaks.
     pub const OURS: Self = Self {
-        oldest: VERSION,
-        newest: VERSION,
+        oldest: 1,
+        newest: 2,
     };
+
+    /// The newest version that both this build and an end with these versions speak.
+    pub fn agreed(self) -> Option<u8> {
+        let newest = self.newest.min(Self::OURS.newest);
+        (newest >= self.oldest.max(Self::OURS.oldest)).then_some(newest)
+    }
 }
 
 /// What an arbiter runs on, and what it runs.

@@ -12,8 +12,8 @@
 //! ```
 //!
 //! [`Request`] lists all that an arbiter can be asked. Messages are `postcard`, so the order of
-//! variants and fields is the format: enums grow only at the end, and anything else needs a new
-//! [`VERSION`].
+//! variants and fields is the format. Version 1 is frozen. Version 2 lets any value carry optional
+//! [`Fields`], and each end sends only those that the other's [`Features`] cover.
 #![no_std]
 #![forbid(unsafe_code)]
 #![deny(clippy::float_arithmetic, clippy::indexing_slicing)]
@@ -21,22 +21,26 @@
 
 mod event;
 mod exchange;
+mod features;
+mod fields;
 mod frame;
 mod hello;
 mod info;
 mod message;
 mod pack;
+mod v1;
 
 pub use event::{Entry, Event, HostBoot, LedgerId, RequestId, ResetCause, Revision};
 pub use exchange::{Call, Report};
+pub use features::{Feature, Features};
+pub use fields::Fields;
 pub use frame::{Channel, Deframer, Frame, FrameError, MAX_FRAME, encode_frame};
 pub use hello::{Board, BoardKind, Closed, Hello, Identity, Limits, Versions};
 pub use info::{Contents, Fault, Info, Receipt, Stack, Summary};
 pub use message::{Edit, Figure, Part, Purpose, Rejection, Reply, Request};
-pub use pack::{List, Malformed, Pack, TooLong, decode};
+pub use pack::{DecodeError, List, Pack, TooLong, decode, decode_with_fields};
+pub use v1::V1;
 
-/// The version of the protocol.
-pub const VERSION: u8 = 1;
 /// The most bytes in the list of one message. The largest [`Part`], a queue, takes about 310.
 pub const MAX_LIST: usize = 384;
 /// The most bytes in one [`Request`] or [`Reply`].
@@ -46,7 +50,7 @@ pub const MAX_BLOB_PIECE: usize = MAX_LIST - 3;
 /// The most bytes of notices that can be unacknowledged. An arbiter with no room for another
 /// decides nothing until the host has caught up.
 pub const MAX_NOTICES: usize = u8::MAX as usize;
-/// The most bytes in one [`Event`].
+/// The most bytes in one [`Event`], with its fields.
 pub const MAX_EVENT: usize = 112;
 /// The most bytes in the part of a configuration that only the host reads.
 pub const MAX_BLOB: usize = 128 * 1024;

@@ -11,7 +11,7 @@ use aliquot_core::{
 use aliquot_sensors::{Reading, Sensor, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, HostBoot, Info, LedgerId, List, Revision};
+use crate::{Entry, HostBoot, Info, LedgerId, List, Revision, V1, v1};
 
 /// A request. Its reply is [`Reply::Done`] unless another is named, or [`Reply::Rejected`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub enum Request<'a> {
     /// Makes the upload take effect, whole.
     Commit,
     /// Says what the host knows of devices. It is not stored, and holds for this session.
-    Conditions(#[serde(borrow)] List<'a, (DeviceId, Condition)>),
+    Conditions(#[serde(borrow)] List<'a, (DeviceId, V1<Condition>)>),
     /// Feeds sensors, by their place in the configuration. `None` is a reading that failed.
     Readings(#[serde(borrow)] List<'a, (u8, Option<Reading>)>),
     /// Asks why a lease waits: [`Reply::Why`].
@@ -73,12 +73,13 @@ pub enum Request<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Edit {
     /// Asks for a lease.
-    Submit(ledger::Request),
+    Submit(#[serde(with = "v1::Request")] ledger::Request),
     /// Ends a lease whose work is gone.
     Release {
         /// Which.
         lease: LeaseId,
         /// Why.
+        #[serde(with = "v1::Cause")]
         cause: Cause,
     },
     /// Moves a lease's deadline.
@@ -93,6 +94,7 @@ pub enum Edit {
         /// Which.
         lease: LeaseId,
         /// What holds it from now on.
+        #[serde(with = "v1::Hold")]
         hold: Hold,
     },
     /// Gives a queue another quota.
@@ -140,26 +142,30 @@ pub enum Purpose {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Part<'a> {
     /// A piece of the core's configuration.
-    Config(ConfigItem),
+    Config(#[serde(with = "v1::ConfigItem")] ConfigItem),
     /// The next sensor.
-    Sensor(Sensor),
+    Sensor(#[serde(with = "v1::Sensor")] Sensor),
     /// The next bytes of what only the host reads: names, access lists and variables.
     Blob(&'a [u8]),
     /// A change that rebuilds the state under that configuration.
-    State(Change),
+    State(#[serde(with = "v1::Change")] Change),
 }
 
 /// The state of one thing.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Figure {
     /// A sensor, by its place in the configuration.
-    Sensor(u8, Status),
+    Sensor(u8, #[serde(with = "v1::Status")] Status),
     /// A device.
-    Device(DeviceId, DeviceFigures),
+    Device(DeviceId, #[serde(with = "v1::DeviceFigures")] DeviceFigures),
     /// A queue, or the root, in one partition. Its fair share is left for the host to work out.
-    Queue(QueueId, PartitionId, QueueFigures),
+    Queue(
+        QueueId,
+        PartitionId,
+        #[serde(with = "v1::QueueFigures")] QueueFigures,
+    ),
     /// A waiting lease.
-    Waiting(LeaseId, Why),
+    Waiting(LeaseId, #[serde(with = "v1::Why")] Why),
 }
 
 /// The answer to a [`Request`].
@@ -180,7 +186,7 @@ pub enum Reply<'a> {
         complete: bool,
     },
     /// Why the lease waits, or `None` if it does not.
-    Why(Option<Why>),
+    Why(#[serde(with = "v1::optional_why")] Option<Why>),
     /// A page of figures.
     Figures {
         /// The figures.
@@ -212,9 +218,9 @@ pub enum Reply<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rejection {
     /// The ledger's rules do not allow it.
-    Refused(Refusal),
+    Refused(#[serde(with = "v1::Refusal")] Refusal),
     /// The configuration is not acceptable. The old one stays.
-    Config(ConfigError),
+    Config(#[serde(with = "v1::ConfigError")] ConfigError),
     /// The flash could not be written or read.
     Storage,
     /// There are more sensors, or more bytes of names, than the arbiter's limits allow.

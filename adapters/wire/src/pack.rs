@@ -5,19 +5,39 @@ use core::marker::PhantomData;
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Features, Fields};
+
 /// A value does not fit the space for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TooLong;
 
-/// Bytes are not the value that they should be.
+/// Why bytes give no value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Malformed;
+pub enum DecodeError {
+    /// They are not the value that they should be.
+    Malformed,
+    /// The value has a field from a later release, and must not be read without it.
+    Newer,
+}
 
-/// The value that these bytes hold, with none left over.
-pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Malformed> {
+/// The value that these bytes hold, with none left over. Its fields are passed over.
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
+    bare(Fields::split(bytes)?.1)
+}
+
+/// The same, with its fields.
+pub fn decode_with_fields<'a, T: Deserialize<'a>>(
+    bytes: &'a [u8],
+) -> Result<(Fields, T), DecodeError> {
+    let (fields, bytes) = Fields::split(bytes)?;
+    Ok((fields, bare(bytes)?))
+}
+
+/// A value that has no fields before it and no bytes after it.
+pub(crate) fn bare<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, DecodeError> {
     match postcard::take_from_bytes(bytes) {
         Ok((value, [])) => Ok(value),
-        _ => Err(Malformed),
+        _ => Err(DecodeError::Malformed),
     }
 }
 
@@ -58,22 +78,42 @@ impl<T> fmt::Debug for List<'_, T> {
     }
 }
 
-/// The values in order. An error is the last item.
-impl<'a, T: Deserialize<'a>> Iterator for List<'a, T> {
-    type Item = Result<T, Malformed>;
+impl<'a, T: Deserialize<'a>> List<'a, T> {
+    /// The values in order, each with its fields. An error is the last item.
+    pub fn with_fields(mut self) -> impl Iterator<Item = Result<(Fields, T), DecodeError>> {
+        core::iter::from_fn(move || {
+            let fields = self.take_fields()?;
+            Some(fields.and_then(|fields| Ok((fields, self.take_value()?))))
+        })
+    }
 
-    fn next(&mut self) -> Option<Self::Item> {
+    fn take_fields(&mut self) -> Option<Result<Fields, DecodeError>> {
         let bytes = core::mem::take(&mut self.bytes);
-        if bytes.is_empty() {
-            return None;
-        }
-        Some(match postcard::take_from_bytes(bytes) {
+        (!bytes.is_empty()).then(|| {
+            let (fields, rest) = Fields::split(bytes)?;
+            self.bytes = rest;
+            Ok(fields)
+        })
+    }
+
+    fn take_value(&mut self) -> Result<T, DecodeError> {
+        let bytes = core::mem::take(&mut self.bytes);
+        match postcard::take_from_bytes(bytes) {
             Ok((value, rest)) if rest.len() < bytes.len() => {
                 self.bytes = rest;
                 Ok(value)
             }
-            _ => Err(Malformed),
-        })
+            _ => Err(DecodeError::Malformed),
+        }
+    }
+}
+
+/// The values in order, without their fields. An error is the last item.
+impl<'a, T: Deserialize<'a>> Iterator for List<'a, T> {
+    type Item = Result<T, DecodeError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        Some(self.take_fields()?.and_then(|_| self.take_value()))
     }
 }
 
@@ -104,6 +144,47 @@ impl<const N: usize> Pack<N> {
         let free = self.bytes.get_mut(self.length..).ok_or(TooLong)?;
         self.length += postcard::to_slice(value, free).or(Err(TooLong))?.len();
         Ok(())
+    }
+
+    /// Adds a value with those of its fields that the reader knows, whole or not at all.
+    pub fn push_with_fields(
+        &mut self,
+        value: &impl Serialize,
+        fields: &Fields,
+        reader: Features,
+    ) -> Result<(), TooLong> {
+        self.whole(|pack| {
+            fields.write(reader, pack)?;
+            pack.push(value)
+        })
+    }
+
+    /// The same for a value that is already encoded.
+    pub fn extend_with_fields(
+        &mut self,
+        pieces: &[&[u8]],
+        fields: &Fields,
+        reader: Features,
+    ) -> Result<(), TooLong> {
+        self.whole(|pack| {
+            fields.write(reader, pack)?;
+            pieces.iter().try_for_each(|piece| pack.extend(piece))
+        })
+    }
+
+    /// Adds a value after one byte that gives its length. A failure may leave some of it behind.
+    pub(crate) fn push_with_length(&mut self, value: &impl Serialize) -> Result<(), TooLong> {
+        let place = self.length;
+        self.extend(&[0])?;
+        self.push(value)?;
+        let length = u8::try_from(self.length - place - 1).or(Err(TooLong))?;
+        *self.bytes.get_mut(place).ok_or(TooLong)? = length;
+        Ok(())
+    }
+
+    fn whole(&mut self, add: impl FnOnce(&mut Self) -> Result<(), TooLong>) -> Result<(), TooLong> {
+        let before = self.length;
+        add(self).inspect_err(|_| self.length = before)
     }
 
     /// Adds bytes that are already encoded, all or none.

@@ -1,12 +1,12 @@
-//! Version 1 of the protocol, byte for byte. A line of `fixtures/v1.txt` never changes: a change to
-//! a message needs a new version, and a new variant adds a line.
+//! The protocol, byte for byte. `fixtures/v1.txt` never changes. `fixtures/v2.txt` has what version
+//! 2 adds, and gains a line for each new field or variant.
 
 use std::fmt::{Debug, Write};
 
 use aliquot_core::{self as core, *};
 use aliquot_journal::{Damage, Usage};
 use aliquot_sensors::{Level, Reading, Sensor, Source, Status};
-use aliquot_wire::{self as wire, Request, *};
+use aliquot_wire::{Request, *};
 use serde::Serialize;
 
 const DEVICE: DeviceId = DeviceId::new(3).unwrap();
@@ -169,7 +169,7 @@ fn requests(lines: &mut Lines) {
         Edit::Drain { device: DEVICE, drained: true },
     ].map(Request::Edit));
     let blob = pack(&Part::Blob(b"names"));
-    let conditions = pack(&(DEVICE, Condition { health: Health::Lost, foreign_mem: 300 }));
+    let conditions = pack(&(DEVICE, V1(Condition { health: Health::Lost, foreign_mem: 300 })));
     let readings = pack(&(1_u8, STATUS.reading));
     lines.values("request", [
         Request::Open { silence: Span::from_secs(3) },
@@ -273,9 +273,44 @@ fn version_1_is_pinned() {
     for add in [frames, requests, parts, events, replies] {
         add(&mut lines);
     }
-    assert_eq!(wire::VERSION, 1);
     assert!(
         lines.0 == include_str!("fixtures/v1.txt"),
+        "the bytes are now:\n{}",
+        lines.0
+    );
+}
+
+#[test]
+fn version_2_is_pinned() {
+    let mut lines = Lines::default();
+    let mut add = |name, value: Pack<MAX_MESSAGE>, fields: Fields| {
+        let mut encoded = Pack::<MAX_MESSAGE>::new();
+        (encoded.extend_with_fields(&[value.bytes()], &fields, Features::OURS)).unwrap();
+        assert_eq!(Fields::split(encoded.bytes()), Ok((fields, value.bytes())));
+        lines.bytes(name, encoded.bytes());
+    };
+    let (features, silence) = (Some(Features::NUMBERED_EVENTS), Span::from_secs(3));
+    let open = pack(&Request::Open { silence });
+    add(
+        "request.Open",
+        open,
+        Fields {
+            features,
+            ..Fields::NONE
+        },
+    );
+    let (record, index, status) = (Some(300), 1, STATUS);
+    let sensor = pack(&Event::Sensor { index, status });
+    add(
+        "event.Sensor",
+        sensor,
+        Fields {
+            record,
+            ..Fields::NONE
+        },
+    );
+    assert!(
+        lines.0 == include_str!("fixtures/v2.txt"),
         "the bytes are now:\n{}",
         lines.0
     );

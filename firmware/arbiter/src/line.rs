@@ -5,8 +5,8 @@
 //! so a host that lost one learns from the journal's receipt whether its request took effect.
 
 use aliquot_wire::{
-    Call, Channel, Closed, Deframer, FrameError, Hello, Identity, MAX_EVENT, MAX_FRAME,
-    MAX_MESSAGE, MAX_NOTICES, Pack, Reply, Report, RequestId, encode_frame,
+    Call, Channel, Closed, Deframer, Features, Fields, FrameError, Hello, Identity, MAX_EVENT,
+    MAX_FRAME, MAX_MESSAGE, MAX_NOTICES, Pack, Reply, Report, RequestId, encode_frame,
 };
 
 /// The most that one step adds: a block of lease ids, and the lease that needed it.
@@ -80,6 +80,8 @@ pub struct Line {
     offered_session: u32,
 
     pub phase: Phase,
+    /// What the host of this session can do.
+    pub host: Features,
     session: u32,
     sequence: u32,
     turn: Turn,
@@ -108,6 +110,7 @@ impl Line {
             offer: Offer::NoGreeting,
             offered_session: 0,
             phase: Phase::Closed,
+            host: Features::NONE,
             session: 0,
             sequence: 0,
             turn: Turn::Answered,
@@ -206,7 +209,7 @@ impl Line {
     pub fn close(&mut self) {
         self.phase = Phase::Closed;
         self.turn = Turn::Answered;
-        self.silence_ms = 0;
+        (self.host, self.silence_ms) = (Features::NONE, 0);
         self.reply.clear();
         self.notices.clear();
         (self.owed.report, self.owed.reply, self.owed.notices) = (false, false, false);
@@ -236,9 +239,13 @@ impl Line {
 
     /// Answers the request that was taken, unless its session has ended since.
     pub fn reply(&mut self, reply: &Reply<'_>) {
+        self.reply_with_fields(reply, &Fields::NONE);
+    }
+
+    pub fn reply_with_fields(&mut self, reply: &Reply<'_>, fields: &Fields) {
         if self.turn == Turn::Working {
             self.reply.clear();
-            let _always_fits = self.reply.push(reply);
+            let _always_fits = self.reply.push_with_fields(reply, fields, self.host);
             self.turn = Turn::Answered;
             self.owed.reply = true;
         }
@@ -248,15 +255,20 @@ impl Line {
         self.notices.room() >= ROOM_FOR_A_STEP
     }
 
+    pub fn has_unheard_notices(&self) -> bool {
+        !self.notices.is_empty()
+    }
+
     pub fn all_heard(&self) -> bool {
-        self.phase == Phase::Started && self.notices.is_empty()
+        self.phase == Phase::Started && !self.has_unheard_notices()
     }
 
     /// Queues an encoded event for a host that has joined. Any other host reads the ledger anew.
-    pub fn notify(&mut self, event: &[u8]) {
+    pub fn notify(&mut self, event: &[u8], fields: &Fields) {
         if self.phase >= Phase::Joined {
             self.owed.notices = true;
-            if self.notices.extend(event).is_err() {
+            let added = self.notices.extend_with_fields(&[event], fields, self.host);
+            if added.is_err() {
                 self.close();
             }
         }

@@ -3,7 +3,7 @@
 use aliquot_core::{DeviceId, PartitionId, QueueId};
 use aliquot_journal::{Flash, Kind, MAX_RECORD, SECTOR_SIZE};
 use aliquot_sensors::MAX_SENSORS;
-use aliquot_wire::{Figure, Info, MAX_LIST, Rejection, Reply};
+use aliquot_wire::{Fields, Figure, Info, MAX_LIST, Pack, Rejection, Reply};
 
 use crate::Platform;
 use crate::work::{Job, Work};
@@ -21,7 +21,7 @@ const RECORDS_PER_PAGE: usize = 16;
 const NUMBER_BYTES: usize = 10;
 
 impl<F: Flash, P: Platform> Work<'_, F, P> {
-    pub fn reply_info(&mut self) {
+    pub fn reply_info(&mut self, fields: &Fields) {
         let info = Info {
             contents: self.store.contents(self.ledger),
             reset_cause: self.control.start.cause,
@@ -32,12 +32,18 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             corrupt_frames: self.line.corrupt_frames,
             failed_writes: self.store.failed_writes,
         };
-        self.line.reply(&Reply::Info(info));
+        self.line.reply_with_fields(&Reply::Info(info), fields);
     }
 
     pub fn reply_parts(&mut self) -> Result<(), Rejection> {
         let mut walk = self.control.reading.take().ok_or(Rejection::OutOfOrder)?;
-        let turned = walk.turn(self.page, self.store, &self.senses.guard, self.ledger);
+        let turned = walk.turn(
+            self.page,
+            self.line.host,
+            self.store,
+            &self.senses.guard,
+            self.ledger,
+        );
         // A replay finds out what is wrong with a snapshot that can no longer be read.
         self.control.stale |= turned.is_err();
         turned.or(Err(Rejection::Storage))?;
@@ -101,14 +107,19 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 next = None;
                 break;
             };
-            if record.kind == Kind::Change && record.bytes.len() + NUMBER_BYTES <= MAX_LIST {
-                if record.bytes.len() + NUMBER_BYTES > self.page.room() {
+            if record.kind == Kind::Change
+                && let Ok((fields, entry)) = Fields::split(record.bytes)
+            {
+                let mut number = Pack::<NUMBER_BYTES>::new();
+                let _always_fits = number.push(&record.number);
+                let pieces = [number.bytes(), entry];
+                let added = self
+                    .page
+                    .extend_with_fields(&pieces, &fields, self.line.host);
+                // One that no page would hold is left out.
+                if added.is_err() && !self.page.is_empty() {
                     break;
                 }
-                let _there_is_room = (
-                    self.page.push(&record.number),
-                    self.page.extend(record.bytes),
-                );
             }
             next = Some(record.number.saturating_add(1));
         }

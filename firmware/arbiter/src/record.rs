@@ -7,6 +7,10 @@
 //!
 //! A ledger always begins with a snapshot, and firmware with a new format writes a snapshot before
 //! any change. So one look at the first record tells whether the rest can be read.
+//!
+//! In format 2 each record, and each part in one, may have [`Fields`](aliquot_wire::Fields). Format
+//! 1 is the same without them, so the same code reads it. That snapshot is its migration: one write
+//! commits it, and a power cut before then leaves a ledger of format 1 that lacks nothing.
 
 use aliquot_core::{Change, LeaseId};
 use aliquot_sensors::Level;
@@ -14,7 +18,9 @@ use aliquot_wire::{Entry, Event, HostBoot, LedgerId, List, Part, Receipt, Revisi
 use serde::{Deserialize, Serialize};
 
 /// The version of the records' contents. The journal has its own, for the bytes around them.
-pub const FORMAT: u16 = 1;
+pub const FORMAT: u16 = 2;
+/// The oldest that is read.
+pub const OLDEST_FORMAT: u16 = 1;
 
 /// One record of a snapshot.
 #[derive(Clone, Debug, Serialize, Deserialize)]

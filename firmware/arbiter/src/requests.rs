@@ -2,7 +2,9 @@
 
 use aliquot_core::{Cause, Change, LeaseId, Reason, Refusal};
 use aliquot_journal::Flash;
-use aliquot_wire::{Edit, Event, HostBoot, Rejection, Reply, Request, decode};
+use aliquot_wire::{
+    Edit, Event, Features, Fields, HostBoot, Rejection, Reply, Request, V1, decode_with_fields,
+};
 
 use crate::Platform;
 use crate::clock::Clock;
@@ -26,20 +28,24 @@ pub enum Outcome {
 impl<F: Flash, P: Platform> Work<'_, F, P> {
     pub fn take_request(&mut self) {
         let bytes = self.line.take_request();
-        let request = decode(bytes.bytes()).or(Err(Rejection::Unsupported));
-        if let Err(rejection) = request.and_then(|request| self.carry_out(request)) {
+        let request = decode_with_fields(bytes.bytes()).or(Err(Rejection::Unsupported));
+        if let Err(rejection) = request.and_then(|(fields, it)| self.carry_out(it, &fields)) {
             self.line.reply(&Reply::Rejected(rejection));
         }
     }
 
     /// Replies, or leaves a job or an outcome that will.
-    fn carry_out(&mut self, request: Request<'_>) -> Result<(), Rejection> {
+    fn carry_out(&mut self, request: Request<'_>, fields: &Fields) -> Result<(), Rejection> {
         self.check_order(&request)?;
         match request {
             Request::Edit(edit) => self.control.outcome = Some(self.edit(&edit)?),
             Request::Open { silence } => {
                 self.line.silence_ms = silence.millis().unwrap_or(0);
-                self.reply_info();
+                self.line.host = fields.features.unwrap_or(Features::NONE);
+                // A host that names no features is of version 1, and can read no field.
+                let mut answer = Fields::NONE;
+                answer.features = fields.features.and(Some(Features::OURS));
+                self.reply_info(&answer);
             }
             Request::Join(host) => self.join(host)?,
             Request::Start => {
@@ -59,7 +65,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             Request::Parts(parts) => self.add_to_upload(parts)?,
             Request::Commit => self.commit_upload()?,
             Request::Conditions(conditions) => {
-                for (device, condition) in conditions.flatten() {
+                for (device, V1(condition)) in conditions.flatten() {
                     self.senses.report(device, condition, self.ledger);
                 }
                 self.control.outcome = Some(Outcome::Done);
@@ -76,7 +82,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 self.page.clear();
                 self.control.job = Some(Job::Figures(from));
             }
-            Request::Info => self.reply_info(),
+            Request::Info => self.reply_info(&Fields::NONE),
             Request::History { from } => self.reply_history(from)?,
             Request::Dump { offset } => self.reply_flash(offset)?,
             Request::Bootloader => self.leave()?,
@@ -212,7 +218,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         self.control.clock.get_or_insert(fresh);
         self.line.phase = Phase::Joined;
         self.senses.forget_reports(self.ledger);
-        self.reply_info();
+        self.reply_info(&Fields::NONE);
     }
 
     fn leave(&mut self) -> Result<(), Rejection> {

@@ -5,10 +5,10 @@ use aliquot_journal::{
     Cursor, Flash, Journal, Kind, MAX_RECORD, MountError, ReadError, Record, WriteError,
 };
 use aliquot_wire::{
-    Contents, Entry, Event, Fault, MAX_EVENT, MAX_MESSAGE, Pack, Part, Summary, decode,
+    Contents, DecodeError, Entry, Event, Fault, MAX_EVENT, MAX_MESSAGE, Pack, Part, Summary, decode,
 };
 
-use crate::record::{FORMAT, Standing, Stored};
+use crate::record::{FORMAT, OLDEST_FORMAT, Standing, Stored};
 use crate::staged::Staged;
 
 /// An entry adds a time and a request id to its event.
@@ -48,6 +48,8 @@ pub struct Store<F> {
     pub flash: F,
     pub journal: Journal,
     pub standing: Result<Standing, Absent>,
+    /// The committed snapshot is of an older format, so no change may follow it.
+    outdated: bool,
     pub failed_writes: u32,
 }
 
@@ -57,6 +59,7 @@ impl<F: Flash> Store<F> {
             flash,
             journal: Journal::new(),
             standing: Err(Absent::Unreadable),
+            outdated: false,
             failed_writes: 0,
         }
     }
@@ -86,7 +89,9 @@ impl<F: Flash> Store<F> {
             number: first.number,
         };
         match (first.kind, decode(first.bytes)) {
-            (Kind::Part, Ok(Stored::Format(FORMAT))) => {}
+            (Kind::Part, Ok(Stored::Format(format @ OLDEST_FORMAT..=FORMAT))) => {
+                self.outdated = format < FORMAT;
+            }
             (Kind::Part, Ok(Stored::Format(newer))) if newer > FORMAT => {
                 return Err(Absent::Newer(newer));
             }
@@ -102,7 +107,10 @@ impl<F: Flash> Store<F> {
             fault = Fault::Record {
                 number: record.number,
             };
-            replay.take(&record).ok_or(Absent::Damaged(fault))?;
+            replay.take(&record).map_err(|error| match error {
+                DecodeError::Malformed => Absent::Damaged(fault),
+                DecodeError::Newer => Absent::Newer(FORMAT),
+            })?;
             progress();
         }
         replay.standing.ok_or(Absent::Damaged(fault))
@@ -116,18 +124,26 @@ impl<F: Flash> Store<F> {
         self.journal.read(&mut self.flash, cursor, buffer)
     }
 
-    /// Stores an entry, and returns the encoded event at its end, which is also its notice.
+    /// Whether it is time for a snapshot.
+    pub fn wants_snapshot(&self) -> bool {
+        self.outdated || self.journal.wants_snapshot()
+    }
+
+    /// Stores an entry. Returns the number of its record, and the encoded event at its end, which
+    /// is also its notice.
     pub fn append<'a>(
         &mut self,
         entry: &Entry,
         encoded: &'a mut Pack<MAX_ENTRY>,
-    ) -> Result<&'a [u8], WriteError> {
+    ) -> Result<(u64, &'a [u8]), WriteError> {
         let standing = self.standing.as_mut().or(Err(WriteError::NotReady))?;
         let too_long = |_| WriteError::TooLong;
         encoded.push(&(entry.at, entry.request)).map_err(too_long)?;
         let event_start = encoded.bytes().len();
         encoded.push(&entry.event).map_err(too_long)?;
-        let stored = if outlives_the_boot(&entry.event) {
+        let stored = if self.outdated {
+            Err(WriteError::NotReady)
+        } else if outlives_the_boot(&entry.event) {
             self.journal
                 .append_durable(&mut self.flash, encoded.bytes())
         } else {
@@ -136,8 +152,8 @@ impl<F: Flash> Store<F> {
         if let Ok(number) = stored {
             standing.absorb(number, entry);
         }
-        self.count(stored)?;
-        Ok(encoded.bytes().get(event_start..).unwrap_or_default())
+        let event = encoded.bytes().get(event_start..).unwrap_or_default();
+        Ok((self.count(stored)?, event))
     }
 
     pub fn begin_snapshot(&mut self) -> Result<(), WriteError> {
@@ -156,7 +172,7 @@ impl<F: Flash> Store<F> {
         self.append_part(&Stored::Standing(standing))?;
         let result = self.journal.commit_snapshot(&mut self.flash);
         self.count(result)?;
-        self.standing = Ok(standing);
+        (self.standing, self.outdated) = (Ok(standing), false);
         Ok(())
     }
 
@@ -200,7 +216,7 @@ fn outlives_the_boot(event: &Event) -> bool {
     )
 }
 
-/// A replay in progress. Its methods return `None` for a record that makes no sense.
+/// A replay in progress. A record that does not follow from those before it is malformed.
 struct Replay<'a> {
     ledger: &'a mut Ledger,
     staged: &'a mut Staged,
@@ -210,25 +226,25 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
-    fn take(&mut self, record: &Record<'_>) -> Option<()> {
+    fn take(&mut self, record: &Record<'_>) -> Result<(), DecodeError> {
         match (record.kind, &mut self.standing) {
-            (Kind::Part, None) => self.take_stored(decode(record.bytes).ok()?),
+            (Kind::Part, None) => self.take_stored(decode(record.bytes)?),
             (Kind::Change, Some(standing)) => {
-                let entry: Entry = decode(record.bytes).ok()?;
+                let entry: Entry = decode(record.bytes)?;
                 standing.absorb(record.number, &entry);
                 match &entry.event {
-                    Event::Ledger(change) => self.ledger.apply(change).ok(),
-                    _ => Some(()),
+                    Event::Ledger(change) => follows(self.ledger.apply(change)),
+                    _ => Ok(()),
                 }
             }
-            _ => None,
+            _ => Err(DecodeError::Malformed),
         }
     }
 
-    fn take_stored(&mut self, stored: Stored<'_>) -> Option<()> {
+    fn take_stored(&mut self, stored: Stored<'_>) -> Result<(), DecodeError> {
         match stored {
-            Stored::Format(_) => None,
-            Stored::Parts(mut parts) => parts.try_for_each(|part| self.take_part(part.ok()?)),
+            Stored::Format(_) => Err(DecodeError::Malformed),
+            Stored::Parts(mut parts) => parts.try_for_each(|part| self.take_part(part?)),
             Stored::Standing(standing) => {
                 self.standing = Some(standing);
                 self.configure()
@@ -236,23 +252,27 @@ impl Replay<'_> {
         }
     }
 
-    fn take_part(&mut self, part: Part<'_>) -> Option<()> {
+    fn take_part(&mut self, part: Part<'_>) -> Result<(), DecodeError> {
         match part {
             Part::State(change) => {
                 self.configure()?;
-                self.ledger.apply(&change).ok()
+                follows(self.ledger.apply(&change))
             }
-            _ if self.configured => None,
-            Part::Config(item) => self.staged.push_item(item).ok(),
-            Part::Sensor(sensor) => self.staged.push_sensor(sensor).ok(),
-            Part::Blob(_) => Some(()),
+            _ if self.configured => Err(DecodeError::Malformed),
+            Part::Config(item) => follows(self.staged.push_item(item)),
+            Part::Sensor(sensor) => follows(self.staged.push_sensor(sensor)),
+            Part::Blob(_) => Ok(()),
         }
     }
 
-    fn configure(&mut self) -> Option<()> {
+    fn configure(&mut self) -> Result<(), DecodeError> {
         if core::mem::replace(&mut self.configured, true) {
-            return Some(());
+            return Ok(());
         }
-        self.ledger.set_config(&self.staged.config).ok()
+        follows(self.ledger.set_config(&self.staged.config))
     }
+}
+
+fn follows<E>(applied: Result<(), E>) -> Result<(), DecodeError> {
+    applied.or(Err(DecodeError::Malformed))
 }

@@ -8,8 +8,8 @@
 use aliquot_core::LeaseId;
 use aliquot_journal::Flash;
 use aliquot_wire::{
-    Event, List, MAX_BLOB, MAX_BLOB_PIECE, MAX_EVENT, Pack, Part, Purpose, Receipt, Rejection,
-    Reply,
+    Event, Features, Fields, List, MAX_BLOB, MAX_BLOB_PIECE, MAX_EVENT, Pack, Part, Purpose,
+    Receipt, Rejection, Reply,
 };
 
 use crate::Platform;
@@ -171,7 +171,13 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         } else if walk.is_complete() {
             self.commit_snapshot()
         } else {
-            let turned = walk.turn(self.page, self.store, &self.senses.guard, self.ledger);
+            let turned = walk.turn(
+                self.page,
+                Features::OURS,
+                self.store,
+                &self.senses.guard,
+                self.ledger,
+            );
             let stored = Stored::Parts(self.page.list());
             self.control.job = Some(Job::Snapshot(walk));
             turned.is_ok() && self.store.append_part(&stored).is_ok()
@@ -212,7 +218,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 log!(info, "configuration applied");
                 let (event, mut notice) = (Event::Configured(revision), Pack::<MAX_EVENT>::new());
                 let _always_fits = notice.push(&event);
-                self.line.notify(notice.bytes());
+                self.line.notify(notice.bytes(), &Fields::NONE);
                 let _ = self.record(event, None);
                 if self.line.turn() == Turn::Working {
                     self.control.outcome = Some(Outcome::Done);

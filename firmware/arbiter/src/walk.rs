@@ -3,7 +3,7 @@
 use aliquot_core::Ledger;
 use aliquot_journal::{Cursor, Flash, MAX_RECORD, ReadError};
 use aliquot_sensors::Guard;
-use aliquot_wire::{MAX_LIST, Pack, Part, decode};
+use aliquot_wire::{Features, Fields, MAX_LIST, Pack, Part, decode};
 
 use crate::record::Stored;
 use crate::store::Store;
@@ -26,10 +26,12 @@ impl Walk {
         matches!(self, Self::Complete)
     }
 
-    /// Replaces the page with the next pieces. It may come back empty before the end.
+    /// Replaces the page with the next pieces, for a reader with these features. It may come back
+    /// empty before the end.
     pub fn turn<F: Flash>(
         &mut self,
         page: &mut Page,
+        reader: Features,
         store: &mut Store<F>,
         guard: &Guard,
         ledger: &Ledger,
@@ -43,7 +45,8 @@ impl Walk {
         }
         while !self.is_complete() {
             let (part, next) = self.peek(guard, ledger);
-            if part.is_some_and(|part| page.push(&part).is_err()) {
+            if part.is_some_and(|part| page.push_with_fields(&part, &Fields::NONE, reader).is_err())
+            {
                 break;
             }
             *self = next;

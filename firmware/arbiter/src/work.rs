@@ -12,7 +12,8 @@ use aliquot_core::{Cause, Change, Instant, Ledger, Step, limits};
 use aliquot_journal::Flash;
 use aliquot_sensors::MAX_SENSORS;
 use aliquot_wire::{
-    Entry, Event, HostBoot, Identity, Limits, MAX_BLOB, Pack, Rejection, RequestId, Versions,
+    Entry, Event, Fields, HostBoot, Identity, Limits, MAX_BLOB, Pack, Rejection, RequestId,
+    Versions,
 };
 
 use crate::clock::Clock;
@@ -209,6 +210,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     }
 
     /// Does the most urgent piece of work, and says whether there was one.
+    #[inline(never)] // In a board's `main`, its large frame would also lie under the replay at boot.
     fn advance(&mut self) -> bool {
         if !self.line.has_room_for_a_step() {
             return false;
@@ -230,12 +232,18 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             // One piece of work is enough for a step.
         } else if let Some(outcome) = self.control.outcome.take() {
             self.conclude(outcome);
-        } else if self.line.turn() == Turn::Waiting {
+        } else if self.line.turn() == Turn::Waiting && !self.owes_an_event() {
             self.take_request();
         } else {
             return retry && self.erase_ahead();
         }
         true
+    }
+
+    /// A stored request marks all before it as heard, so it waits until the host has heard of
+    /// every event that reading the ledger again would not show.
+    fn owes_an_event(&self) -> bool {
+        self.control.mark_heard && self.line.has_unheard_notices()
     }
 
     fn may_write(&self) -> bool {
@@ -283,7 +291,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     fn wants_snapshot(&self) -> bool {
         self.control.outcome.is_none()
             && self.control.reading.is_none()
-            && self.store.journal.wants_snapshot()
+            && self.store.wants_snapshot()
     }
 
     fn own_event(&mut self) -> Option<Event> {
@@ -333,7 +341,8 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         let at = self.now();
         let (entry, mut encoded) = (Entry { at, request, event }, Pack::new());
         let stored = self.store.append(&entry, &mut encoded);
-        let notice = stored.or(Err(Rejection::Storage))?;
+        let (number, notice) = stored.or(Err(Rejection::Storage))?;
+        let mut fields = Fields::NONE;
         self.control.retry_ms = 0;
         match &entry.event {
             Event::Heard => return Ok(()),
@@ -344,11 +353,11 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 self.control.stale |= self.ledger.apply(change).is_err();
             }
             Event::IdsReserved(_) => {}
-            _ => self.control.mark_heard = true,
+            _ => (self.control.mark_heard, fields.record) = (true, Some(number)),
         }
         // An upload's notice goes out whether or not its entry can be stored.
         if !matches!(entry.event, Event::Configured(_)) {
-            self.line.notify(notice);
+            self.line.notify(notice, &fields);
         }
         Ok(())
     }

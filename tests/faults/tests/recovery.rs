@@ -290,12 +290,12 @@ fn flash_of_a_newer_format_is_never_written() {
     let (mut flash, mut journal) = (MockFlash::new(16), Journal::new());
     journal.mount(&mut flash).unwrap();
     journal.begin_snapshot().unwrap();
-    journal.append_part(&mut flash, &[0, 2]).unwrap();
+    journal.append_part(&mut flash, &[0, 3]).unwrap();
     journal.commit_snapshot(&mut flash).unwrap();
     let operations = flash.operations();
 
     let mut rig = Rig::new(Board::new(BoardKind::PICO, 1, flash), 0);
-    assert_eq!(wait_for_trouble(&mut rig), Trouble::NewerFlash(2));
+    assert_eq!(wait_for_trouble(&mut rig), Trouble::NewerFlash(3));
     rig.link.take_over();
     rig.wait(10_000);
     assert_eq!(rig.board.flash().operations(), operations);
@@ -311,7 +311,7 @@ fn different_versions_say_which_end_to_update() {
         .unwrap();
     for (version, advice) in [
         (0, "update the firmware"),
-        (2, "update aliquot on the host"),
+        (3, "update aliquot on the host"),
     ] {
         let mut link: Link = Rig::new(blank_board(1), 0).link;
         let mut deframer = Deframer::new();

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use aliquot_board::{Address, Label, OpenError, Port, drive, uf2, usb};
 use aliquot_client::{BoardBootloader, Client, Code, GetBoardInfo, Hello};
-use aliquot_link::wire::{Rejection, VERSION, Versions};
+use aliquot_link::wire::Rejection;
 use serde_json::json;
 
 use super::direct;
@@ -144,8 +144,7 @@ fn restart_directly(port: &mut Port) -> Result<Option<String>, Failure> {
         Ok(identity) => identity,
         Err(error) => return Ok(Some(format!("cannot restart {address}: {error}"))),
     };
-    let Versions { oldest, newest } = identity.versions;
-    if !(oldest..=newest).contains(&VERSION) {
+    if identity.versions.agreed().is_none() {
         return Ok(Some(format!(
             "{address} speaks another protocol, so it cannot be asked to restart"
         )));

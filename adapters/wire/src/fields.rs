@@ -1,0 +1,81 @@
+//! Optional fields, which are all that version 2 adds to the encoding.
+//!
+//! ```text
+//! value  =  field ...  value of version 1
+//! field  =  80 00 | tag 1 | length 1 | contents
+//! ```
+//!
+//! `80 00` is zero as an overlong varint, which postcard never writes, so no value of version 1
+//! begins with it. A value with no fields has the same bytes in both versions. That keeps the usual
+//! frames in one USB packet, and lets one reader take a journal whose history has both.
+//!
+//! A reader passes over an unknown field with an even tag. An odd tag says that the value would be
+//! misread without the field, so a reader that does not know it refuses the value as newer.
+
+use crate::pack::bare;
+use crate::{DecodeError, Features, Pack, TooLong};
+
+const MARKER: [u8; 2] = [0x80, 0x00];
+
+macro_rules! fields {
+    ($($(#[$doc:meta])* $tag:literal => $name:ident: $type:ty, $feature:ident;)*) => {
+        /// The optional fields of one value. Each says which values may have it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct Fields {
+            $($(#[$doc])* pub $name: Option<$type>,)*
+        }
+
+        impl Fields {
+            /// No field.
+            pub const NONE: Self = Self { $($name: None,)* };
+
+            fn read(&mut self, tag: u8, contents: &[u8]) -> Result<(), DecodeError> {
+                match tag {
+                    $($tag => self.$name = Some(bare(contents)?),)*
+                    _ if tag.is_multiple_of(2) => {}
+                    _ => return Err(DecodeError::Newer),
+                }
+                Ok(())
+            }
+
+            /// Writes those that a reader with these features knows.
+            pub(crate) fn write<const N: usize>(
+                &self,
+                reader: Features,
+                pack: &mut Pack<N>,
+            ) -> Result<(), TooLong> {
+                $(if let Some(value) = &self.$name && reader.has(Features::$feature) {
+                    pack.extend(&MARKER)?;
+                    pack.extend(&[$tag])?;
+                    pack.push_with_length(value)?;
+                })*
+                Ok(())
+            }
+        }
+    };
+}
+
+// A tag keeps its meaning and its type for ever. The last word is the feature that a reader must
+// have to be sent the field.
+fields! {
+    /// On [`Request::Open`](crate::Request::Open) to an arbiter of version 2, and on the reply to
+    /// such a request: what the sender can do.
+    0 => features: Features, NONE;
+    /// On a notice that is not a change to the ledger: the number of its record.
+    2 => record: u64, NUMBERED_EVENTS;
+}
+
+impl Fields {
+    /// The fields that these bytes begin with, and the bytes after them.
+    pub fn split(mut bytes: &[u8]) -> Result<(Self, &[u8]), DecodeError> {
+        let mut fields = Self::NONE;
+        while let Some(field) = bytes.strip_prefix(&MARKER) {
+            let (&[tag, length], rest) = field.split_first_chunk().ok_or(DecodeError::Malformed)?;
+            let split = rest.split_at_checked(length.into());
+            let (contents, rest) = split.ok_or(DecodeError::Malformed)?;
+            fields.read(tag, contents)?;
+            bytes = rest;
+        }
+        Ok((fields, bytes))
+    }
+}
