@@ -1,11 +1,6 @@
 //! XML as a small tree, of bounded depth and with no entity expanded.
 
-use std::fmt::Display;
-
-use aliquot_config::text::quoted;
-use quick_xml::escape::resolve_xml_entity;
-use quick_xml::events::{BytesRef, BytesStart, Event};
-use quick_xml::{Reader, XmlVersion};
+use roxmltree::{Document, Error, Node, ParsingOptions};
 
 use crate::{ImportError, Result, Setting};
 
@@ -13,7 +8,6 @@ use crate::{ImportError, Result, Setting};
 const MAX_DEPTH: usize = 32;
 const NO_ENTITIES: &str = "entities are not expanded; write the text in their place";
 
-#[derive(Default)]
 pub struct Element {
     pub name: String,
     pub line: usize,
@@ -59,114 +53,81 @@ impl Element {
 
 /// The top element of a document.
 pub fn parse(text: &str) -> Result<Element> {
-    let mut reader = Reader::from_str(text);
-    reader.config_mut().expand_empty_elements = true;
-    // The first entry stands for the document itself.
-    let mut open = vec![Element::default()];
-    let (mut line, mut counted) = (1, 0);
-    loop {
-        let position = (reader.buffer_position() as usize).clamp(counted, text.len());
-        line += text.as_bytes()[counted..position]
-            .iter()
-            .filter(|&&byte| byte == b'\n')
-            .count();
-        counted = position;
-        match reader
-            .read_event()
-            .map_err(malformed)
-            .and_then(|event| take(event, line, &mut open))
-        {
-            Ok(true) => {}
-            Ok(false) => break,
-            Err(message) => return Err(ImportError { line, message }),
-        }
+    let text = without_remarks(text);
+    let line_ends: Vec<usize> = text.match_indices('\n').map(|(end, _)| end).collect();
+    let line_at = |offset| 1 + line_ends.partition_point(|&end| end < offset);
+    let fault = |line, message: &str| ImportError {
+        line,
+        message: message.into(),
+    };
+    if let Some(offset) = text.find("<!ENTITY") {
+        return Err(fault(line_at(offset), NO_ENTITIES));
     }
-    let last = open.pop().unwrap_or_default();
-    if !open.is_empty() {
-        return Err(last.error(format!(
-            "the element {} is never closed; the file may be cut short",
-            quoted(&last.name)
+    let options = ParsingOptions {
+        allow_dtd: true,
+        ..ParsingOptions::default()
+    };
+    let document = Document::parse_with_options(&text, options).map_err(|error| {
+        let line = error.pos().row as usize;
+        match error {
+            Error::UnknownEntityReference(..) => fault(line, NO_ENTITIES),
+            Error::NoRootNode => fault(
+                1,
+                "there is no XML here; give a capacity-scheduler.xml or a fair-scheduler.xml",
+            ),
+            Error::UnclosedRootNode | Error::UnexpectedEndOfStream => fault(
+                line_at(text.trim_end().len()),
+                "an element is never closed; the file may be cut short",
+            ),
+            Error::UnknownToken(_) => fault(
+                line,
+                "there is a second top element here, or a stray `<!`; import one file at a time",
+            ),
+            _ => fault(line, &format!("this is not well-formed XML: {error}")),
+        }
+    })?;
+    element(document.root_element(), 1, &line_at)
+}
+
+fn element(node: Node<'_, '_>, depth: usize, line_at: &impl Fn(usize) -> usize) -> Result<Element> {
+    // The name is taken from the file, so that a note about <xi:include> has its prefix.
+    let tag = &node.document().input_text()[node.range()][1..];
+    let name = tag.split([' ', '\t', '\n', '/', '>']).next();
+    let attributes = node.attributes().filter(|it| it.namespace().is_none());
+    let texts = node.children().filter(Node::is_text);
+    let mut made = Element {
+        name: name.unwrap_or_default().into(),
+        line: line_at(node.range().start),
+        children: Vec::new(),
+        attributes: attributes
+            .map(|it| (it.name().into(), it.value().into()))
+            .collect(),
+        text: texts.filter_map(|text| text.text()).collect(),
+    };
+    if depth > MAX_DEPTH {
+        return Err(made.error(format!(
+            "elements are nested deeper than the limit of {MAX_DEPTH}"
         )));
     }
-    let mut tops = last.children.into_iter();
-    match (tops.next(), tops.next()) {
-        (Some(top), None) => Ok(top),
-        (_, Some(second)) => {
-            Err(second.error("there is a second top element; import one file at a time"))
-        }
-        (None, _) => Err(ImportError {
-            line: 1,
-            message: "there is no XML here; give a capacity-scheduler.xml or a fair-scheduler.xml"
-                .into(),
-        }),
+    for child in node.children().filter(Node::is_element) {
+        made.children.push(element(child, depth + 1, line_at)?);
     }
+    Ok(made)
 }
 
-/// Adds one event to the open elements, and says whether there are more.
-fn take(
-    event: Event<'_>,
-    line: usize,
-    open: &mut Vec<Element>,
-) -> std::result::Result<bool, String> {
-    let text = match event {
-        Event::Start(_) if open.len() > MAX_DEPTH => {
-            return Err(format!(
-                "elements are nested deeper than the limit of {MAX_DEPTH}"
-            ));
-        }
-        Event::Start(start) => {
-            open.push(element(&start, line)?);
-            return Ok(true);
-        }
-        Event::End(_) => {
-            let closed = open.pop();
-            open.last_mut()
-                .ok_or("there is an end tag too many")?
-                .children
-                .extend(closed);
-            return Ok(true);
-        }
-        Event::Text(text) => str::to_owned(&text),
-        Event::CData(text) => str::to_owned(&text),
-        Event::GeneralRef(reference) => character(&reference)?,
-        Event::DocType(text) if text.contains("<!ENTITY") => {
-            return Err(NO_ENTITIES.into());
-        }
-        Event::Eof => return Ok(false),
-        _ => return Ok(true),
-    };
-    if let Some(element) = open.last_mut() {
-        element.text += &text;
+/// Empties the comments, and drops the XML declaration and any text before or after the markup.
+/// Every line keeps its number. Files that were pasted or edited by hand break XML's rules in these
+/// places, as with `--` in a comment or a blank line above the declaration, and mean the same.
+fn without_remarks(text: &str) -> String {
+    let line_ends = |text: &str| text.matches('\n').collect::<String>();
+    let (before, markup) = text.split_at(text.find('<').unwrap_or(text.len()));
+    let mut rest = &markup[..markup.rfind('>').map_or(markup.len(), |end| end + 1)];
+    let mut kept = line_ends(before);
+    while let Some((head, tail)) = rest.split_once("<!--")
+        && let Some((comment, tail)) = tail.split_once("-->")
+    {
+        kept += &format!("{head}<!--{}-->", line_ends(comment));
+        rest = tail;
     }
-    Ok(true)
-}
-
-fn element(start: &BytesStart<'_>, line: usize) -> std::result::Result<Element, String> {
-    let mut attributes = Vec::new();
-    // The reader's own check for repeated attributes takes quadratic time.
-    for attribute in start.attributes().with_checks(false) {
-        let attribute = attribute.map_err(malformed)?;
-        let value = attribute
-            .normalized_value(XmlVersion::Implicit1_0)
-            .map_err(|_| NO_ENTITIES)?;
-        attributes.push((attribute.key.as_ref().to_owned(), value.into_owned()));
-    }
-    Ok(Element {
-        name: start.name().as_ref().to_owned(),
-        line,
-        attributes,
-        ..Element::default()
-    })
-}
-
-/// Resolves `&amp;`, `&#38;` and their like, which stand for one character.
-fn character(reference: &BytesRef<'_>) -> std::result::Result<String, String> {
-    match reference.resolve_char_ref().map_err(malformed)? {
-        Some(character) => Ok(character.into()),
-        None => Ok(resolve_xml_entity(reference).ok_or(NO_ENTITIES)?.into()),
-    }
-}
-
-fn malformed(error: impl Display) -> String {
-    format!("this is not well-formed XML: {error}")
+    (kept + rest).replace("<?xml", "<?ignored")
 }

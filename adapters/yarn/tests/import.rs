@@ -207,6 +207,20 @@ fn a_gpu_minimum_leaves_the_weights_to_share_what_is_spare() {
 }
 
 #[test]
+fn pasted_files_and_loose_comments_keep_their_meaning_and_their_lines() {
+    let file = "```xml\n<!-- a -- b\n<!ENTITY -->\n<?xml version='1.0'?><!DOCTYPE allocations>
+        <allocations xmlns:xi='urn:x'><queue name='a'><weight>1<!---->&#50;</weight></queue>
+        <xi:include href='more.xml'/></allocations>\n```";
+    let import = import(file).unwrap();
+    assert_gives(&import, "queue = [{ name = 'a', capacity = '12w' }]");
+    let note = &import.notes[0];
+    assert!(
+        note.line == 6 && note.setting.contains("xi:include"),
+        "{note}"
+    );
+}
+
+#[test]
 fn bad_files_name_the_cause() {
     let queues: String = (0..65).map(|n| format!("<queue name='q{n}'/>")).collect();
     let nested = |depth| "<queue name='q'>".repeat(depth) + &"</queue>".repeat(depth);
@@ -215,6 +229,7 @@ fn bad_files_name_the_cause() {
         (import("<html/>"), "top element"),
         (import("<configuration/>"), "not a capacity-scheduler.xml"),
         (import("<allocations><queue name='a'>"), "cut short"),
+        (import("<allocations/><allocations/>"), "second top"),
         (import("<allocations></queue>"), "well-formed"),
         (
             import("<!DOCTYPE a [<!ENTITY e 'x'>]><allocations>&e;</allocations>"),
