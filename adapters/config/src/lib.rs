@@ -32,6 +32,7 @@ mod resolved;
 mod sensor_kind;
 mod settings;
 mod shares;
+pub mod short;
 pub mod suggest;
 pub mod text;
 mod units;

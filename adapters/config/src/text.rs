@@ -7,6 +7,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+
 /// Why a file could not be read as text. The messages leave the file's name to the caller.
 #[derive(Debug, thiserror::Error)]
 pub enum TextError {
@@ -53,11 +55,14 @@ pub fn read(path: &Path, limit_mib: u32) -> Result<String, TextError> {
 
 /// Decodes UTF-8, UTF-16 or Windows-1252, drops a byte-order mark and ends every line with `\n`.
 pub fn decode(bytes: &[u8]) -> Result<String, TextError> {
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => eight_bit(bytes)?,
+    // This is the encoding of a file with no byte-order mark. A mark overrides it.
+    let encoding = match bytes {
+        [1..=0x7F, 0, ..] => UTF_16LE,
+        [0, 1..=0x7F, ..] => UTF_16BE,
+        _ if bytes.utf8_chunks().all(|chunk| chunk.valid().is_ascii()) => WINDOWS_1252,
+        _ => UTF_8,
     };
+    let (text, _, is_damaged) = encoding.decode(bytes);
     // DOS tools end a file with Ctrl-Z.
     let text = text
         .trim_start_matches('\u{FEFF}')
@@ -66,15 +71,21 @@ pub fn decode(bytes: &[u8]) -> Result<String, TextError> {
         .replace("\r\r\n", "\n")
         .replace("\r\n", "\n")
         .replace('\r', "\n");
-    match text.find('\0') {
-        Some(offset) => Err(not_text(&text.as_bytes()[..offset])),
+    match text.find(|c| c == '\0' || (is_damaged && c == char::REPLACEMENT_CHARACTER)) {
+        Some(offset) => Err(TextError::NotText {
+            line: line_at(&text, offset),
+        }),
         None => Ok(text),
     }
 }
 
 /// The number, from 1, of the line that holds the byte at `offset`.
 pub fn line_at(text: &str, offset: usize) -> usize {
-    lines_in(&text.as_bytes()[..offset.min(text.len())])
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|&byte| byte == b'\n')
+        .count()
 }
 
 /// Quotes what a user wrote for a message: control characters are escaped and long text is cut.
@@ -86,46 +97,9 @@ pub fn quoted(value: &str) -> String {
     }
 }
 
-fn lines_in(before: &[u8]) -> usize {
-    1 + before.iter().filter(|&&byte| byte == b'\n').count()
-}
-
-fn not_text(before: &[u8]) -> TextError {
-    TextError::NotText {
-        line: lines_in(before),
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, TextError> {
-    let (pairs, odd_byte) = bytes.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(decoded.map_err(|_| not_text(text.as_bytes()))?);
-    }
-    match odd_byte {
-        [] => Ok(text),
-        _ => Err(not_text(text.as_bytes())),
-    }
-}
-
-fn eight_bit(bytes: &[u8]) -> Result<String, TextError> {
-    let error = match str::from_utf8(bytes) {
-        Ok(text) => return Ok(text.to_owned()),
-        Err(error) => error,
-    };
-    // A file with any real UTF-8 in it is damaged UTF-8, and reading it otherwise would garble it.
-    if bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii()) {
-        return Err(not_text(&bytes[..error.valid_up_to()]));
-    }
-    Ok(bytes.iter().copied().map(windows_1252).collect())
-}
-
-/// Windows-1252 is Latin-1 but for the 32 characters from 0x80.
-fn windows_1252(byte: u8) -> char {
-    const FROM_0X80: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8D}Ž\u{8F}\u{90}‘’“”•–—˜™š›œ\u{9D}žŸ";
-    byte.checked_sub(0x80)
-        .and_then(|index| FROM_0X80.chars().nth(index.into()))
-        .unwrap_or(char::from(byte))
+/// `1 lease` or `2 leases`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Lines up rows of cells for a terminal. The first `left` columns are flush left, the rest right.

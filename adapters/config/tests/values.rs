@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aliquot_config::text::{TextError, decode};
 use aliquot_config::{
-    format_duration, format_milli, format_size, name, parse_cpu, parse_duration, parse_size,
+    format_duration, format_milli, format_size, name, parse_cpu, parse_duration, parse_size, short,
     suggest,
 };
 
@@ -101,6 +101,18 @@ fn what_is_printed_reads_back_the_same() {
         let duration = Duration::from_millis(value.into());
         assert_eq!(parse_duration(&format_duration(duration)), Ok(duration));
     }
+}
+
+#[test]
+fn short_figures_are_rounded() {
+    assert_eq!(
+        [0, 696, 8000, 10_240, 5 << 20].map(short::size),
+        ["0", "696M", "7.8G", "10G", "5T"]
+    );
+    assert_eq!(
+        [999, 119_000, 120_000, 11_159_000, 187_260_000].map(short::time),
+        ["0s", "1m59s", "2m", "3h5m", "2d4h"]
+    );
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! Figures, short enough for a table. `--json` has them exactly.
 
 use aliquot_client::Gpus;
+pub(crate) use aliquot_config::format_milli as cores;
+pub(crate) use aliquot_config::short::{size, time};
+pub(crate) use aliquot_config::text::count;
 
 /// A fraction such as `1/6000` is still easy to read; a longer one is not.
 const LONGEST_FRACTION: usize = 6;
@@ -17,20 +20,6 @@ pub(crate) fn gpus(amount: Gpus) -> String {
     }
 }
 
-/// `696M`, `7.8G` or `24G`, in the units that requests take.
-pub(crate) fn size(mib: u64) -> String {
-    match mib {
-        0 => "0".to_owned(),
-        1..1024 => format!("{mib}M"),
-        1024..1_048_576 => decimal(mib as f64 / 1024.0, 1) + "G",
-        _ => decimal(mib as f64 / 1_048_576.0, 1) + "T",
-    }
-}
-
-pub(crate) fn cores(milli: u64) -> String {
-    decimal(milli as f64 / 1000.0, 3)
-}
-
 pub(crate) fn percent(ppm: u32) -> String {
     decimal(f64::from(ppm) / 10_000.0, 1) + "%"
 }
@@ -44,22 +33,6 @@ pub(crate) fn watts(milliwatts: i64) -> String {
         milliwatts as f64 / 1000.0,
         usize::from(milliwatts < 100_000),
     ) + "W"
-}
-
-/// `42s`, `17m`, `3h05m` or `2d04h`.
-pub(crate) fn span(ms: u64) -> String {
-    let (seconds, minutes, hours) = (ms / 1000, ms / 60_000, ms / 3_600_000);
-    match seconds {
-        0..120 => format!("{seconds}s"),
-        120..3600 => format!("{minutes}m"),
-        3600..86_400 => format!("{hours}h{:02}m", minutes % 60),
-        _ => format!("{}d{:02}h", hours / 24, hours % 24),
-    }
-}
-
-/// `1 lease` or `2 leases`.
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn decimal(value: f64, places: usize) -> String {
@@ -85,12 +58,6 @@ mod tests {
 
     #[test]
     fn figures_are_short() {
-        assert_eq!(
-            [0, 696, 8000, 10_240, 5 << 20].map(size),
-            ["0", "696M", "7.8G", "10G", "5T"]
-        );
-        let spans = [999, 119_000, 120_000, 11_100_000, 187_200_000];
-        assert_eq!(spans.map(span), ["0s", "119s", "2m", "3h05m", "2d04h"]);
         assert_eq!(
             [watts(7_250), watts(300_000), celsius(-500)],
             ["7.2W", "300W", "-0.5°C"]

@@ -47,8 +47,8 @@ fn row(lease: &Lease) -> Row {
                 .enforcement
                 .map(|level| enforcement(level).0.to_owned()),
         )
-        .text(units::span(lease.age_ms))
-        .maybe(lease.remaining_ms.map(units::span))
+        .text(units::time(lease.age_ms))
+        .maybe(lease.remaining_ms.map(units::time))
         .text(job(lease))
         .notes(lease.reason.clone().map(Stylize::yellow))
         .notes(overuse(lease))

@@ -109,7 +109,7 @@ fn describe(lease: &Lease) -> Fields {
     let left = known(
         lease
             .remaining_ms
-            .map(|ms| format!(", {} left", units::span(ms))),
+            .map(|ms| format!(", {} left", units::time(ms))),
     );
     let in_use = known(
         lease
@@ -129,7 +129,7 @@ fn describe(lease: &Lease) -> Fields {
             format!(
                 "{}, {} old{left}",
                 leases::state(lease.state),
-                units::span(lease.age_ms)
+                units::time(lease.age_ms)
             ),
         ),
         (
@@ -164,7 +164,7 @@ fn consequences(lease: &Lease) -> Fields {
         (_, Hold::Processes) => {
             format!(
                 "Its job gets SIGTERM, and SIGKILL {} later.",
-                units::span(lease.grace_ms)
+                units::time(lease.grace_ms)
             )
         }
         _ => "Its slice goes to whoever is next.".to_owned(),

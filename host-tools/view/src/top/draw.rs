@@ -175,7 +175,7 @@ fn events(events: &[Event], now_ms: u64, width: usize) -> Table {
     let rows = events.iter().map(|event| {
         let message = Span::raw(event.message.clone());
         Row::default()
-            .cell(units::span(now_ms.saturating_sub(event.time_ms)).dim())
+            .cell(units::time(now_ms.saturating_sub(event.time_ms)).dim())
             .cell(match event.kind {
                 EventKind::Brake | EventKind::Overuse | EventKind::Preempting => message.red(),
                 EventKind::Device | EventKind::Reset | EventKind::Link => message.yellow(),

@@ -4,7 +4,7 @@
 //! board     /dev/ttyACM0
 //! kind      pico, id e6605838831a2b3c
 //! firmware  0.1.0, build d24f425132d1ec37, protocol 1
-//! starts    3; up for 1m 26s
+//! starts    3; up for 1m26s
 //! reset     watchdog
 //! ```
 
@@ -51,8 +51,8 @@ fn rows(info: &BoardInfo) -> Vec<(&'static str, String)> {
         return rows;
     }
     let (flash, link) = (&arbiter.flash, &arbiter.link);
-    let uptime = jiff::SignedDuration::from_secs((info.uptime_ms / 1000) as i64);
-    rows.push(("starts", format!("{}; up for {uptime:#}", info.boot_count)));
+    let uptime = aliquot_config::short::time(info.uptime_ms);
+    rows.push(("starts", format!("{}; up for {uptime}", info.boot_count)));
     rows.push(("reset", info.reset_cause.clone()));
     rows.push(("brake", if arbiter.braking { "on" } else { "off" }.into()));
     let (used_kib, size_kib) = (flash.used_bytes / 1024, flash.size_bytes / 1024);

@@ -146,7 +146,7 @@ impl Names {
     fn lease(&self, lease: &Lease) -> String {
         let Lease { id, request, .. } = lease;
         let slice = match request.gpu.0 {
-            0 if request.gpu_mem > 0 => format!("{} MiB", request.gpu_mem),
+            0 if request.gpu_mem > 0 => aliquot_config::format_size(request.gpu_mem.into()),
             0 => "1".into(),
             _ => request.gpu.to_string(),
         };
