@@ -46,9 +46,9 @@ fn run(arguments: &[String]) -> Result<()> {
 }
 
 fn release(sh: &Shell) -> Result<()> {
-    cmd!(sh, "cargo build --locked --release --package aliquot").run()?;
-    let target = crates::Workspace::read(sh)?.target;
-    let made = packages::build(sh, &target.join("release/aliquot"), &target.join("dist"))?;
+    cmd!(sh, "cargo build --locked --profile dist --package aliquot").run()?;
+    let out = crates::Workspace::read(sh)?.target.join("dist");
+    let made = packages::build(sh, &out.join("aliquot"), &out)?;
     for file in made.files() {
         println!("{}", file.display());
     }

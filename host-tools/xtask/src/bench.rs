@@ -1,6 +1,7 @@
 //! The benchmarks. Each part prints its own rows, and measures its peer in the same run.
 
 use std::path::Path;
+use std::process::Command;
 
 use aliquot_emulators::instructions;
 use anyhow::{Context, Result, ensure};
@@ -77,17 +78,20 @@ pub fn run(names: &[String]) -> Result<()> {
     Ok(())
 }
 
-fn release(target: &str) -> Result<()> {
-    cargo(&format!("run --locked --quiet --release {target}")).run()
+/// Every figure is of code that is built as the packages are.
+fn dist(action: &str, target: &str) -> Command {
+    cargo(&format!(
+        "{action} --locked --quiet --profile dist {target}"
+    ))
 }
 
 fn build_the_command() -> Result<()> {
-    cargo("build --locked --quiet --release --package aliquot").run()
+    dist("build", "--package aliquot").run()
 }
 
 fn core() -> Result<()> {
     let mut spark = cargo("run --locked --quiet --package aliquot-engines -- spark-allocator");
-    let ours = "bench --locked --quiet --package aliquot-core --bench grant";
+    let ours = "bench --locked --quiet --profile dist --package aliquot-core --bench grant";
     cargo(&format!("{ours} --no-run")).run()?;
     // Both on one core: on a shared machine, two cores can differ by half.
     let mut pinned = command(&format!(
@@ -110,7 +114,7 @@ fn first_core() -> Result<u32> {
 fn start() -> Result<()> {
     install::program("tsp", "task-spooler")?;
     build_the_command()?;
-    release("--package aliquot-job-tests --bin bench-start")
+    dist("run", "--package aliquot-job-tests --bin bench-start").run()
 }
 
 fn firmware() -> Result<()> {
@@ -129,18 +133,22 @@ fn firmware() -> Result<()> {
 }
 
 fn link() -> Result<()> {
-    release("--package aliquot-faults --bin costs")
+    dist("run", "--package aliquot-faults --bin costs").run()
 }
 
 fn daemon() -> Result<()> {
     build_the_command()?;
-    release("--package aliquot-system-tests --example daemon_bench")
+    dist(
+        "run",
+        "--package aliquot-system-tests --example daemon_bench",
+    )
+    .run()
 }
 
 fn decisions() -> Result<()> {
     let reference = std::env::var_os("ALIQUOT_REFERENCE_DIR")
         .with_context(|| format!("set ALIQUOT_REFERENCE_DIR to a folder that holds {TRACE}"))?;
-    let mut example = cargo("run --locked --quiet --release --package aliquot-simulate");
+    let mut example = dist("run", "--package aliquot-simulate");
     example.args(["--example", "decisions", "--"]);
     example.arg(Path::new(&reference).join(TRACE)).run()
 }

@@ -1,6 +1,7 @@
 //! Times `aliquot run --gpu 1/4 -- true` beside task-spooler's `tsp -n -f true`.
 //!
-//!     cargo build --release && cargo run --release --bin bench-start [PAIRS]
+//!     cargo build --profile dist
+//!     cargo run --profile dist -p aliquot-job-tests --bin bench-start [PAIRS]
 //!
 //! Both servers are already running. The two commands take turns, and which goes first alternates,
 //! so that each pair meets the same load.
