@@ -62,7 +62,9 @@ extern "C" fn live(child: &&dyn Fn() -> i32) -> ! {
 /// Gives the new pid, or a negative number.
 ///
 /// As with `vfork`, the child borrows this process's memory and stack until it executes or exits,
-/// and this process sleeps until then. That saves copying the page tables and taking them down again.
+/// and this process sleeps until then. That saves copying the page tables and taking them down again,
+/// which is a twentieth of a job's start. It takes assembly because the child must not return from
+/// a function on the borrowed stack, and the C library's `clone` cannot name a cgroup.
 #[cfg(target_arch = "x86_64")]
 unsafe fn clone3(mut args: CloneArgs, child: &dyn Fn() -> i32) -> i64 {
     args.flags |= (libc::CLONE_VM | libc::CLONE_VFORK) as u64;
