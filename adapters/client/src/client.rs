@@ -6,13 +6,17 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::SendFlags;
-use serde::Deserialize;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use crate::line::{self, Outgoing};
-use crate::{Call, Code, Error, Greeting, Hello, Home, HomeKind, Launch, Notice, launch};
+use crate::{
+    Call, Capabilities, Code, Error, Greeting, Hello, Home, HomeKind, Launch, LeaseId, Notice,
+    Request, launch, pulse,
+};
 
 /// How often [`Client::call_again`] reconnects before it gives up.
 const MAX_RECONNECTS: u32 = 5;
@@ -21,6 +25,8 @@ const MAX_RECONNECTS: u32 = 5;
 ///
 /// To wait on it beside other things, poll its descriptor, but first call
 /// `next_notice(Some(Duration::ZERO))` until that gives `None`: notices may have been read already.
+///
+/// A call fails with [`Code::Unreachable`] if the daemon has answered nobody for 12 seconds.
 #[derive(Debug)]
 pub struct Client {
     stream: UnixStream,
@@ -32,6 +38,26 @@ pub struct Client {
     notices: VecDeque<Notice>,
     last_id: u64,
     remark: Option<String>,
+    /// The ledger that the lease ids which it has been given belong to.
+    ledger: Option<String>,
+}
+
+/// How long a reply may take while the daemon lives.
+#[derive(Clone, Copy, PartialEq)]
+enum Patience {
+    /// Not long, so the daemon's pulse is taken for as long as it does.
+    Brief,
+    /// Days, so the daemon is left in peace once it has shown that it has the request.
+    Endless,
+}
+
+/// A request, with the ledger that its lease belongs to.
+#[derive(Serialize)]
+struct Body<'a> {
+    #[serde(flatten)]
+    request: &'a Request,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ledger: Option<String>,
 }
 
 impl Client {
@@ -87,6 +113,7 @@ impl Client {
             notices: VecDeque::new(),
             last_id: 0,
             remark: None,
+            ledger: None,
         }
     }
 
@@ -98,19 +125,44 @@ impl Client {
     /// Makes a new connection in the way that this one was made, after [`Code::Disconnected`].
     /// Leases must then be attached again, and subscriptions renewed.
     pub fn reconnect(&mut self) -> Result<(), Error> {
-        *self = match &self.launch {
+        self.continue_on(match &self.launch {
             Some(launch) => Self::connect_or_start(&self.home, launch)?,
             None => Self::connect(&self.home)?,
-        };
+        });
         Ok(())
+    }
+
+    /// Like [`reconnect`](Self::reconnect), with a connection that the caller has made.
+    ///
+    /// If the home has been replaced meanwhile, the leases of the old one are unknown, even where a
+    /// new lease has the same id. That lasts until the next `acquire` or `status`.
+    pub fn continue_on(&mut self, connection: Self) {
+        let old = std::mem::replace(self, connection);
+        self.ledger = old.ledger.or(self.ledger.take());
+    }
+
+    /// What the daemon and its arbiter can do.
+    pub fn capabilities(&mut self) -> Result<Capabilities, Error> {
+        self.exchange(&Request::from(Hello {}), Patience::Brief, None)
+    }
+
+    /// Starts to release several leases as one act, so that none that waits gets the room of
+    /// another. [`Release`](crate::Release) each of them afterwards, to learn when and how it ended.
+    ///
+    /// Gives the refusal for each that is unknown or not the caller's. `done` is as in `Release`.
+    pub fn release_many(&mut self, leases: &[LeaseId], done: bool) -> Result<Vec<Error>, Error> {
+        #[derive(serde::Deserialize)]
+        struct Reply {
+            refusals: Vec<Error>,
+        }
+        let request = json!({"op": "release_many", "leases": leases, "done": done});
+        let reply: Reply = self.exchange(&request, Patience::Brief, None)?;
+        Ok(reply.refusals)
     }
 
     /// Sends a request and waits for its reply. Notices that come meanwhile are kept.
     pub fn call<C: Call>(&mut self, request: C) -> Result<C::Reply, Error> {
-        let mut kept = std::mem::take(&mut self.notices);
-        let reply = self.call_watching(request, |notice| kept.push_back(notice));
-        self.notices = kept;
-        reply
+        self.call_with(&request.into(), None)
     }
 
     /// Like [`call`](Self::call), but hands notices that come meanwhile to `watch`.
@@ -119,16 +171,64 @@ impl Client {
         request: C,
         mut watch: impl FnMut(Notice),
     ) -> Result<C::Reply, Error> {
-        match self.send(request) {
+        self.call_with(&request.into(), Some(&mut watch))
+    }
+
+    fn call_with<R: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        watch: Option<&mut dyn FnMut(Notice)>,
+    ) -> Result<R, Error> {
+        let patience = match request {
+            Request::Wait(_) => Patience::Endless,
+            Request::Acquire(it) if it.block && it.timeout.is_none() => Patience::Endless,
+            _ => Patience::Brief,
+        };
+        let ledger = self.ledger_for(request);
+        self.exchange(&Body { request, ledger }, patience, watch)
+    }
+
+    fn ledger_for(&self, request: &Request) -> Option<String> {
+        use Request::*;
+        match request {
+            Release(_) | Renew(_) | Attach(_) | Adopt(_) | Quiesce(_) | Wait(_) => {
+                self.ledger.clone()
+            }
+            _ => None,
+        }
+    }
+
+    fn exchange<R: DeserializeOwned>(
+        &mut self,
+        request: &impl Serialize,
+        patience: Patience,
+        mut watch: Option<&mut dyn FnMut(Notice)>,
+    ) -> Result<R, Error> {
+        match self.write(request) {
             Err(error) if error.code != Code::Disconnected => return Err(error),
             // A daemon that turns a client away says why before it closes, so read in any case.
             _ => {}
         }
+        let mut is_doubtful = true;
         loop {
-            match self.read(None)? {
-                Some(Outgoing::Notice(notice)) => watch(notice),
-                Some(Outgoing::Reply { id, result }) if id.is_none_or(|id| id == self.last_id) => {
-                    return C::Reply::deserialize(result?).map_err(line::not_understood);
+            match (self.read(is_doubtful.then(pulse::due))?, &mut watch) {
+                (None, _) => {
+                    pulse::take(&self.home, &self.stream)?;
+                    is_doubtful = patience == Patience::Brief;
+                }
+                (Some(Outgoing::Notice(notice)), Some(watch)) => watch(notice),
+                (Some(Outgoing::Notice(notice)), None) => self.notices.push_back(notice),
+                (Some(Outgoing::Reply { id, result }), _)
+                    if id.is_none_or(|id| id == self.last_id) =>
+                {
+                    let reply = result?;
+                    // A greeting names no lease, so it changes nothing about the ids that are known.
+                    if let Some(ledger) = reply["ledger"].as_str()
+                        && (self.ledger.is_none() || reply.get("capabilities").is_none())
+                    {
+                        self.ledger = Some(ledger.to_owned());
+                    }
+                    return R::deserialize(reply).map_err(line::not_understood);
                 }
                 _ => {}
             }
@@ -149,9 +249,15 @@ impl Client {
 
     /// Sends a request without waiting. Its reply is dropped.
     pub fn send<C: Call>(&mut self, request: C) -> Result<(), Error> {
+        let request = &request.into();
+        let ledger = self.ledger_for(request);
+        self.write(&Body { request, ledger })
+    }
+
+    fn write(&mut self, request: &impl Serialize) -> Result<(), Error> {
         self.last_id += 1;
         let mut bytes = Vec::new();
-        line::write_request(&mut bytes, Some(self.last_id), &request.into());
+        line::write(&mut bytes, Some(self.last_id), request);
         if bytes.len() > line::MAX_LINE_BYTES {
             let (length, limit) = (bytes.len(), line::MAX_LINE_BYTES);
             let message = format!("the request is {length} bytes long, and the limit is {limit}");
@@ -162,6 +268,8 @@ impl Client {
             match rustix::net::send(&self.stream, rest, SendFlags::NOSIGNAL) {
                 Ok(count) => rest = &rest[count..],
                 Err(Errno::INTR) => {}
+                // The daemon reads nothing while this connection's last request is in progress.
+                Err(Errno::AGAIN) => pulse::take(&self.home, &self.stream)?,
                 Err(_) => return Err(disconnected()),
             }
         }
@@ -199,7 +307,9 @@ impl Client {
                 return outgoing.map(Some);
             }
             self.scanned = self.input.len();
-            if deadline.is_some_and(|deadline| !self.is_readable_by(deadline)) {
+            if deadline
+                .is_some_and(|deadline| !pulse::is_readable_by([Some(&self.stream)], deadline))
+            {
                 return Ok(None);
             }
             let mut buffer = [0; 8192];
@@ -207,19 +317,6 @@ impl Client {
                 Ok(count) if count > 0 => self.input.extend_from_slice(&buffer[..count]),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 _ => return Err(disconnected()),
-            }
-        }
-    }
-
-    fn is_readable_by(&self, deadline: Instant) -> bool {
-        loop {
-            let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
-            match poll(
-                &mut [PollFd::new(&self.stream, PollFlags::IN)],
-                left.as_ref(),
-            ) {
-                Err(Errno::INTR) => {}
-                result => return result != Ok(0),
             }
         }
     }

@@ -13,6 +13,9 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::io::retry_on_intr;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
 use crate::{Code, Error, Home, HomeKind};
 
 /// How long a daemon that somebody else starts is waited for.
@@ -140,7 +143,16 @@ fn belongs_to_another(home: &Home) -> bool {
 }
 
 pub(crate) fn dial(home: &Home) -> io::Result<UnixStream> {
-    home.with_socket(|path| UnixStream::connect(path))
+    let flags = SocketFlags::CLOEXEC;
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    let stream = UnixStream::from(socket);
+    // This also bounds the connecting, which waits while a frozen daemon's backlog is full.
+    stream.set_write_timeout(Some(PATIENCE))?;
+    home.with_socket(|path| {
+        let address = SocketAddrUnix::new(path)?;
+        Ok(retry_on_intr(|| net::connect(&stream, &address))?)
+    })?;
+    Ok(stream)
 }
 
 fn dial_patiently(home: &Home) -> Result<UnixStream, Error> {

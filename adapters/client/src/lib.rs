@@ -21,6 +21,7 @@ mod error;
 mod home;
 mod launch;
 pub mod line;
+mod pulse;
 
 pub use api::*;
 pub use client::Client;

@@ -96,7 +96,7 @@ pub fn write_notice(out: &mut Vec<u8>, notice: &Notice) {
     write(out, None, notice);
 }
 
-fn write<T: Serialize>(out: &mut Vec<u8>, id: Option<u64>, body: &T) {
+pub(crate) fn write<T: Serialize>(out: &mut Vec<u8>, id: Option<u64>, body: &T) {
     #[derive(Serialize)]
     struct Line<'a, T> {
         v: u32,

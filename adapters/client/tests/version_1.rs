@@ -100,3 +100,29 @@ fn every_amount_survives_being_written_as_a_fraction() {
     }
     assert_eq!(Gpus(Gpus::ONE.0 / 353).to_string(), "1/353");
 }
+
+#[test]
+fn a_word_from_a_later_daemon_is_read_as_the_safest_one_known() {
+    let status: Status = serde_json::from_str(
+        r#"{"devices":[{"state":"shedding"}],"sensors":[{"state":"stalled"}],
+            "leases":[{"state":"held","hold":"job","enforcement":"capped","ending":"shed"}]}"#,
+    )
+    .unwrap();
+    let lease = &status.leases[0];
+    assert_eq!(status.devices[0].state, DeviceState::Paused);
+    assert_eq!(status.sensors[0].state, SensorState::Paused);
+    assert_eq!(
+        (lease.state, lease.hold),
+        (LeaseState::Waiting, Hold::Manual)
+    );
+    assert_eq!(lease.enforcement, Some(Enforcement::Advisory));
+    assert_eq!(lease.ending, Some(EndReason::Released));
+    let event: Event = serde_json::from_str(r#"{"kind":"fan","reason":"shed"}"#).unwrap();
+    assert_eq!((event.kind, event.reason), (EventKind::Other, lease.ending));
+    // In a request it is more likely a typing mistake.
+    assert!(
+        line::parse_request(br#"{"op":"acquire","hold":"job"}"#)
+            .request
+            .is_err()
+    );
+}

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lease::{EndReason, Lease};
+use super::tolerant;
 use super::units::is_default;
 
 /// Asks for past events, oldest first. To read them all, ask again with `after` set to the last
@@ -81,6 +82,7 @@ pub struct Event {
     pub device: Option<String>,
     /// Why the lease ended or must end.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "tolerant::optional")]
     pub reason: Option<EndReason>,
     /// On `granted` and `ended`, how long the lease waited.
     #[serde(default, skip_serializing_if = "is_default")]

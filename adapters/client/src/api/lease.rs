@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::tolerant;
 use super::units::{Gpus, LeaseId, is_default};
 
 /// Asks for a lease. Amounts, sizes and times are text, as a user types them (`1/3`, `8GiB`, `2h`).
@@ -162,6 +163,22 @@ pub enum EndReason {
     Lost,
 }
 
+impl tolerant::Word for Hold {
+    const UNKNOWN: Self = Self::Manual;
+}
+
+impl tolerant::Word for LeaseState {
+    const UNKNOWN: Self = Self::Waiting;
+}
+
+impl tolerant::Word for Enforcement {
+    const UNKNOWN: Self = Self::Advisory;
+}
+
+impl tolerant::Word for EndReason {
+    const UNKNOWN: Self = Self::Released;
+}
+
 /// A lease, granted or waiting.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -169,6 +186,7 @@ pub struct Lease {
     /// Its id.
     pub lease: LeaseId,
     /// Where it stands.
+    #[serde(deserialize_with = "tolerant::value")]
     pub state: LeaseState,
     /// Its queue's full name.
     pub queue: String,
@@ -198,15 +216,18 @@ pub struct Lease {
     /// Its user's name.
     pub user: String,
     /// What keeps it alive.
+    #[serde(deserialize_with = "tolerant::value")]
     pub hold: Hold,
     /// How its limits are enforced, once it is granted.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "tolerant::optional")]
     pub enforcement: Option<Enforcement>,
     /// While it waits or ends, why, in words.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reason: Option<String>,
     /// In state `preempting`, why it must end.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "tolerant::optional")]
     pub ending: Option<EndReason>,
     /// Time since it was granted or, while it waits, since it was asked for.
     pub age_ms: u64,
@@ -245,6 +266,7 @@ pub struct Ended {
     /// Its id.
     pub lease: LeaseId,
     /// Why it ended.
+    #[serde(deserialize_with = "tolerant::value")]
     pub reason: EndReason,
     /// The same, in words.
     pub message: String,
@@ -357,6 +379,7 @@ pub struct Explanation {
     pub lease: LeaseId,
     /// Where it stands; absent if it has ended.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "tolerant::optional")]
     pub state: Option<LeaseState>,
     /// The binding reason, with numbers.
     pub reason: String,

@@ -1,15 +1,18 @@
 //! Everything that is said on the socket.
 
 mod board;
+mod capabilities;
 mod config;
 mod event;
 mod lease;
 mod notice;
 mod request;
 mod status;
+mod tolerant;
 mod units;
 
 pub use board::*;
+pub use capabilities::*;
 pub use config::*;
 pub use event::*;
 pub use lease::*;

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lease::Lease;
+use super::tolerant;
 use super::units::{Amounts, Gpus, LeaseId, Shares, is_default};
 
 /// Asks for the [`Status`].
@@ -47,6 +48,10 @@ pub enum DeviceState {
     Lost,
 }
 
+impl tolerant::Word for DeviceState {
+    const UNKNOWN: Self = Self::Paused;
+}
+
 /// One device.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -54,6 +59,7 @@ pub struct DeviceStatus {
     /// Its id.
     pub id: String,
     /// Whether it takes new work.
+    #[serde(deserialize_with = "tolerant::value")]
     pub state: DeviceState,
     /// If it does not, why.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -184,6 +190,10 @@ pub enum SensorState {
     Silent,
 }
 
+impl tolerant::Word for SensorState {
+    const UNKNOWN: Self = Self::Paused;
+}
+
 /// One sensor. A reading that is absent is unknown, not zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -195,6 +205,7 @@ pub struct SensorStatus {
     /// The devices that it guards.
     pub devices: Vec<String>,
     /// What its reading means for them.
+    #[serde(deserialize_with = "tolerant::value")]
     pub state: SensorState,
     /// Its reading, in thousandths of a degree Celsius.
     #[serde(default, skip_serializing_if = "is_default")]
