@@ -7,6 +7,7 @@ use aliquot_config::{Catalog, Compiled, name};
 use aliquot_core::{
     Amount, Cause, Change, Instant, Lease, LeaseId, Ledger, QueueId, Refusal, Step, limits,
 };
+use aliquot_logic::names::{MadeQueues, Names};
 
 use crate::outcome::{NeverRan, Run};
 use crate::requests;
@@ -86,7 +87,7 @@ struct Held {
 
 struct Engine<'a> {
     trace: &'a Trace,
-    catalog: &'a Catalog,
+    names: Names,
     ledger: Box<Ledger>,
     now_ms: u64,
     /// Jobs that have yet to enter the ledger, which they cannot while one of its tables is full.
@@ -114,7 +115,10 @@ impl<'a> Engine<'a> {
         let leaves = || catalog.settings().leaves();
         Self {
             trace,
-            catalog,
+            names: Names {
+                catalog: catalog.clone(),
+                made: MadeQueues::new(),
+            },
             ledger,
             now_ms: 0,
             backlog: VecDeque::new(),
@@ -139,7 +143,7 @@ impl<'a> Engine<'a> {
 
     fn arrive(&mut self, job: &'a Job) {
         let route = self.routes.entry((job.queue, job.user)).or_insert_with(|| {
-            let queue = requests::queue_for(job, self.trace, self.catalog.settings())?;
+            let queue = requests::queue_for(job, self.trace, self.names.over(&self.ledger))?;
             Ok(self
                 .tallies
                 .iter()
@@ -176,19 +180,12 @@ impl<'a> Engine<'a> {
 
     fn submit_backlog(&mut self) -> Result<(), Fault> {
         while let Some(&attempt) = self.backlog.front() {
-            let handle = self
-                .handles
-                .iter()
-                .find(|&&(_, tally)| tally == attempt.tally);
-            let decision = match handle
-                .map(|&(queue, _)| requests::request(attempt.job, queue, self.trace, self.catalog))
-            {
-                Some(Ok(request)) => self.ledger.submit(&request, Instant(self.now_ms)),
-                Some(Err(reason)) => {
+            let decision = match self.decide(&attempt) {
+                Ok(decision) => decision,
+                Err(reason) => {
                     self.refuse_next(reason);
                     continue;
                 }
-                None => self.make_queue(&self.tallies[attempt.tally].name),
             };
             match decision {
                 Ok(change) => self.commit(&change)?,
@@ -199,7 +196,7 @@ impl<'a> Engine<'a> {
                     break;
                 }
                 Err(refusal) => {
-                    self.refuse_next(requests::reason(refusal, |queue| self.queue_name(queue)))
+                    self.refuse_next(requests::reason(refusal, self.names.over(&self.ledger)));
                 }
             }
             self.settle()?;
@@ -207,21 +204,19 @@ impl<'a> Engine<'a> {
         Ok(())
     }
 
-    fn make_queue(&self, queue: &str) -> Result<Change, Refusal> {
-        let parent = name::parent(queue).and_then(|parent| self.catalog.queue_id(parent));
-        self.ledger
-            .add_queue(parent.ok_or(Refusal::UnknownQueue)?, name::identity(queue))
-    }
-
-    fn queue_name(&self, queue: QueueId) -> String {
-        let made = self
-            .handles
-            .iter()
-            .find(|&&(id, _)| id == queue)
-            .map(|&(_, tally)| self.tallies[tally].name.as_str());
-        made.or(self.catalog.queue_name(queue))
-            .unwrap_or_default()
-            .to_owned()
+    /// Puts a job's request to the ledger or, if its queue is not there now, asks for that first.
+    fn decide(&mut self, attempt: &Attempt<'_>) -> Result<Result<Change, Refusal>, String> {
+        let names = self.names.over(&self.ledger);
+        if let Some(&(queue, _)) = self.handles.iter().find(|it| it.1 == attempt.tally) {
+            let request = requests::request(attempt.job, queue, self.trace, names)?;
+            return Ok(self.ledger.submit(&request, Instant(self.now_ms)));
+        }
+        let new = names.new_queue(&self.tallies[attempt.tally].name);
+        let new = new.map_err(|error| error.message)?;
+        if let Some(made) = new.made {
+            self.names.made = made;
+        }
+        Ok(self.ledger.add_queue(new.parent, new.identity))
     }
 
     fn refuse_next(&mut self, reason: String) {
@@ -326,7 +321,7 @@ impl<'a> Engine<'a> {
     fn stop(&mut self, id: LeaseId, cause: Cause) {
         let until_ms = self
             .now_ms
-            .saturating_add(self.catalog.settings().grace.as_millis() as u64);
+            .saturating_add(self.names.catalog.settings().grace.as_millis() as u64);
         let held = self
             .live
             .get_mut(&id)
@@ -402,7 +397,7 @@ impl<'a> Engine<'a> {
     }
 
     fn into_run(self, label: &str) -> Run {
-        let devices = self.catalog.devices().len();
+        let devices = self.names.catalog.devices().len();
         let all_gpu_ms = devices as f64 * f64::from(Amount::ONE.0) * self.last_end_ms as f64;
         let warnings = self.warnings();
         let wait_mean_s = mean_seconds(self.tallies.iter().flat_map(|tally| &tally.waits_ms));
@@ -434,7 +429,7 @@ impl<'a> Engine<'a> {
             .filter_map(|&(queue, _)| queue)
             .any(|queue| self.trace.name(queue) != name::DEFAULT);
         let merged =
-            (names_queues && requests::has_no_queues(self.catalog.settings())).then(|| {
+            (names_queues && requests::has_no_queues(self.names.catalog.settings())).then(|| {
                 "it lists no queues, so the jobs of all the trace's queues went to default"
                     .to_owned()
             });

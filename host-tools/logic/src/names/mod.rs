@@ -1,0 +1,8 @@
+//! The names behind the arbiter's handles, and what a request's words mean in the core's numbers.
+
+mod lookup;
+mod settings;
+mod wish;
+
+pub use lookup::{Lookup, MadeQueues, Names, NewQueue};
+pub use wish::{Wish, parse_time};
