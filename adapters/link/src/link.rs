@@ -115,6 +115,7 @@ impl Link {
     ///
     /// When this link first reads the arbiter, such a lease that was not passed to
     /// [`new`](Self::new) comes as an [`Event::Lease`]. One with a later id is released as usual.
+    /// The highest id of all says that any lease may be in use.
     pub fn keep_unknown_through(&mut self, id: LeaseId) {
         self.recovery.keep_through = id.0;
     }

@@ -205,7 +205,8 @@ impl Link {
         // A home that has lost its memory may still know of ids, which are never used again.
         let known = self.mirror.leases().into_keys().map(|id| id.0);
         let reserved = &mut self.mirror.marks.ids_reserved;
-        *reserved = known.fold(self.recovery.keep_through.max(*reserved), u64::max);
+        let kept = Some(self.recovery.keep_through).filter(|&id| id != u64::MAX);
+        *reserved = known.chain(kept).fold(*reserved, u64::max);
         self.restore(id)
     }
 

@@ -1,46 +1,30 @@
-//! The Aliquot daemon.
+//! The Aliquot daemon. It makes no scheduling decision, but knows what the arbiter cannot: names,
+//! users, processes and GPUs.
 //!
-//! ```text
-//! clients ──► socket ──► daemon ──► arbiter ──frames──► a board, or the built-in arbiter
-//!                          │
-//!          leases, queues, configure, status, board      what each request does
-//!          gpus                                          what a grant means on the machine
-//!          store                                         what outlives the process
-//! ```
+//! | Part | Owns | Does I/O |
+//! |---|---|---|
+//! | [`aliquot_logic::leases`] | each lease's record and phase, and who waits to hear of it | no |
+//! | [`aliquot_logic::names`] | the catalogue, queues made on demand, access lists | no |
+//! | `present` | status, reasons and refusals in words, from a read-only view | no |
+//! | `arbiter` | the link, the choice of board, and patience with both | yes |
+//! | `machine` | processes and GPUs | yes |
+//! | `store` | the database and the other files of the home | yes |
+//! | `clients` | the socket | yes |
+//! | `server` | the event loop; the only part that calls the others | yes |
 //!
-//! It makes no scheduling decision. It knows what the arbiter cannot: names, users, processes and
-//! GPUs. One thread runs everything from one event loop, [`Server::run`], and never waits for a
-//! client, a board or a driver: work that needs an answer leaves a closure to be called with it.
+//! One thread runs everything, from [`Server::run`], and never waits for a client or a board. What is
+//! to happen later is a value of an enum, so each way in which it can fail has a match arm.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 
 mod arbiter;
-mod board;
+mod clients;
 mod clock;
-mod configure;
-mod daemon;
-mod events;
-mod gpus;
-mod leases;
 mod limits;
-mod queues;
+mod machine;
+mod present;
 mod server;
-mod socket;
-mod status;
 mod store;
-mod text;
 mod users;
-mod wording;
-
-use aliquot_client::{Code, Error};
 
 pub use server::{Options, Server};
-
-/// The error for bad input.
-fn invalid(message: impl ToString) -> Error {
-    Error::new(Code::Invalid, message.to_string())
-}
-
-/// Writes a line to the daemon's log. A log that cannot be written is no reason to stop.
-fn log(message: impl std::fmt::Display) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "aliquot: {message}");
-}

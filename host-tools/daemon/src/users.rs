@@ -5,8 +5,6 @@ use std::sync::LazyLock;
 
 use nix::unistd::{Gid, Group, Uid, User};
 
-use crate::socket::Peer;
-
 /// More names than this empty the cache, so that it cannot grow for ever.
 const MOST_CACHED: usize = 4096;
 
@@ -29,10 +27,9 @@ impl Users {
         })
     }
 
-    pub fn groups(&mut self, peer: &Peer) -> Vec<String> {
+    pub fn groups(&mut self, gids: &[u32]) -> Vec<String> {
         let name = |gid| Some(Group::from_gid(Gid::from_raw(gid)).ok()??.name);
-        peer.gids
-            .iter()
+        gids.iter()
             .map(|&gid| cached(&mut self.groups, gid, || name(gid)))
             .collect()
     }
@@ -51,6 +48,6 @@ fn cached(cache: &mut HashMap<u32, String>, id: u32, find: impl Fn() -> Option<S
     if cache.len() > MOST_CACHED {
         cache.clear();
     }
-    let name = || find().map_or_else(|| id.to_string(), |name| crate::text::plain(&name));
+    let name = || find().map_or_else(|| id.to_string(), |name| aliquot_logic::text::plain(&name));
     cache.entry(id).or_insert_with(name).clone()
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::{fs, io};
 
-use crate::process::{ProcessId, Stat, is_gone};
+use crate::process::{ProcessId, Stat, is_hidden};
 
 /// Every process that could be seen at one moment.
 #[derive(Debug)]
@@ -23,8 +23,7 @@ impl Census {
             };
             match Stat::read(pid) {
                 Ok(stat) => stats.push(stat),
-                Err(error) if is_gone(&error) => {}
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                Err(error) if is_hidden(&error) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -76,7 +75,12 @@ mod tests {
 
     fn process(pid: u32, parent: u32, start: u64, alive: bool) -> Stat {
         let id = ProcessId { start, pid };
-        Stat { id, parent, alive }
+        Stat {
+            id,
+            parent,
+            alive,
+            is_keeper: false,
+        }
     }
 
     #[test]

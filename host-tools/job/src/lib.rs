@@ -31,9 +31,13 @@ mod watch;
 pub use cgroup::Limits;
 pub use fork::{Forked, fork};
 pub use keeper::{Finished, Launch, Running, StartError};
+pub use process::{ProcessId, identify};
 pub use rustix::process::Signal;
 pub use signals::{Caught, Signals};
 pub use watch::{AdoptError, Adoptee, Jobs, Record};
+
+/// The name that a keeper gives its process, by which the daemon knows it.
+pub const KEEPER_NAME: &std::ffi::CStr = c"aliquot-keeper";
 
 /// How often SIGKILL is sent again, for a process that was forked while the last round went out.
 const KILL_AGAIN: std::time::Duration = std::time::Duration::from_millis(250);

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::process::{self as sys, Pid, PidfdFlags, Signal};
@@ -13,18 +13,28 @@ use serde::{Deserialize, Serialize};
 pub struct ProcessId {
     /// Clock ticks from boot to its start. It comes first, so that the oldest sorts first.
     pub start: u64,
+    /// Its pid.
     pub pid: u32,
+}
+
+/// The process that has `pid` now and whether it is a keeper, unless there is none to be seen.
+pub fn identify(pid: u32) -> io::Result<Option<(ProcessId, bool)>> {
+    match Stat::read(pid) {
+        Ok(stat) => Ok(Some((stat.id, stat.is_keeper))),
+        Err(error) if is_hidden(&error) => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 impl ProcessId {
     /// The process that has `pid` now.
-    pub fn of(pid: u32) -> io::Result<Self> {
+    pub(crate) fn of(pid: u32) -> io::Result<Self> {
         Ok(Stat::read(pid)?.id)
     }
 
     /// Whether it still runs. If that cannot be told, as when file descriptors run out, it is
     /// taken to: holding a slice too long does less harm than granting it twice.
-    pub fn is_alive(self) -> bool {
+    pub(crate) fn is_alive(self) -> bool {
         match Stat::read(self.pid) {
             Ok(stat) => stat.id == self && stat.alive,
             Err(error) => !is_gone(&error),
@@ -32,7 +42,7 @@ impl ProcessId {
     }
 
     /// A descriptor that becomes readable when the process ends. `None` if it already has.
-    pub fn open(self) -> io::Result<Option<OwnedFd>> {
+    pub(crate) fn open(self) -> io::Result<Option<OwnedFd>> {
         let Some(pid) = self.raw() else {
             return Ok(None);
         };
@@ -54,7 +64,7 @@ impl ProcessId {
 
     /// Sends `signals` to this process and to no other. One that has gone is no error, and one
     /// that may not be signalled is left to whoever may: its job just stays alive.
-    pub fn signal(self, signals: &[Signal]) {
+    pub(crate) fn signal(self, signals: &[Signal]) {
         match self.open() {
             Ok(Some(pidfd)) => {
                 for &signal in signals {
@@ -74,8 +84,27 @@ impl ProcessId {
         }
     }
 
+    /// Like sending [`TERMINATE`], with a number that the receiver finds in
+    /// [`Caught::stamp`](crate::Caught). With no pidfd the signal goes without it.
+    pub(crate) fn terminate_stamped(self, stamp: u32) {
+        let send = |pidfd: OwnedFd| {
+            // SAFETY: all zeros is a valid `siginfo_t`, and the kernel only reads it.
+            unsafe {
+                let mut info: libc::siginfo_t = std::mem::zeroed();
+                (info.si_signo, info.si_code) = (libc::SIGTERM, libc::SI_QUEUE);
+                info.si_errno = stamp.cast_signed();
+                let (call, pidfd) = (libc::SYS_pidfd_send_signal, pidfd.as_raw_fd());
+                libc::syscall(call, pidfd, libc::SIGTERM, &raw const info, 0) == 0
+            }
+        };
+        match self.open().ok().flatten().is_some_and(send) {
+            true => self.signal(&[Signal::CONT]),
+            false => self.signal(TERMINATE),
+        }
+    }
+
     /// The user who runs it, by real user id.
-    pub fn user(self) -> Option<u32> {
+    pub(crate) fn user(self) -> Option<u32> {
         let status = fs::read(format!("/proc/{}/status", self.pid)).ok()?;
         let status = String::from_utf8_lossy(&status);
         let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
@@ -95,6 +124,11 @@ pub fn is_gone(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH))
 }
 
+/// Whether it means that, or that the process is not for this one to see.
+pub fn is_hidden(error: &io::Error) -> bool {
+    is_gone(error) || error.kind() == io::ErrorKind::PermissionDenied
+}
+
 /// What `/proc/PID/stat` says.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stat {
@@ -102,6 +136,7 @@ pub struct Stat {
     pub parent: u32,
     /// False once it has exited and only waits to be collected.
     pub alive: bool,
+    pub is_keeper: bool,
 }
 
 impl Stat {
@@ -126,6 +161,7 @@ impl Stat {
             parent,
             // A process whose first thread has exited shows as a zombie while the others work.
             alive: !matches!(state, "Z" | "X") || threads > 1,
+            is_keeper: line[..name_end].ends_with(crate::KEEPER_NAME.to_bytes()),
         })
     }
 }

@@ -25,6 +25,8 @@ pub struct Caught {
     pub signal: Signal,
     /// It came from Ctrl-C or Ctrl-\, so the whole foreground process group has it already.
     pub from_keyboard: bool,
+    /// The number that came with it, as one does with the daemon's SIGTERM to a keeper.
+    pub stamp: Option<u32>,
 }
 
 /// Holds back SIGCHLD and the signals meant for a job, and hands them over one by one. After a
@@ -70,6 +72,7 @@ impl Signals {
             signal,
             from_keyboard: info.ssi_code == libc::SI_KERNEL
                 && matches!(signal, Signal::INT | Signal::QUIT),
+            stamp: (info.ssi_code == libc::SI_QUEUE).then_some(info.ssi_errno.cast_unsigned()),
         })
     }
 

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use aliquot_job::{AdoptError, Adoptee, Jobs};
+use aliquot_job::{AdoptError, Adoptee, Jobs, identify};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const LONG: Duration = Duration::from_secs(600);
@@ -37,13 +37,13 @@ fn gone(jobs: &mut Jobs) -> Vec<u64> {
 fn a_holder_is_watched_across_a_restart_and_never_signalled() {
     let mut holder = shell("echo; exec cat");
     let mut before = Jobs::new().unwrap();
-    before.hold(1, holder.id()).unwrap();
+    before.hold(1, identify(holder.id()).unwrap().unwrap().0);
 
     let mut jobs = Jobs::new().unwrap();
     for lease in [1, 2] {
         jobs.restore(lease, &before.record(1).unwrap());
     }
-    jobs.end(2, Duration::ZERO);
+    jobs.end(2, Duration::ZERO, 0);
     assert_eq!(gone(&mut jobs), [2]);
     assert!(holder.wait().unwrap().success());
     assert_eq!(gone(&mut jobs), [1]);
@@ -60,7 +60,7 @@ fn an_adopted_process_gets_sigterm_and_the_lease_waits_for_its_child() {
     jobs.adopt(1, Adoptee::Process(parent.id()), None).unwrap();
     assert_eq!(jobs.pids(1).len(), 2);
 
-    jobs.end(1, LONG);
+    jobs.end(1, LONG, 0);
     assert_eq!(jobs.poll(), []);
     assert_eq!(parent.wait().unwrap().signal(), Some(libc::SIGTERM));
     assert_eq!(jobs.poll(), []);
@@ -75,7 +75,7 @@ fn a_process_that_ignores_sigterm_is_killed_after_the_grace_time() {
     jobs.adopt(1, Adoptee::Process(stubborn.id()), None)
         .unwrap();
     assert!(!jobs.finish(1));
-    jobs.end(1, Duration::from_millis(20));
+    jobs.end(1, Duration::from_millis(20), 0);
     assert_eq!(gone(&mut jobs), [1]);
     assert_eq!(stubborn.wait().unwrap().signal(), Some(libc::SIGKILL));
 }

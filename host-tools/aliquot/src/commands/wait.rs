@@ -7,12 +7,16 @@
 
 use std::process::ExitCode;
 use std::thread;
-use std::time::Instant;
+use std::time::Duration;
 
-use aliquot_client::{EndReason, Ended, LeaseId, Wait};
+use aliquot_client::{Code, EndReason, Ended, Hello, LeaseId, Wait};
+use aliquot_logic::keeper::{exit_status, is_passing};
 
-use crate::session::{Session, is_passing};
+use crate::session::Session;
 use crate::{Context, Failure, output};
+
+/// The pause between attempts to reach a daemon that is away.
+const PAUSE: Duration = Duration::from_millis(200);
 
 /// Wait for detached jobs, and exit with their status
 #[derive(Debug, clap::Args)]
@@ -31,10 +35,16 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     let mut session = Session::open(context)?;
+    // The greeting names the ledger, so that a lease of a later home is never taken for one of these.
+    if let Err(error) = session.call_again(Hello {})
+        && error.code != Code::Limit
+    {
+        return Err(error.into());
+    }
     let mut first_failure = None;
     for lease in args.leases {
         let mut ended = wait_for(&mut session, lease)?;
-        while let Some(next) = ended.requeued_as {
+        while let Some(next) = ended.requeued_as.filter(|&next| next > ended.lease) {
             output::note(format_args!(
                 "lease {} went back in line as lease {next}",
                 ended.lease
@@ -59,11 +69,7 @@ fn wait_for(session: &mut Session, lease: LeaseId) -> Result<Ended, Failure> {
                 if !std::mem::replace(&mut told, true) {
                     output::note(format_args!("{error}; still waiting for lease {lease}"));
                 }
-                thread::sleep(
-                    session
-                        .next_attempt()
-                        .saturating_duration_since(Instant::now()),
-                );
+                thread::sleep(PAUSE);
                 session.reconnect(true)?;
             }
             result => return Ok(result?),
@@ -77,17 +83,5 @@ fn describe(ended: &Ended) -> String {
         (Some(status), EndReason::Finished) => format!("lease {lease} ended with status {status}"),
         (Some(status), _) => format!("lease {lease} ended with status {status}: {message}"),
         (None, _) => format!("lease {lease} ended with no exit status: {message}"),
-    }
-}
-
-/// The job's status, or for one that never ran the status that tells why.
-pub fn exit_status(ended: &Ended) -> u8 {
-    match (ended.exit_status, ended.reason) {
-        (Some(status), _) => u8::try_from(status).unwrap_or(1),
-        (None, EndReason::TimedOut) => 75,
-        (None, EndReason::Impossible) => 65,
-        // As if it had been running, and so had been sent SIGTERM.
-        (None, EndReason::Released) => 143,
-        (None, _) => 1,
     }
 }

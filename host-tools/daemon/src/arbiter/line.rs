@@ -8,11 +8,10 @@ use aliquot_board::{Address, Port};
 use aliquot_builtin::Builtin;
 use aliquot_link::Link;
 use mio::unix::SourceFd;
-use mio::{Interest, Registry};
+use mio::{Interest, Registry, Token};
 
 use super::choice::Choice;
 use crate::clock::{self, Boot};
-use crate::server::PORT;
 
 /// Output for a board that has stopped reading is dropped past this. The link sends it again.
 const MOST_UNSENT_BYTES: usize = 16 << 10;
@@ -29,17 +28,19 @@ pub(super) struct Serial {
     readable: bool,
 }
 
-pub(super) struct Line {
+pub(crate) struct Line {
     /// The open end, or why there is none.
     end: Result<End, String>,
     next_wake_ms: Option<u64>,
     flash: PathBuf,
     boot: Boot,
     registry: Registry,
+    token: Token,
 }
 
 impl Line {
-    pub fn new(flash: PathBuf, boot: Boot, registry: &Registry) -> io::Result<Self> {
+    /// A closed line. A board's port will wake `token`, and the built-in arbiter keeps `flash`.
+    pub fn new(flash: PathBuf, boot: Boot, registry: &Registry, token: Token) -> io::Result<Self> {
         let (end, registry) = (Err("it is not open yet".into()), registry.try_clone()?);
         Ok(Self {
             end,
@@ -47,6 +48,7 @@ impl Line {
             flash,
             boot,
             registry,
+            token,
         })
     }
 
@@ -62,7 +64,7 @@ impl Line {
     }
 
     /// Opens `choice`, and leaves the line as it is.
-    pub fn dial(&self, choice: &Choice) -> Result<End, String> {
+    pub(super) fn dial(&self, choice: &Choice) -> Result<End, String> {
         if choice.address == Address::Builtin {
             let builtin = Builtin::open(&self.flash, &self.boot.id(), clock::now_ms());
             let cannot = |error| format!("cannot open {}: {error}", self.flash.display());
@@ -70,9 +72,9 @@ impl Line {
         }
         let port = Port::open(&choice.address, choice.board_id).map_err(|it| it.to_string())?;
         let interest = Interest::READABLE | Interest::WRITABLE;
-        let registered = self
-            .registry
-            .register(&mut SourceFd(&port.as_raw_fd()), PORT, interest);
+        let registered =
+            self.registry
+                .register(&mut SourceFd(&port.as_raw_fd()), self.token, interest);
         registered.map_err(|error| format!("cannot watch {}: {error}", port.address()))?;
         Ok(End::Board(Serial {
             port,
@@ -81,7 +83,7 @@ impl Line {
         }))
     }
 
-    pub fn switch(&mut self, end: Result<End, String>, link: &mut Link) {
+    pub(super) fn switch(&mut self, end: Result<End, String>, link: &mut Link) {
         match end {
             Ok(_) => link.connect(clock::now_ms()),
             Err(_) => link.disconnect(),
@@ -111,11 +113,12 @@ impl Line {
     }
 
     /// Why the built-in arbiter last failed to write its journal.
-    pub fn take_storage_error(&mut self) -> Option<io::Error> {
-        match &mut self.end {
-            Ok(End::Builtin(builtin)) => builtin.take_error(),
-            _ => None,
-        }
+    pub fn take_storage_error(&mut self) -> Option<String> {
+        let Ok(End::Builtin(builtin)) = &mut self.end else {
+            return None;
+        };
+        let (cause, path) = (builtin.take_error()?, self.flash.display());
+        Some(format!("cannot store it in {path}: {cause}"))
     }
 
     pub fn exchange(&mut self, link: &mut Link) {

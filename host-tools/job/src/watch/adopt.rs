@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::cgroup::{self, MOUNT};
-use crate::process::{ProcessId, Stat};
+use crate::process::{ProcessId, Stat, is_hidden};
 
 /// The most processes, and the most cgroups, that one lease can adopt.
 pub const MAX_ADOPTED: usize = 1024;
@@ -37,6 +37,9 @@ pub enum AdoptError {
     /// The lease has adopted all that it can.
     #[error("a lease can adopt at most {MAX_ADOPTED} processes and {MAX_ADOPTED} cgroups")]
     TooMany,
+    /// The process table cannot be read, as when file descriptors have run out.
+    #[error("the daemon cannot look at processes just now: {0}")]
+    Unreadable(std::io::Error),
 }
 
 pub enum Checked {
@@ -49,8 +52,11 @@ impl Adoptee {
         let is_vital = |pid: u32| pid == 1 || pid == std::process::id();
         let (name, user, too_wide, checked) = match self {
             Self::Process(pid) => {
-                let stat = Stat::read(pid).ok().filter(|stat| stat.alive);
-                let id = stat.ok_or(AdoptError::NoProcess(pid))?.id;
+                let id = match Stat::read(pid) {
+                    Ok(stat) if stat.alive => stat.id,
+                    Err(error) if !is_hidden(&error) => return Err(AdoptError::Unreadable(error)),
+                    _ => return Err(AdoptError::NoProcess(pid)),
+                };
                 let name = format!("process {pid}");
                 (name, id.user(), is_vital(pid), Checked::Process(id))
             }

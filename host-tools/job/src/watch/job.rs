@@ -14,8 +14,9 @@ use crate::census::Census;
 use crate::process::{ProcessId, TERMINATE};
 use crate::{KILL_AGAIN, cgroup, mark};
 
-/// How long after the grace time a keeper has to report, once its job is gone.
-const KEEPER_PATIENCE: Duration = Duration::from_secs(5);
+/// How long after the grace time a keeper has to report, once its job is gone: five seconds. It is
+/// counted in rounds of [`KILL_AGAIN`], so that time in which the daemon stood still does not count.
+const KEEPER_ROUNDS: u32 = 20;
 
 /// What identifies a job's processes, in a form that can be stored. It holds for one boot.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +75,9 @@ pub struct Job {
 struct Ending {
     asked: bool,
     kill_at: Instant,
+    stamp: u32,
+    /// How often the keeper was found with no job, after the grace time.
+    idle_rounds: u32,
 }
 
 impl Job {
@@ -105,10 +109,12 @@ impl Job {
         Ok(())
     }
 
-    pub fn end(&mut self, grace: Duration) {
+    pub fn end(&mut self, grace: Duration, stamp: u32) {
         self.ending.get_or_insert(Ending {
             asked: false,
             kill_at: Instant::now() + grace,
+            stamp,
+            idle_rounds: 0,
         });
     }
 
@@ -208,7 +214,8 @@ impl Job {
         if !std::mem::replace(&mut ending.asked, true) {
             // A keeper passes SIGTERM on to its own, and sees to it that they get only one.
             let kept = census.families(keeper);
-            for process in keeper.iter().chain(members.difference(&kept)) {
+            keeper.inspect(|keeper| keeper.terminate_stamped(ending.stamp));
+            for process in members.difference(&kept) {
                 process.signal(TERMINATE);
             }
         } else if ending.kill_at <= Instant::now() {
@@ -217,7 +224,8 @@ impl Job {
             }
             // The keeper is spared so that it can report the exit status, but a stuck one must not
             // hold the slice for ever.
-            let overdue = members.is_empty() && ending.kill_at + KEEPER_PATIENCE <= Instant::now();
+            ending.idle_rounds += u32::from(members.is_empty());
+            let overdue = ending.idle_rounds > KEEPER_ROUNDS;
             if let Some(keeper) = keeper {
                 keeper.signal(&[if overdue { Signal::KILL } else { Signal::CONT }]);
             }

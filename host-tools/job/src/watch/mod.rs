@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll;
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
 use crate::census::Census;
@@ -33,6 +35,9 @@ const NO_TIME: Timespec = Timespec {
 ///
 /// Call [`Jobs::poll`] whenever the descriptor is readable. Each lease costs one pidfd, for one of
 /// its living processes: until that one exits, the job cannot be gone, so nothing is polled.
+///
+/// Pidfds stay in the lower half of the descriptors that the process may have. A lease for which none
+/// is left there is looked at a few times a second instead.
 #[derive(Debug)]
 pub struct Jobs {
     epoll: OwnedFd,
@@ -41,6 +46,7 @@ pub struct Jobs {
     /// When to look at a lease without being woken by a pidfd.
     due: BTreeSet<(Instant, u64)>,
     recent: Option<(Instant, Census)>,
+    highest_pidfd: u64,
 }
 
 impl Jobs {
@@ -57,21 +63,18 @@ impl Jobs {
             jobs: HashMap::new(),
             due: BTreeSet::new(),
             recent: None,
+            highest_pidfd: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2,
         })
     }
 
-    /// Binds `lease` to the job of the keeper `pid`, which runs as `user`.
-    pub fn keep(&mut self, lease: u64, pid: u32, user: u32) -> io::Result<()> {
-        let id = ProcessId::of(pid)?;
+    /// Binds `lease` to the job of the keeper `id`, which runs as `user`.
+    pub fn keep(&mut self, lease: u64, id: ProcessId, user: u32) {
         self.lead(lease, id, Leader::Keeper { id, user });
-        Ok(())
     }
 
-    /// Binds `lease` to the one process `pid`, such as an adapter, which is never signalled.
-    pub fn hold(&mut self, lease: u64, pid: u32) -> io::Result<()> {
-        let id = ProcessId::of(pid)?;
+    /// Binds `lease` to the one process `id`, such as an adapter, which is never signalled.
+    pub fn hold(&mut self, lease: u64, id: ProcessId) {
         self.lead(lease, id, Leader::Holder { id });
-        Ok(())
     }
 
     /// Counts more processes as part of the job. With `only_user`, they must be that user's.
@@ -89,8 +92,9 @@ impl Jobs {
 
     /// Ends the job: SIGTERM now, and SIGKILL after `grace`. [`Jobs::poll`] reports the lease when
     /// its processes are gone, which for an unknown lease is at once. A holder is not waited for.
-    pub fn end(&mut self, lease: u64, grace: Duration) {
-        self.jobs.entry(lease).or_default().end(grace);
+    /// A keeper's SIGTERM carries `stamp`.
+    pub fn end(&mut self, lease: u64, grace: Duration, stamp: u32) {
+        self.jobs.entry(lease).or_default().end(grace, stamp);
         self.look_at(lease, Instant::now());
     }
 
@@ -189,6 +193,9 @@ impl Jobs {
         let key = epoll::EventData::new_u64(lease);
         let pidfd = process.open().and_then(|pidfd| {
             if let Some(pidfd) = &pidfd {
+                if pidfd.as_raw_fd() as u64 >= self.highest_pidfd {
+                    return Err(Errno::MFILE.into());
+                }
                 // One shot, because a child that is being forked can keep a closed pidfd in the set.
                 let flags = epoll::EventFlags::IN | epoll::EventFlags::ONESHOT;
                 epoll::add(&self.epoll, pidfd, key, flags)?;

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 use rustix::process::{self, Pid, WaitOptions, WaitStatus};
 
-use super::events::sleep_until;
+use super::sleep::sleep_until;
 use crate::Failure;
 
 /// Set beside a signal's number if it came from the keyboard.
@@ -113,6 +113,7 @@ impl Front {
             Some(Caught {
                 signal: Signal::from_named_raw((byte & !FROM_KEYBOARD).into())?,
                 from_keyboard: byte & FROM_KEYBOARD != 0,
+                stamp: None,
             })
         }))
     }

@@ -1,33 +1,22 @@
-//! The keeper: it asks for the lease, waits, runs the job and gives the lease back.
-//!
-//! ```text
-//! ask ──► wait ──► run ──► give back
-//!  ▲       │ lost   │ preempted, with --requeue
-//!  └───────┴────────┘
-//! ```
-//!
-//! The lease is bound to this process. However it exits, the daemon notices and frees the slice
-//! once the job is gone; giving it back only makes that prompt, and carries the exit status.
+//! The keeper's process. [`Keeper`] decides; here it gets its signals, its daemon and its job.
 
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use aliquot_client::{
-    Acquire, Attach, EndReason, Enforcement, Hold, Lease, LeaseId, LeaseState, Quiesce, Release,
+    Acquire, Attach, Enforcement, Error, Hold, Lease, LeaseId, LeaseState, Notice, Quiesce, Wait,
 };
-use aliquot_job::{Launch, Limits, Running, Signal, Signals};
+use aliquot_job::{Caught, KEEPER_NAME, Launch, Limits, Running, Signal, Signals};
+use aliquot_logic::keeper::{Action, Call, Input, Keeper, Plan, Report, Stamp};
 use rustix::process::{self, Pid};
 
-use super::events::{Event, Events, ending};
-use super::front::{Front, Phase, status_after};
+use super::front::{Front, Gone, Phase};
 use super::report::Reporter;
+use super::sleep::sleep_until;
 use super::{Args, detach, program};
-use crate::commands::wait;
-use crate::session::{Session, is_passing};
+use crate::session::Session;
 use crate::{Context, Failure};
-
-/// How often a waiting job asks whether its reason has changed.
-const ASK_WHY: Duration = Duration::from_secs(30);
 
 /// Sees the job through, and gives the status to exit with.
 pub fn keep(
@@ -37,7 +26,7 @@ pub fn keep(
     channel: UnixStream,
 ) -> Result<u8, Failure> {
     let group = leave_callers_group(args.detach, &signals);
-    let _ = rustix::thread::set_name(c"aliquot-keeper");
+    let _ = rustix::thread::set_name(KEEPER_NAME);
     let limits = program::limits(&args.request)?;
     let timeout = args
         .request
@@ -50,22 +39,41 @@ pub fn keep(
     }
     let log = args.log.as_deref().map(detach::Log::open).transpose()?;
 
-    let mut keeper = Keeper {
+    let mut surroundings = Surroundings {
         args,
-        events: Events::new(Session::open(context)?, signals, Front(channel)),
+        session: Session::open(context)?,
+        was_connected: true,
+        signals,
+        front: Some(Front(channel)),
+        job: None,
         reporter: Reporter::new(context.json, args.quiet),
         group,
         limits,
-        give_up_at: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+        started: Instant::now(),
+        failure: None,
     };
-    let lease = keeper.events.session.call_again(keeper.request())?;
+    let request = Acquire {
+        hold: Hold::Processes,
+        command: program::shown(&args.command),
+        ..args.request.to_acquire()
+    };
+    let lease = surroundings.session.call_again(request.clone())?;
     if args.detach {
-        let detached = detach::detach(&lease, log, context, args.quiet);
-        keeper.or_give_back(lease.lease, detached)?;
-        keeper.tell_front(Phase::Detached);
-        keeper.events.front = None;
+        match detach::detach(&lease, log, context, args.quiet) {
+            Ok(()) => surroundings.leave_front(),
+            Err(failure) => surroundings.failure = Some(failure),
+        }
+    } else if lease.state == LeaseState::Waiting {
+        surroundings.failure = program::check(&args.command).err();
     }
-    keeper.see_through(lease)
+    let plan = Plan {
+        request,
+        requeue: args.requeue,
+        is_detached: surroundings.front.is_none(),
+        give_up_ms: timeout.and_then(|timeout| timeout.as_millis().try_into().ok()),
+    };
+    let keeper = Keeper::new(plan, lease, surroundings.now_ms());
+    surroundings.serve(keeper)
 }
 
 /// Gets out of the way of signals that are sent to the caller's process group, and says which group
@@ -83,147 +91,169 @@ fn leave_callers_group(detach: bool, signals: &Signals) -> Option<Pid> {
     process::setpgid(None, None).ok().map(|()| group)
 }
 
-struct Keeper<'a> {
+/// All that the keeper hears from and acts on.
+struct Surroundings<'a> {
     args: &'a Args,
-    events: Events,
+    session: Session,
+    /// What the keeper was last told of the connection.
+    was_connected: bool,
+    signals: Signals,
+    front: Option<Front>,
+    job: Option<Job>,
     reporter: Reporter,
     group: Option<Pid>,
     limits: Limits,
-    /// The end of `--timeout`, which the arbiter cannot enforce while it is out of reach.
-    give_up_at: Option<Instant>,
+    started: Instant,
+    /// Why the job cannot be started.
+    failure: Option<Failure>,
 }
 
-/// What became of one run of the job.
-#[derive(Debug, Default)]
-struct Attempt {
-    status: u8,
-    /// Why the arbiter had it ended.
-    ending: Option<EndReason>,
-    /// It was sent SIGTERM, for a reason that may not have arrived yet.
-    terminated: bool,
-    /// Its user asked it to stop.
-    interrupted: bool,
+struct Job {
+    processes: Running,
+    /// Its lease, if it runs under MPS.
+    mps_lease: Option<LeaseId>,
 }
 
-impl Keeper<'_> {
-    fn see_through(&mut self, mut lease: Lease) -> Result<u8, Failure> {
+impl Surroundings<'_> {
+    fn serve(mut self, mut keeper: Keeper) -> Result<u8, Failure> {
+        if let Some(failure) = &self.failure {
+            keeper.handle(Input::Failed(failure.status()));
+        }
         loop {
-            let id = lease.lease;
-            let granted = self.wait(lease);
-            let Some(granted) = self.or_give_back(id, granted)? else {
-                lease = self.ask_again(id)?;
-                continue;
-            };
-            let attempt = self.run(&granted);
-            let attempt = self.or_give_back(id, attempt)?;
-            let preempted = attempt.ending == Some(EndReason::Preempted) && !attempt.interrupted;
-            if !(preempted && self.args.requeue) {
-                self.give_back(id, attempt.status, None);
-                return Ok(attempt.status);
-            }
-            // The new lease comes first, so that `wait` learns of it together with the end.
-            let next = self.ask_again(id);
-            self.give_back(
-                id,
-                attempt.status,
-                next.as_ref().ok().map(|next| next.lease),
-            );
-            lease = next?;
-            self.forget_terminate()?;
-        }
-    }
-
-    fn request(&self) -> Acquire {
-        Acquire {
-            hold: Hold::Processes,
-            command: program::shown(&self.args.command),
-            ..self.args.request.to_acquire()
-        }
-    }
-
-    /// Waits for the grant. `None` means that the arbiter has lost the request.
-    fn wait(&mut self, mut lease: Lease) -> Result<Option<Lease>, Failure> {
-        let id = lease.lease;
-        if lease.state == LeaseState::Waiting {
-            program::check(&self.args.command)?;
-        }
-        let mut ask_at = Instant::now() + ASK_WHY;
-        while lease.state == LeaseState::Waiting {
-            self.reporter.waiting(&lease);
-            let give_up_at = self.give_up_at.filter(|_| !self.events.is_attached());
-            match self
-                .events
-                .next(id, Some(give_up_at.map_or(ask_at, |at| at.min(ask_at))))
+            // News of the lease comes first, since it explains a signal from the daemon.
+            while let Some(input) =
+                (self.news().or_else(|| self.signal())).or_else(|| self.job_end())
             {
-                Event::Lease(now) => lease = *now,
-                Event::Ended(ended) if ended.reason == EndReason::Lost => return Ok(None),
-                Event::Ended(ended) => {
-                    let message = format!("lease {id} never started: {}", ended.message);
-                    return Err(Failure::new(wait::exit_status(&ended), message));
+                keeper.handle(input);
+            }
+            loop {
+                match keeper.next(self.now_ms()) {
+                    Action::Report(report) => self.report(report),
+                    Action::Sleep(until_ms) => break self.sleep(until_ms),
+                    Action::Call { call, may_start } => {
+                        let reply = self.call(call, may_start);
+                        self.was_connected = self.session.fd().is_some();
+                        break keeper.answered(reply, self.now_ms());
+                    }
+                    Action::Start(lease) => {
+                        if let Err(failure) = self.start(&lease) {
+                            keeper.handle(Input::Failed(failure.status()));
+                            self.failure = Some(failure);
+                        }
+                    }
+                    Action::EndJob => {
+                        if let Some(Job {
+                            processes,
+                            mps_lease,
+                        }) = &mut self.job
+                        {
+                            processes.end(|signal| quiesce(&mut self.session, *mps_lease, signal));
+                        }
+                        break;
+                    }
+                    Action::Exit(exit) => {
+                        return match self.failure {
+                            Some(failure) => Err(failure),
+                            None if exit.message.is_empty() => Ok(exit.status),
+                            None => Err(Failure::new(exit.status, exit.message)),
+                        };
+                    }
                 }
-                Event::Disconnected => self
-                    .reporter
-                    .disconnected(self.events.session.was_stopped()),
-                Event::Orphaned(failure) => return Err(failure),
-                Event::Wake if give_up_at.is_some_and(|at| at <= Instant::now()) => {
-                    return Err(Failure::unreachable(
-                        "the daemon was not back before --timeout",
-                    ));
-                }
-                Event::Wake => {
-                    ask_at = Instant::now() + ASK_WHY;
-                    self.events.refresh();
-                }
-                other => stop_waiting(&other)?,
             }
         }
-        while let Some(event) = self.events.interruption() {
-            stop_waiting(&event)?;
-        }
-        self.reporter.granted(&lease);
-        Ok(Some(lease))
     }
 
-    fn run(&mut self, lease: &Lease) -> Result<Attempt, Failure> {
-        let mut attempt = Attempt {
-            status: status_after(Signal::TERM),
-            ending: ending(lease),
-            ..Attempt::default()
-        };
-        if attempt.ending.is_some() {
-            self.reporter.ending(lease);
-            return Ok(attempt);
-        }
-        let mut job = self.start(lease)?;
-        self.events.may_start = false;
-        let finished = loop {
-            let event = self.events.next(lease.lease, job.deadline());
-            self.react(event, lease, &mut job, &mut attempt);
-            if let Some(finished) = job.advance(|signal| self.quiesce(lease, signal)) {
-                break finished;
-            }
-            self.reporter.stragglers(job.take_stragglers());
-        };
-        drop(job);
-        self.events.may_start = true;
-        self.tell_front(Phase::Idle);
+    fn now_ms(&self) -> u64 {
+        self.started.elapsed().as_millis() as u64
+    }
 
-        attempt.status = finished.status;
+    fn sleep(&self, until_ms: Option<u64>) {
+        let own = until_ms.and_then(|ms| self.started.checked_add(Duration::from_millis(ms)));
+        let jobs = self.job.as_ref().and_then(|job| job.processes.deadline());
+        let front = self.front.as_ref().map(AsFd::as_fd);
+        let sources = [Some(self.signals.as_fd()), front, self.session.fd()];
+        sleep_until(sources, own.into_iter().chain(jobs).min());
+    }
+
+    fn news(&mut self) -> Option<Input> {
+        while let Some(notice) = self.session.notice() {
+            match notice {
+                Notice::Waiting(lease) | Notice::Granted(lease) | Notice::Preempting(lease) => {
+                    return Some(Input::Lease(lease.into()));
+                }
+                Notice::Ended(ended) => return Some(Input::Ended(ended)),
+                Notice::Overuse(lease) => self.reporter.overuse(&lease),
+                _ => {}
+            }
+        }
+        let is_connected = self.session.fd().is_some();
+        let was_connected = std::mem::replace(&mut self.was_connected, is_connected);
+        (was_connected && !is_connected).then_some(Input::Disconnected)
+    }
+
+    /// A signal that has arrived, here or at the front.
+    fn signal(&mut self) -> Option<Input> {
+        match self.front.as_ref().map(Front::take) {
+            Some(Ok(Some(caught))) => return Some(self.pass_on(caught)),
+            Some(Err(Gone)) => {
+                self.front = None;
+                return Some(Input::FrontKilled);
+            }
+            Some(Ok(None)) | None => {}
+        }
+        loop {
+            let caught = self.signals.take()?;
+            match caught.signal {
+                Signal::TERM => return Some(Input::Terminate(caught.stamp.map(Stamp))),
+                // The end of a login must not end a detached job, and a front gets its own.
+                Signal::CHILD | Signal::HUP => {}
+                _ => return Some(self.pass_on(caught)),
+            }
+        }
+    }
+
+    fn pass_on(&mut self, caught: Caught) -> Input {
+        if let Some(job) = &self.job {
+            if matches!(caught.signal, Signal::HUP | Signal::TERM) {
+                quiesce(&mut self.session, job.mps_lease, caught.signal);
+            }
+            job.processes.pass_on(caught);
+        }
+        Input::Signal(caught.signal.as_raw() as u8)
+    }
+
+    /// Collects the job's processes, and says when the last has gone.
+    fn job_end(&mut self) -> Option<Input> {
+        let Job {
+            processes,
+            mps_lease,
+        } = self.job.as_mut()?;
+        let finished = processes.advance(|signal| quiesce(&mut self.session, *mps_lease, signal));
+        self.reporter.stragglers(processes.take_stragglers());
+        // A notice may have been read while MPS was asked, and no descriptor would announce it.
+        let Some(finished) = finished else {
+            return mps_lease.and_then(|_| self.news());
+        };
+        self.job = None;
+        self.tell_front(Phase::Idle);
         if finished.out_of_memory {
             self.reporter.out_of_memory(self.limits);
         }
-        if attempt.terminated && attempt.ending.is_none() {
-            let now = self.insist(
-                lease.lease,
-                Attach { lease: lease.lease },
-                self.args.requeue,
-            );
-            now.inspect(|now| self.note_ending(now, &mut attempt));
-        }
-        Ok(attempt)
+        Some(Input::JobEnded(finished.status))
     }
 
-    fn start(&mut self, lease: &Lease) -> Result<Running, Failure> {
+    fn call(&mut self, call: Call, may_start: bool) -> Result<Input, Error> {
+        let session = &mut self.session;
+        session.reconnect(may_start)?;
+        Ok(match call {
+            Call::Acquire(request) => Input::Lease(session.call(*request)?.into()),
+            Call::Attach(lease) => Input::Lease(session.call(Attach { lease })?.into()),
+            Call::Wait(lease) => Input::Ended(session.call(Wait { lease })?),
+            Call::Release(release) => Input::Ended(session.call(release)?),
+        })
+    }
+
+    fn start(&mut self, lease: &Lease) -> Result<(), Failure> {
         let weak = matches!(
             lease.enforcement,
             Some(Enforcement::Watched | Enforcement::Advisory)
@@ -240,148 +270,52 @@ impl Keeper<'_> {
             grace: Duration::from_millis(lease.grace_ms),
         };
         // SAFETY: the keeper comes from a fork, and starts no thread.
-        let job = unsafe { Running::start(launch, &self.events.signals) };
-        let job = job.map_err(|error| program::not_started(&self.args.command, error))?;
+        let processes = unsafe { Running::start(launch, &self.signals) };
+        let processes =
+            processes.map_err(|error| program::not_started(&self.args.command, error))?;
         self.tell_front(Phase::Running);
-        if !job.is_limited() {
+        if !processes.is_limited() {
             self.reporter.not_limited();
         }
-        Ok(job)
-    }
-
-    fn react(&mut self, event: Event, lease: &Lease, job: &mut Running, attempt: &mut Attempt) {
-        let mut must_end = false;
-        match event {
-            Event::Signal(caught) => {
-                let ends = matches!(caught.signal, Signal::HUP | Signal::TERM);
-                attempt.interrupted |= ends || matches!(caught.signal, Signal::INT | Signal::QUIT);
-                if ends {
-                    self.quiesce(lease, caught.signal);
-                }
-                job.pass_on(caught);
-            }
-            Event::Terminate => (attempt.terminated, must_end) = (true, true),
-            Event::FrontKilled => (attempt.interrupted, must_end) = (true, true),
-            Event::Lease(now) => {
-                self.note_ending(&now, attempt);
-                must_end = attempt.ending.is_some();
-            }
-            Event::Overuse(now) => self.reporter.overuse(&now),
-            // No fault of the daemon or the board ends a running job.
-            Event::Ended(ended) => self.reporter.lost(&ended),
-            Event::Disconnected | Event::Orphaned(_) | Event::Wake => {}
-        }
-        if must_end {
-            job.end(|signal| self.quiesce(lease, signal));
-        }
-    }
-
-    /// Killing a client of MPS that has work in flight can fail every other job on its device.
-    fn quiesce(&mut self, lease: &Lease, signal: Signal) {
-        if lease.env.contains_key("CUDA_MPS_PIPE_DIRECTORY") {
-            let (lease, kill) = (lease.lease, signal == Signal::KILL);
-            let _ = self.events.session.call(Quiesce { lease, kill });
-        }
-    }
-
-    fn note_ending(&self, lease: &Lease, attempt: &mut Attempt) {
-        if attempt.ending.is_none() && ending(lease).is_some() {
-            self.reporter.ending(lease);
-        }
-        attempt.ending = ending(lease).or(attempt.ending);
-    }
-
-    /// Puts the job back in line. Having been let in once, it now waits for as long as it takes.
-    fn ask_again(&mut self, old: LeaseId) -> Result<Lease, Failure> {
-        self.give_up_at = None;
-        let request = Acquire {
-            no_wait: false,
-            timeout: None,
-            ..self.request()
-        };
-        let lease = self.keep_trying(old, request)?;
-        self.reporter.requeued(old, &lease);
-        Ok(lease)
-    }
-
-    /// Passes `result` on, having given the lease back if it is a failure.
-    fn or_give_back<T>(&mut self, id: LeaseId, result: Result<T, Failure>) -> Result<T, Failure> {
-        result.inspect_err(|failure| self.give_back(id, failure.status(), None))
-    }
-
-    fn give_back(&mut self, lease: LeaseId, status: u8, requeued_as: Option<LeaseId>) {
-        let release = Release {
-            lease,
-            done: true,
-            exit_status: Some(status.into()),
-            requeued_as,
-        };
-        // A caller who is waiting gets the status from us, and the daemon will see us go. But only
-        // the daemon can tell `wait`, and a keeper that stays would seem to hold its old lease.
-        let detached = self.args.detach && self.events.front.is_none();
-        self.insist(lease, release, detached || requeued_as.is_some());
-    }
-
-    /// Sends a request that can be done without. If `patiently`, waits for the daemon to be back.
-    fn insist<C>(&mut self, lease: LeaseId, request: C, patiently: bool) -> Option<C::Reply>
-    where
-        C: aliquot_client::Call + Clone,
-    {
-        if patiently {
-            return self.keep_trying(lease, request).ok();
-        }
-        self.events.session.reconnect(false).ok()?;
-        self.events.session.call(request).ok()
-    }
-
-    /// Sends a request until the daemon and its arbiter are there to answer, or the user gives up.
-    fn keep_trying<C>(&mut self, lease: LeaseId, request: C) -> Result<C::Reply, Failure>
-    where
-        C: aliquot_client::Call + Clone,
-    {
-        let mut terminated = false;
-        loop {
-            self.events.session.reconnect(true)?;
-            if terminated && self.events.session.fd().is_none() {
-                stop_waiting(&Event::Terminate)?;
-            }
-            match self.events.session.call(request.clone()) {
-                Err(error) if is_passing(&error) => {}
-                reply => return Ok(reply?),
-            }
-            let retry_at = self.events.session.next_attempt();
-            match self.events.next(lease, Some(retry_at)) {
-                // It may come from a daemon that is back, and tells an ending job once more.
-                Event::Terminate => terminated = true,
-                event => stop_waiting(&event)?,
-            }
-        }
-    }
-
-    /// Drops a SIGTERM that the daemon sent for the lease that has just been given back.
-    fn forget_terminate(&mut self) -> Result<(), Failure> {
-        while let Some(event) = self.events.interruption() {
-            if !matches!(event, Event::Terminate) {
-                stop_waiting(&event)?;
-            }
-        }
+        let mps_lease = lease
+            .env
+            .contains_key("CUDA_MPS_PIPE_DIRECTORY")
+            .then_some(lease.lease);
+        self.job = Some(Job {
+            processes,
+            mps_lease,
+        });
         Ok(())
     }
 
+    fn report(&mut self, report: Report) {
+        match report {
+            Report::Waiting(_) if self.failure.is_some() => {}
+            Report::Waiting(lease) => self.reporter.waiting(&lease),
+            Report::Granted(lease) => self.reporter.granted(&lease),
+            Report::Ending(lease) => self.reporter.ending(&lease),
+            Report::Requeued(old, new) => self.reporter.requeued(old, new),
+            Report::Disconnected => self.reporter.disconnected(self.session.was_stopped()),
+            Report::Lost(ended) => self.reporter.lost(&ended),
+        }
+    }
+
+    fn leave_front(&mut self) {
+        self.tell_front(Phase::Detached);
+        self.front = None;
+    }
+
     fn tell_front(&self, phase: Phase) {
-        if let Some(front) = &self.events.front {
+        if let Some(front) = &self.front {
             front.tell(phase);
         }
     }
 }
 
-/// With no job to pass a signal to, it has the effect that it has on any program.
-fn stop_waiting(event: &Event) -> Result<(), Failure> {
-    let signal = match event {
-        Event::Signal(caught) => caught.signal,
-        Event::Terminate => Signal::TERM,
-        Event::FrontKilled => Signal::KILL,
-        _ => return Ok(()),
-    };
-    Err(Failure::new(status_after(signal), ""))
+/// Killing a client of MPS that has work in flight can fail every other job on its device.
+fn quiesce(session: &mut Session, mps_lease: Option<LeaseId>, signal: Signal) {
+    if let Some(lease) = mps_lease {
+        let kill = signal == Signal::KILL;
+        let _ = session.call(Quiesce { lease, kill });
+    }
 }

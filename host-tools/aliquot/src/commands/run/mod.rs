@@ -11,11 +11,11 @@
 //! job is still accounted for if the front is killed, and `--detach` is a keeper with no front.
 
 mod detach;
-mod events;
 mod front;
 mod keeper;
 mod program;
 mod report;
+mod sleep;
 
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
@@ -27,8 +27,8 @@ use clap::ValueHint;
 
 use crate::request::RequestArgs;
 use crate::{Context, Failure};
-pub use events::sleep_until;
 pub use front::status_after;
+pub use sleep::sleep_until;
 
 /// Wait for a slice, run a command on it, and give it back
 #[derive(Debug, clap::Args)]

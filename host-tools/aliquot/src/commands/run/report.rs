@@ -64,12 +64,9 @@ impl Reporter {
         ));
     }
 
-    pub fn requeued(&mut self, old: LeaseId, new: &Lease) {
+    pub fn requeued(&mut self, old: LeaseId, new: LeaseId) {
         self.waiting = None;
-        self.note(format_args!(
-            "lease {old} goes back in line as lease {}",
-            new.lease
-        ));
+        self.note(format_args!("lease {old} goes back in line as lease {new}"));
     }
 
     pub fn disconnected(&self, stopped: bool) {

@@ -1,0 +1,381 @@
+//! Commands to the arbiter, and its news.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use aliquot_board::Address;
+use aliquot_client::{ArbiterStatus, Code, Error, FlashFigures, LinkFigures};
+use aliquot_link::{Answer, Command, Event, Link, Rejection, Ticket, Trouble};
+
+use super::choice::{Choice, StoredChoice};
+use super::line::Line;
+use crate::clock;
+
+/// The gap in the link that a request rides out.
+const GAP_MS: u64 = 8_000;
+/// How long a request waits for a board that answers but is not ready, as while it formats its flash.
+const RECOVERY_MS: u64 = 60_000;
+/// The gap after which a look at the state is answered with the last that was known.
+const LOOK_GAP_MS: u64 = 2_000;
+/// While the link is down, how often the port is tried and requests are checked for their patience.
+const RETRY_MS: u64 = 200;
+/// The same just after it went down, when a board that was only reset is about to be back.
+const EAGER_RETRY_MS: u64 = 25;
+/// How long a move to another arbiter may take.
+const MOVE_MS: u64 = 30_000;
+
+/// How long something waits for a link that is down.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Patience {
+    /// Briefly, since the last that was known will do.
+    Look,
+    /// For as long as a reset of the board takes.
+    Request,
+    /// For ever, since it must happen.
+    Endless,
+}
+
+/// Why a command gave no answer.
+pub(crate) enum Failure {
+    /// The arbiter changed nothing.
+    Rejected(Rejection),
+    /// It was something else, which is already in words.
+    Other(Error),
+}
+
+/// What the port has to tell.
+pub(crate) enum News {
+    /// The link is ready, on the arbiter to look for next time.
+    Ready(StoredChoice),
+    /// It is not, for this reason.
+    Down(String),
+    /// It is still not, so those who wait for it may have waited long enough.
+    StillDown,
+    /// A move to another arbiter is over.
+    Moved(Result<(), Error>),
+    /// A command has finished.
+    Done(Ticket, Result<Answer, Failure>),
+    /// Any other event of the link.
+    Link(Event),
+}
+
+/// A move to another arbiter that is under way.
+struct Move {
+    force: bool,
+    /// Where to go back to, until the ledger starts to be written to the new arbiter.
+    back: Option<Choice>,
+    until_ms: u64,
+}
+
+pub(crate) struct Arbiter {
+    link: Link,
+    line: Line,
+    choice: Choice,
+    moving: Option<Move>,
+    /// When each command that will not wait for ever was asked.
+    impatient: BTreeMap<Ticket, (u64, Patience)>,
+    /// Since when the link has not been ready, as far as its events have been passed on.
+    down_since_ms: Option<u64>,
+    /// While it is down: how many frames had come, and when the last one was noticed.
+    heard: (u64, u64),
+    times_ready: u64,
+    next_retry_ms: u64,
+    has_new_work: bool,
+    news: VecDeque<News>,
+}
+
+impl Arbiter {
+    pub fn new(link: Link, line: Line, choice: Choice) -> Self {
+        Self {
+            link,
+            line,
+            choice,
+            moving: None,
+            impatient: BTreeMap::new(),
+            down_since_ms: Some(clock::now_ms()),
+            heard: (0, 0),
+            times_ready: 0,
+            next_retry_ms: 0,
+            has_new_work: false,
+            news: VecDeque::new(),
+        }
+    }
+
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    /// The link, to give it conditions and readings.
+    pub fn link_mut(&mut self) -> &mut Link {
+        self.has_new_work = true;
+        &mut self.link
+    }
+
+    /// Sends `command`. Exactly one [`News::Done`] comes for it.
+    pub fn call(&mut self, command: Command, patience: Patience) -> Ticket {
+        let ticket = self.link_mut().call(command);
+        if patience != Patience::Endless {
+            self.impatient.insert(ticket, (clock::now_ms(), patience));
+        }
+        ticket
+    }
+
+    /// Starts to move the ledger to `address`. [`News::Moved`] says how that went.
+    pub fn move_to(&mut self, address: Address, force: bool) -> Result<(), Error> {
+        if self.moving.is_some() {
+            let message = "the ledger is already being moved";
+            return Err(Error::new(Code::Conflict, message));
+        }
+        let (now_ms, board_id) = (clock::now_ms(), self.choice.board_id);
+        let choice = Choice { address, board_id };
+        if self.line.address().is_some_and(|it| choice.leads_to(it)) {
+            self.link.connect(now_ms);
+        } else {
+            let end = self.line.dial(&choice);
+            let end = end.map_err(|problem| Error::new(Code::Unreachable, problem))?;
+            self.line.switch(Ok(end), &mut self.link);
+        }
+        self.moving = Some(Move {
+            force,
+            back: Some(std::mem::replace(&mut self.choice, choice)),
+            until_ms: now_ms + MOVE_MS,
+        });
+        self.down_since_ms.get_or_insert(now_ms);
+        self.has_new_work = true;
+        Ok(())
+    }
+
+    /// Moves bytes both ways, and while the link is down tries the port and gives up on commands.
+    /// Call [`poll_news`](Self::poll_news) afterwards.
+    pub fn exchange(&mut self) {
+        let now_ms = clock::now_ms();
+        let retried_since_ms = self.down_since_ms.filter(|_| now_ms >= self.next_retry_ms);
+        if retried_since_ms.is_some() {
+            self.line.reopen(&self.choice, &mut self.link);
+        }
+        self.has_new_work = false;
+        self.line.exchange(&mut self.link);
+        let Some(down_ms) = retried_since_ms else {
+            return;
+        };
+        let is_fresh = now_ms < down_ms + LOOK_GAP_MS;
+        self.next_retry_ms = now_ms + if is_fresh { EAGER_RETRY_MS } else { RETRY_MS };
+        let frames = self.link.counters().frames_received;
+        if frames != self.heard.0 {
+            self.heard = (frames, now_ms);
+        }
+        self.news.push_back(News::StillDown);
+    }
+
+    pub fn poll_news(&mut self) -> Option<News> {
+        // The link's events come first, as the answer to an overdue command may be among them.
+        while let Some(event) = self.link.poll_event() {
+            if let Some(news) = self.take(event) {
+                return Some(news);
+            }
+        }
+        let news = self.news.pop_front()?;
+        if matches!(news, News::StillDown) && !self.is_ready() {
+            self.lose_patience();
+        }
+        Some(news)
+    }
+
+    fn take(&mut self, event: Event) -> Option<News> {
+        match event {
+            Event::Ready => {
+                (self.down_since_ms, self.times_ready) = (None, self.times_ready + 1);
+                self.choice.board_id = self.link.identity().map(|it| it.board.id);
+                self.news
+                    .extend(self.moving.take().map(|_| News::Moved(Ok(()))));
+                Some(News::Ready(self.choice.stored()))
+            }
+            Event::Trouble(trouble) if self.moving.is_some() => {
+                self.move_past(trouble);
+                None
+            }
+            Event::Lost | Event::Trouble(_) => {
+                self.down_since_ms.get_or_insert_with(clock::now_ms);
+                let problem = self.problem().filter(|_| self.moving.is_none())?;
+                Some(News::Down(match event {
+                    Event::Lost => {
+                        format!("the link is down, so new grants stop and jobs go on: {problem}")
+                    }
+                    _ => problem,
+                }))
+            }
+            Event::Done(ticket, answer) => {
+                self.impatient.remove(&ticket);
+                Some(News::Done(ticket, answer.map_err(|it| self.failure(it))))
+            }
+            other => Some(News::Link(other)),
+        }
+    }
+
+    fn failure(&mut self, failure: aliquot_link::Failure) -> Failure {
+        match failure {
+            aliquot_link::Failure::Rejected(rejection) => match self.line.take_storage_error() {
+                Some(cause) if rejection == Rejection::Storage => Failure::Other(Error::new(
+                    Code::Unreachable,
+                    format!("nothing changed: {cause}"),
+                )),
+                _ => Failure::Rejected(rejection),
+            },
+            aliquot_link::Failure::Ended { lease, .. } => {
+                let message = format!("lease {lease} ended before it could be handed over");
+                Failure::Other(Error::new(Code::NoRoom, message))
+            }
+        }
+    }
+
+    /// Gives up the commands, and the move, that have waited long enough for the link.
+    fn lose_patience(&mut self) {
+        let now_ms = clock::now_ms();
+        if self.moving.as_ref().is_some_and(|it| it.until_ms <= now_ms) {
+            let message = format!("the arbiter at {} does not answer", self.name());
+            self.give_up_move(Code::Unreachable, message);
+        }
+        for (ticket, (since_ms, patience)) in std::mem::take(&mut self.impatient) {
+            // Some commands do run on an arbiter that is in trouble, so they get their time.
+            let has_had_time = patience == Patience::Look || now_ms >= since_ms + GAP_MS;
+            if !has_had_time || self.is_worth_waiting_for(since_ms, patience) {
+                self.impatient.insert(ticket, (since_ms, patience));
+                continue;
+            }
+            let mut error = self.unreachable();
+            if !self.link.cancel(ticket) {
+                error.message += "; the change had been sent, and may yet take effect";
+            }
+            self.news
+                .push_back(News::Done(ticket, Err(Failure::Other(error))));
+        }
+    }
+
+    fn move_past(&mut self, trouble: Trouble) {
+        let name = self.name();
+        let Some(moving) = &mut self.moving else {
+            return;
+        };
+        let is_spare = matches!(trouble, Trouble::Blank | Trouble::Superseded);
+        if is_spare || (moving.force && trouble.can_take_over()) {
+            moving.back = None;
+            self.link_mut().take_over();
+        } else if trouble.can_take_over() {
+            let message = format!("{name}: {trouble}; --force overwrites it");
+            self.give_up_move(Code::Conflict, message);
+        } else {
+            self.give_up_move(Code::Unreachable, format!("{name}: {trouble}"));
+        }
+    }
+
+    fn give_up_move(&mut self, code: Code, message: String) {
+        self.news
+            .push_back(News::Moved(Err(Error::new(code, message))));
+        if let Some(back) = self.moving.take().and_then(|moving| moving.back) {
+            self.choice = back;
+            (self.line).switch(Err("it is being opened again".into()), &mut self.link);
+            (self.down_since_ms, self.next_retry_ms) = (Some(clock::now_ms()), 0);
+        }
+    }
+
+    /// `builtin`, or the board's port.
+    pub fn name(&self) -> String {
+        let address = self.line.address();
+        address.unwrap_or(&self.choice.address).to_string()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.down_since_ms.is_none()
+    }
+
+    /// Fails unless the arbiter is ready.
+    pub fn require_ready(&self) -> Result<(), Error> {
+        match self.is_ready() {
+            true => Ok(()),
+            false => Err(self.unreachable()),
+        }
+    }
+
+    /// Why the arbiter is not ready, and what to do about it.
+    pub fn problem(&self) -> Option<String> {
+        self.down_since_ms?;
+        let name = self.name();
+        Some(match (self.link.trouble(), self.line.problem()) {
+            (Some(trouble), _) if trouble.can_take_over() => format!(
+                "{name}: {trouble}; go back to the arbiter that this home used, or move the ledger \
+                 to this one with `aliquot board use {name}`"
+            ),
+            (Some(trouble), _) => format!("{name}: {trouble}"),
+            (None, Some(problem)) if self.choice.address == Address::Builtin => problem.to_owned(),
+            (None, Some(problem)) => {
+                format!("{problem}; to go on without it, run `aliquot board use builtin`")
+            }
+            (None, None) => format!("the arbiter at {name} does not answer"),
+        })
+    }
+
+    pub fn unreachable(&self) -> Error {
+        let problem = self.problem();
+        Error::new(
+            Code::Unreachable,
+            problem.as_deref().unwrap_or("the arbiter is busy"),
+        )
+    }
+
+    /// Whether something that came at `since_ms` should wait longer for a link that is down.
+    pub fn is_worth_waiting_for(&self, since_ms: u64, patience: Patience) -> bool {
+        let down_ms = self.down_since_ms.unwrap_or(since_ms);
+        let gap_from =
+            |start_ms: u64| self.heard.1.clamp(start_ms, start_ms + RECOVERY_MS) + GAP_MS;
+        let until_ms = match patience {
+            Patience::Look if self.times_ready > 0 => down_ms + LOOK_GAP_MS,
+            Patience::Look => gap_from(down_ms),
+            Patience::Request => gap_from(down_ms.max(since_ms)),
+            Patience::Endless => return true,
+        };
+        self.moving.is_some() || (self.link.trouble().is_none() && clock::now_ms() < until_ms)
+    }
+
+    pub fn port_is_ready(&mut self) {
+        self.line.wake();
+    }
+
+    /// Whether the link has been given something to say since the last exchange.
+    pub fn has_new_work(&self) -> bool {
+        self.has_new_work
+    }
+
+    /// When the next exchange is due, if the port does not announce one.
+    pub fn next_wake_ms(&self) -> Option<u64> {
+        let now = (self.has_new_work || self.line.has_input()).then_some(0);
+        let retry = self.down_since_ms.map(|_| self.next_retry_ms);
+        [now, retry, self.line.next_wake_ms()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    pub fn status(&self) -> ArbiterStatus {
+        const SECTOR_BYTES: u64 = 4096;
+        let (counters, info) = (self.link.counters(), self.link.info());
+        let flash = info.map(|info| info.flash).map(|usage| FlashFigures {
+            size_bytes: u64::from(usage.sectors) * SECTOR_BYTES,
+            used_bytes: u64::from(usage.live_sectors) * SECTOR_BYTES,
+            erases: usage.sectors_opened,
+            max_sector_erases: usage.sectors_opened.div_ceil(usage.sectors.max(1).into()),
+        });
+        ArbiterStatus {
+            board: self.name(),
+            connected: self.is_ready(),
+            problem: self.problem(),
+            braking: info.is_some_and(|info| info.braking),
+            link: LinkFigures {
+                frames_sent: counters.requests + counters.retransmissions,
+                frames_received: counters.frames_received,
+                bad_frames: counters.corrupt_frames,
+                retransmissions: counters.retransmissions,
+                reconnects: self.times_ready.saturating_sub(1),
+            },
+            flash: flash.unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Reading a request, with what the socket API has gained since its first release.
+//!
+//! The types of that release are frozen in `aliquot-client`. What came later is taken off here, and
+//! the rest of the line is read by them.
+
+use aliquot_client::{Error, LeaseId, Request, line};
+use aliquot_logic::invalid;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+/// What `hello` lists, each as the manual describes it.
+pub(crate) const CAPABILITIES: [&str; 3] = ["knows", "ledger", "release_many"];
+
+/// A line from a client. Even a bad request may have an id to answer to.
+pub(super) struct Incoming {
+    pub id: Option<u64>,
+    pub request: Result<Message, Error>,
+}
+
+/// A request.
+pub(crate) struct Message {
+    pub op: Op,
+    /// The ledger that the client takes its lease to be in.
+    pub ledger: Option<String>,
+}
+
+#[allow(clippy::large_enum_variant, reason = "few are alive at a time")]
+pub(crate) enum Op {
+    /// A request of the first release.
+    First(Request),
+    /// A `hello` with the newer words that the client knows.
+    Knows(Vec<String>),
+    ReleaseMany(ReleaseMany),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ReleaseMany {
+    pub leases: Vec<LeaseId>,
+    #[serde(default)]
+    pub done: bool,
+}
+
+impl From<Request> for Message {
+    fn from(request: Request) -> Self {
+        let (op, ledger) = (Op::First(request), None);
+        Self { op, ledger }
+    }
+}
+
+pub(super) fn parse(bytes: &[u8]) -> Incoming {
+    let line::Incoming { id, request } = line::parse_request(bytes);
+    let request = request.map(Message::from).or_else(|error| {
+        let fields = serde_json::from_slice(bytes).map_err(|_| error)?;
+        parse_newer(fields)
+    });
+    Incoming { id, request }
+}
+
+fn parse_newer(mut fields: Map<String, Value>) -> Result<Message, Error> {
+    let bad = |error| invalid(format!("bad request: {error}"));
+    let ledger = fields.remove("ledger").map(String::deserialize);
+    let ledger = ledger.transpose().map_err(bad)?;
+    let newer = match fields.get("op").and_then(Value::as_str) {
+        Some("hello") => (fields.remove("knows")).map(|it| Vec::deserialize(it).map(Op::Knows)),
+        Some("release_many") => {
+            let own = ["leases", "done"].map(|name| fields.remove_entry(name));
+            // A `hello` has no fields, so what is left is checked for all that it should be.
+            fields.insert("op".into(), "hello".into());
+            let own = Value::Object(own.into_iter().flatten().collect());
+            Some(ReleaseMany::deserialize(own).map(Op::ReleaseMany))
+        }
+        _ => None,
+    };
+    let first = line::parse_request(Value::Object(fields).to_string().as_bytes()).request?;
+    let op = newer.transpose().map_err(bad)?.unwrap_or(Op::First(first));
+    Ok(Message { op, ledger })
+}

@@ -1,0 +1,256 @@
+//! What a lease means on the machine: its processes, and its GPUs.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::path::Path;
+use std::time::Duration;
+
+use aliquot_client::{Adopt, Code, Error};
+use aliquot_config::Catalog;
+use aliquot_gpu::{self as gpu, Gpus, Stop, System};
+use aliquot_job::{AdoptError, Adoptee, Jobs, ProcessId, Record};
+use aliquot_logic::caller::{Asker, Process};
+use aliquot_logic::invalid;
+use aliquot_logic::keeper::Stamp;
+use mio::Waker;
+
+use crate::clock;
+
+/// The time that MPS gets after the grace time, before the daemon's own SIGKILL.
+const LAST_WORD: Duration = Duration::from_secs(2);
+
+/// What the machine has to tell. A number is a lease's id.
+pub(crate) enum Sign {
+    JobGone(u64),
+    WatchedGone(u64),
+    HolderGone(u64),
+    /// There are new readings of the GPUs.
+    Sampled,
+    Overuse(u64, gpu::Overuse),
+    /// The job that this request is about can be signalled now.
+    Quiesced(Asker),
+}
+
+/// What follows once MPS has finished with some processes. Killing one of its clients that has work
+/// in flight can fail every other job on the device.
+enum Sequel {
+    Terminate(u64, Stamp),
+    Answer(Asker),
+    Nothing,
+}
+
+pub(crate) struct Machine {
+    pub gpus: Gpus,
+    /// The processes that are stopped with each lease.
+    jobs: Jobs,
+    /// The processes that only count towards each lease's memory.
+    watched: Jobs,
+    /// The processes that are watched in place of a connection.
+    holders: Jobs,
+    grace: Duration,
+    /// By the ticket that MPS will give back.
+    sequels: HashMap<u64, Sequel>,
+    /// When each job under MPS that is being stopped must be taken off it for SIGKILL.
+    last_words: BTreeSet<(u64, u64)>,
+    signs: VecDeque<Sign>,
+}
+
+impl Machine {
+    /// After `waker` is woken, call [`read_gpus`](Self::read_gpus).
+    pub fn new(home: &Path, waker: Waker) -> io::Result<Self> {
+        Ok(Self {
+            gpus: Gpus::new(System::from_env(), home, move || drop(waker.wake())),
+            jobs: Jobs::new()?,
+            watched: Jobs::new()?,
+            holders: Jobs::new()?,
+            grace: Duration::ZERO,
+            sequels: HashMap::new(),
+            last_words: BTreeSet::new(),
+            signs: VecDeque::new(),
+        })
+    }
+
+    /// When one of these is readable, call [`reap`](Self::reap).
+    pub fn descriptors(&self) -> [RawFd; 3] {
+        [&self.jobs, &self.watched, &self.holders].map(AsRawFd::as_raw_fd)
+    }
+
+    pub fn configure(&mut self, catalog: &Catalog) {
+        let devices = catalog.devices().iter().map(|device| gpu::Device {
+            id: device.entry.id.clone(),
+            discovered: device.found.is_some(),
+            gpu_mem_mib: device.gpu_mem_mib(),
+            env: device.entry.env.clone(),
+        });
+        let settings = catalog.settings();
+        let options = gpu::Options {
+            mps: settings.mps,
+            reserve_mib: settings.reserve_mib,
+        };
+        self.gpus.configure(devices.collect(), options);
+        self.grace = settings.grace;
+    }
+
+    pub fn poll_sign(&mut self) -> Option<Sign> {
+        self.signs.pop_front()
+    }
+
+    /// Sends the signals that are due, and finds the processes that have gone.
+    pub fn reap(&mut self) {
+        (self.signs).extend(self.jobs.poll().into_iter().map(Sign::JobGone));
+        (self.signs).extend(self.watched.poll().into_iter().map(Sign::WatchedGone));
+        (self.signs).extend(self.holders.poll().into_iter().map(Sign::HolderGone));
+    }
+
+    /// Takes in the news from the threads that watch the GPUs.
+    pub fn read_gpus(&mut self) {
+        let pids = |id| [self.jobs.pids(id), self.watched.pids(id)].concat();
+        for event in self.gpus.poll(pids) {
+            match event {
+                gpu::Event::Sampled => self.signs.push_back(Sign::Sampled),
+                gpu::Event::Overuse(id, overuse) => {
+                    self.signs.push_back(Sign::Overuse(id, overuse))
+                }
+                gpu::Event::Quiesced(ticket) => {
+                    let sequel = self.sequels.remove(&ticket);
+                    self.follow(sequel.unwrap_or(Sequel::Nothing));
+                }
+            }
+        }
+    }
+
+    pub fn next_deadline_ms(&self) -> Option<u64> {
+        self.last_words.first().map(|&(at_ms, _)| at_ms)
+    }
+
+    pub fn advance(&mut self, now_ms: u64) {
+        while let Some(&(at_ms, id)) = self.last_words.first().filter(|it| it.0 <= now_ms) {
+            self.last_words.remove(&(at_ms, id));
+            self.quiesce_then(id, Stop::Kill, Sequel::Nothing);
+        }
+    }
+
+    /// What to store of a lease's job, and of its watched processes.
+    pub fn records(&self, id: u64) -> (Option<Record>, Option<Record>) {
+        (self.jobs.record(id), self.watched.record(id))
+    }
+
+    /// Goes on watching what [`records`](Self::records) gave an earlier daemon.
+    pub fn restore(&mut self, id: u64, job: Option<&Record>, watched: Option<&Record>) {
+        job.inspect(|job| self.jobs.restore(id, job));
+        watched.inspect(|watched| self.watched.restore(id, watched));
+    }
+
+    pub fn keep(&mut self, id: u64, keeper: Process, uid: u32) {
+        self.jobs.keep(id, process_id(keeper), uid);
+    }
+
+    /// Makes the process `root` and its descendants the whole of a lease's job.
+    pub fn bind(&mut self, id: u64, root: u32, only_user: Option<u32>) -> Result<(), Error> {
+        let adopted = self.jobs.adopt(id, Adoptee::Process(root), only_user);
+        adopted.map_err(adoption_error)?;
+        match self.jobs.finish(id) {
+            true => Err(invalid("the job's process has already exited")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn adopt(&mut self, asker: &Asker, request: &Adopt) -> Result<(), Error> {
+        let adoptee = match request.pid {
+            Some(pid) => Adoptee::Process(pid),
+            None => Adoptee::Cgroup(request.cgroup.clone().unwrap_or_default().into()),
+        };
+        // An administrator of the queues is not thereby allowed to signal other users' processes.
+        let only_user = (!asker.peer.is_superior).then_some(asker.peer.uid);
+        let jobs = match request.watch_only {
+            true => &mut self.watched,
+            false => &mut self.jobs,
+        };
+        (jobs.adopt(request.lease.0, adoptee, only_user)).map_err(adoption_error)
+    }
+
+    /// Starts to signal a lease's job. It may be called again for the same lease.
+    pub fn stop(&mut self, id: u64, preempted: bool) {
+        let stamp = Stamp::new(id, preempted);
+        match self.gpus.uses_mps(id) {
+            true => self.quiesce_then(id, Stop::Term, Sequel::Terminate(id, stamp)),
+            false => self.jobs.end(id, self.grace, stamp.0),
+        }
+    }
+
+    /// The lease's keeper is done. Whatever else the lease has is stopped.
+    pub fn finish(&mut self, id: u64) {
+        match self.jobs.finish(id) {
+            true => self.signs.push_back(Sign::JobGone(id)),
+            false => self.stop(id, false),
+        }
+    }
+
+    pub fn forget_job(&mut self, id: u64) {
+        self.jobs.forget(id);
+    }
+
+    pub fn kill_watched(&mut self, id: u64) {
+        self.watched.end(id, Duration::ZERO, 0);
+    }
+
+    pub fn watch_holder(&mut self, id: u64, holder: Option<Process>) {
+        match holder {
+            Some(holder) => self.holders.hold(id, process_id(holder)),
+            None => self.holders.forget(id),
+        }
+    }
+
+    /// Forgets a lease that is over, and leaves its processes alone.
+    pub fn forget(&mut self, id: u64) {
+        for jobs in [&mut self.jobs, &mut self.watched, &mut self.holders] {
+            jobs.forget(id);
+        }
+        self.gpus.forget(id);
+        self.last_words.retain(|&(_, other)| other != id);
+    }
+
+    /// Prepares a job for a signal that its keeper will send. [`Sign::Quiesced`] follows.
+    pub fn quiesce(&mut self, id: u64, kill: bool, asker: Asker) {
+        let stop = if kill { Stop::Kill } else { Stop::Term };
+        self.quiesce_then(id, stop, Sequel::Answer(asker));
+    }
+
+    fn quiesce_then(&mut self, id: u64, stop: Stop, sequel: Sequel) {
+        // Processes that are only watched are not signalled.
+        let pids = self.jobs.pids(id);
+        match self.gpus.quiesce(id, &pids, stop) {
+            Some(ticket) => drop(self.sequels.insert(ticket, sequel)),
+            None => self.follow(sequel),
+        }
+    }
+
+    fn follow(&mut self, sequel: Sequel) {
+        match sequel {
+            // The lease may have ended meanwhile.
+            Sequel::Terminate(id, stamp) if self.gpus.uses_mps(id) => {
+                self.jobs.end(id, self.grace + LAST_WORD, stamp.0);
+                if self.last_words.iter().all(|&(_, other)| other != id) {
+                    let at_ms = clock::now_ms().saturating_add(self.grace.as_millis() as u64);
+                    self.last_words.insert((at_ms, id));
+                }
+            }
+            Sequel::Answer(asker) => self.signs.push_back(Sign::Quiesced(asker)),
+            Sequel::Terminate(..) | Sequel::Nothing => {}
+        }
+    }
+}
+
+fn process_id(Process { start, pid }: Process) -> ProcessId {
+    ProcessId { start, pid }
+}
+
+fn adoption_error(error: AdoptError) -> Error {
+    let code = match error {
+        AdoptError::NotPermitted(_) => Code::NotPermitted,
+        AdoptError::TooMany | AdoptError::Unreadable(_) => Code::Limit,
+        _ => Code::Invalid,
+    };
+    Error::new(code, error.to_string())
+}

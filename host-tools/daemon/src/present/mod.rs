@@ -1,0 +1,20 @@
+//! The state of the box in words and in the socket API's types. Nothing here changes anything.
+
+mod board;
+mod devices;
+mod dialect;
+mod diff;
+mod event;
+mod gpus;
+mod lease;
+mod queues;
+mod reason;
+mod refusal;
+mod sensors;
+mod status;
+mod view;
+
+pub(crate) use dialect::Dialect;
+pub(crate) use diff::difference;
+pub(crate) use event::{act, plain_event};
+pub(crate) use view::View;

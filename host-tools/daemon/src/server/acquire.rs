@@ -1,0 +1,130 @@
+//! Serving `acquire`.
+
+use aliquot_client::{Acquire, Code, Error, Hold};
+use aliquot_core::{QueueId, Reason, Refusal, Request, UserId};
+use aliquot_link::{Answer, Edit, Rejection};
+use aliquot_logic::caller::{Asker, ClientId};
+use aliquot_logic::leases::{Application, Arrival, Description};
+use aliquot_logic::names::Wish;
+use aliquot_logic::text;
+
+use super::parts::Parts;
+use super::purpose::{Look, Purpose};
+use super::{configure, effects, looks};
+use crate::arbiter::Failure;
+use crate::clock;
+use crate::users::Users;
+
+pub(super) fn acquire(parts: &mut Parts, asker: &Asker, asked: Acquire) -> Result<(), Error> {
+    let wish = Wish::parse(&asked)?;
+    let key = text::label("key", asked.key.as_deref())?;
+    if parts.clients.has_hung_up(asker.client) {
+        return Err(Error::new(
+            Code::Disconnected,
+            "nobody waits for this lease",
+        ));
+    }
+    if asked.block || matches!(asked.hold, Hold::Connection | Hold::Processes) {
+        parts.clients.settle(asker.client, false)?;
+    }
+    let arrival = parts.leases.arrive(asker, key.as_deref(), asked.block);
+    if arrival == Arrival::Repeated {
+        return Ok(());
+    }
+    parts.arbiter.require_ready()?;
+    if arrival == Arrival::Early || look_for_devices(parts)? {
+        parts.defer(asker.clone(), asked);
+        return Ok(());
+    }
+    let about = describe(parts, asker, &asked, key)?;
+    let (view, uid) = (parts.view(), asker.peer.uid);
+    let user = UserId(asked.user.as_deref().map_or(uid, Users::number));
+    // A queue is made only for a request that is otherwise in order.
+    let queue = view.names.queue_id(&about.queue);
+    let mut request = wish.resolve(view.names, user, queue.unwrap_or(QueueId::ROOT))?;
+    if asked.strict {
+        request.excluded = !view.strict_devices(&request, uid)?;
+    }
+    let application = Application::new(asker, &asked, about);
+    parts.leases.vet(&application)?;
+    if queue.is_none() {
+        return configure::make_queue(parts, asker, application.queue().to_owned(), asked.into());
+    }
+    parts.leases.apply(application);
+    parts.ask(
+        Edit::Submit(request),
+        Purpose::Submit(asker.client, request),
+    );
+    Ok(())
+}
+
+fn describe(
+    parts: &Parts,
+    asker: &Asker,
+    asked: &Acquire,
+    key: Option<String>,
+) -> Result<Description, Error> {
+    if asked.user.is_some() {
+        asker.require_admin("ask on behalf of another user")?;
+    }
+    let user = text::label("user", asked.user.as_deref())?;
+    let user = user.unwrap_or_else(|| asker.peer.user.clone());
+    let queue = parts.lookup().queue_for(&user, asked.queue.as_deref())?;
+    parts.lookup().check_access(asker, &queue)?;
+    Ok(Description {
+        user,
+        queue,
+        key,
+        label: text::label("label", asked.label.as_deref())?,
+        command: text::command(&asked.command),
+    })
+}
+
+/// With no devices, looks again, and says whether some are now being added.
+fn look_for_devices(parts: &mut Parts) -> Result<bool, Error> {
+    if !parts.names.catalog.devices().is_empty() {
+        return parts.view().require_unlocked().map(|()| false);
+    }
+    // If adding them fails, the request comes back here, and must not go round for ever.
+    let now_ms = clock::now_ms();
+    if now_ms >= parts.pending.no_looking_until_ms && configure::refresh(parts) {
+        parts.pending.no_looking_until_ms = now_ms + 10_000;
+        return Ok(true);
+    }
+    Err(Error::new(Code::Never, parts.view().explain_none()))
+}
+
+/// The arbiter has answered a client's request. If the reason is a device that takes no work, the
+/// reply waits for the sensors' present readings, which say why.
+pub(super) fn answered(
+    parts: &mut Parts,
+    client: ClientId,
+    request: Request,
+    answer: Result<Answer, Failure>,
+) {
+    let (reason, look) = match answer {
+        Ok(Answer::Lease { lease, why }) => {
+            let claimant = parts.view().claimant(&lease);
+            parts.leases.admitted(client, lease, why, claimant);
+            effects::run(parts);
+            (why.map(|why| why.reason), Look::Admission(lease.id.0))
+        }
+        other => {
+            let failure = other
+                .err()
+                .unwrap_or(Failure::Rejected(Rejection::OutOfOrder));
+            let reason = match failure {
+                Failure::Rejected(Rejection::Refused(Refusal::NoRoom(reason))) => Some(reason),
+                _ => None,
+            };
+            let Some(asker) = parts.leases.refused(client) else {
+                return;
+            };
+            (reason, Look::Refusal(asker, failure, request))
+        }
+    };
+    match reason {
+        Some(Reason::Unavailable { .. }) => looks::begin(parts, look),
+        _ => looks::finish(parts, look, None),
+    }
+}

@@ -1,0 +1,60 @@
+//! Answers that need the arbiter's own figures, or its sensors' present readings.
+
+use aliquot_client::Explanation;
+use aliquot_link::{Command, Survey};
+
+use super::parts::Parts;
+use super::purpose::{Look, Purpose};
+use crate::present::View;
+
+/// Reads the figures and then finishes `look`, or does without them if the arbiter is out of reach.
+pub(super) fn begin(parts: &mut Parts, look: Look) {
+    match parts.arbiter.is_ready() {
+        true => parts.ask(Command::Survey, Purpose::Survey(look)),
+        false => finish(parts, look, None),
+    }
+}
+
+pub(super) fn finish(parts: &mut Parts, look: Look, survey: Option<&Survey>) {
+    if let Some(survey) = survey {
+        for (lease, &why) in &survey.waiting {
+            parts.leases.note_why(lease.0, why);
+        }
+        parts.sensors = survey.sensors.iter().copied().enumerate().collect();
+    }
+    let view = View {
+        survey,
+        ..parts.view()
+    };
+    match look {
+        Look::Status(asker) => {
+            let mut status = view.status(&asker);
+            let problem = parts.saved.problem.as_ref().map(ToString::to_string);
+            status.warnings.extend(problem);
+            status
+                .warnings
+                .extend_from_slice(&parts.store.folder.warnings);
+            parts.reply_with_leases(&asker, &status);
+        }
+        Look::Why(asker, lease) => {
+            let live = view.leases.get(lease.0).map(|record| view.explain(record));
+            let ended = || {
+                let reason = parts.store.outcome(lease.0)?.message;
+                Some(Explanation {
+                    lease,
+                    reason,
+                    ..Explanation::default()
+                })
+            };
+            let explanation = live
+                .or_else(ended)
+                .ok_or_else(|| aliquot_logic::leases::unknown(lease));
+            parts.clients.answer(&asker, explanation.as_ref());
+        }
+        Look::Refusal(asker, failure, request) => {
+            let error = view.explain_failure(failure, Some(&request));
+            parts.clients.fail(&asker, &error);
+        }
+        Look::Admission(id) => parts.leases.acknowledge(id),
+    }
+}

@@ -1,0 +1,32 @@
+//! The server: the only part that calls the others. Each file calls only those below it.
+//!
+//! ```text
+//! event_loop  signals, descriptors and sleep          start   taking a home up
+//! turn        one turn: inputs, effects, store, replies
+//! requests    from a request to the code that serves it
+//! news        what the arbiter tells                  answers what comes of a command to it
+//! acquire, configure, board, looks, signs             the work, by subject
+//! effects     what the leases want done
+//! parts       the parts, side by side
+//! purpose, audience, logs                             plain data
+//! ```
+
+mod acquire;
+mod answers;
+mod audience;
+mod board;
+mod configure;
+mod effects;
+mod event_loop;
+
+mod logs;
+mod looks;
+mod news;
+mod parts;
+mod purpose;
+mod requests;
+mod signs;
+mod start;
+mod turn;
+
+pub use event_loop::{Options, Server};

@@ -1,0 +1,181 @@
+//! Acting on what the arbiter's port reports.
+
+use std::io;
+
+use aliquot_client::{Event, EventKind};
+use aliquot_config::{Catalog, Settings, compile};
+use aliquot_core::Lease;
+use aliquot_link::{self as link, Link, wire};
+use aliquot_logic::leases::Description;
+
+use super::parts::{Parts, log};
+use super::{answers, board, configure, signs};
+use crate::arbiter::{News, Patience, StoredChoice};
+use crate::present::{act, plain_event};
+use crate::store::SideFile;
+
+/// Moves bytes both ways, and acts on all that comes of it.
+pub(super) fn pump(parts: &mut Parts) {
+    loop {
+        parts.arbiter.exchange();
+        while let Some(news) = parts.arbiter.poll_news() {
+            hear(parts, news);
+            signs::hear(parts);
+        }
+        if !parts.arbiter.has_new_work() {
+            return;
+        }
+    }
+}
+
+fn hear(parts: &mut Parts, news: News) {
+    match news {
+        News::Ready(choice) => link_is_up(parts, choice),
+        News::Down(problem) => {
+            parts.record(plain_event(EventKind::Link, problem));
+            parts.pending.must_retry = true;
+        }
+        News::StillDown => {
+            if !parts.arbiter.is_ready()
+                && !parts.arbiter.is_worth_waiting_for(0, Patience::Request)
+            {
+                parts.leases.excuse_releases(&parts.arbiter.unreachable());
+            }
+            parts.pending.must_retry = true;
+        }
+        News::Moved(result) => match (parts.pending.mover.take(), result) {
+            (Some(asker), Ok(())) => {
+                let what = format!("moved the ledger to {}", parts.arbiter.name());
+                parts.record(act(EventKind::Link, &asker.peer, &what));
+                board::info(parts, &asker);
+            }
+            (Some(asker), Err(error)) => parts.clients.fail(&asker, &error),
+            (None, _) => {}
+        },
+        News::Done(ticket, answer) => {
+            if let Some(purpose) = parts.pending.calls.remove(&ticket) {
+                answers::take(parts, purpose, answer);
+            }
+        }
+        News::Link(event) => follow(parts, event),
+    }
+}
+
+fn follow(parts: &mut Parts, event: link::Event) {
+    match event {
+        link::Event::Lease(lease) if parts.leases.get(lease.id.0).is_none() => find(parts, lease),
+        link::Event::Lease(lease) => {
+            let claimant = parts.view().claimant(&lease);
+            parts.leases.changed(lease, claimant);
+        }
+        link::Event::Ended { lease, cause } => parts.leases.ended(lease.id.0, cause),
+        link::Event::Configured => take_catalog(parts),
+        link::Event::Board { unix_ms, event } => {
+            if let Some(told) = parts.view().board_event(event) {
+                let time_ms = unix_ms.unwrap_or(0);
+                parts.record(Event { time_ms, ..told });
+            }
+            if let wire::Event::Sensor { index, status } = event {
+                parts.sensors.insert(index.into(), status);
+            }
+        }
+        link::Event::Remember => {
+            let memory = parts.arbiter.link().memory();
+            parts.saved.memory.take_if(|saved| *saved != memory);
+            // If this fails, the end of the turn tries again and reports it.
+            let _ = save_memory(parts);
+        }
+        link::Event::Log(bytes) => {
+            let build = parts.arbiter.link().identity().map(|it| it.board.build);
+            for record in parts.logs.take(&bytes, build) {
+                for &client in &parts.audience.logs {
+                    parts.clients.notify(client, &record);
+                }
+            }
+        }
+        link::Event::Ready
+        | link::Event::Lost
+        | link::Event::Trouble(_)
+        | link::Event::Done(..) => {
+            unreachable!("the port makes other news of these")
+        }
+    }
+}
+
+fn link_is_up(parts: &mut Parts, choice: StoredChoice) {
+    let message = format!("the arbiter is ready ({})", parts.arbiter.name());
+    parts.record(plain_event(EventKind::Link, message));
+    if parts.saved.choice.as_ref() != Some(&choice) {
+        match parts.store.folder.save(SideFile::Board, &choice) {
+            Ok(()) => parts.saved.choice = Some(choice),
+            Err(error) => log(format_args!(
+                "cannot store which arbiter this home uses: {error}"
+            )),
+        }
+    }
+    // Every lease up to here has a record, or has been released, and no request was sent yet.
+    if parts.saved.handed_over.is_none() {
+        let last = parts.lookup().ledger.next_lease_id().0.saturating_sub(1);
+        let _ = parts.store.folder.set_handed_over(Some(last));
+        parts.saved.handed_over = Some(last);
+    }
+    parts.leases.arbiter_ready();
+    if !parts.pending.is_reconfiguring {
+        configure::refresh(parts);
+    }
+    parts.pending.must_retry = true;
+}
+
+/// Takes in a lease that the arbiter has and the daemon has no record of.
+fn find(parts: &mut Parts, lease: Lease) {
+    let about = Description {
+        user: parts.clients.user_name(lease.request.user.0),
+        queue: parts.lookup().queue_name(lease.request.queue).to_owned(),
+        label: Some("found in the ledger; `release --force` ends it".into()),
+        ..Description::default()
+    };
+    let message = format!(
+        "lease {} is in the ledger and has no record, so it is kept",
+        lease.id
+    );
+    parts.record(plain_event(EventKind::Daemon, message));
+    parts.leases.found(lease, about);
+}
+
+fn take_catalog(parts: &mut Parts) {
+    match catalog(parts.arbiter.link()) {
+        Ok(catalog) => parts.names.catalog = catalog,
+        Err(error) => {
+            // Requests would be resolved against the wrong names, so it cannot go on.
+            parts.record(plain_event(
+                EventKind::Daemon,
+                format!("the daemon must stop: {error}"),
+            ));
+            parts.is_stopping = true;
+        }
+    }
+    parts.sensors.clear();
+    signs::configure(parts);
+    // Their devices may have been unknown so far, if the home's copy of the configuration was lost.
+    parts.leases.equip_all();
+}
+
+/// The names in the link's copy of the configuration.
+pub(super) fn catalog(link: &Link) -> io::Result<Catalog> {
+    match link.blob() {
+        [] => compile(&Settings::default(), &[], None, &[])
+            .map(|compiled| compiled.catalog)
+            .map_err(io::Error::other),
+        blob => Catalog::from_blob(blob).map_err(io::Error::other),
+    }
+}
+
+/// Stores the link's memory, if that is due.
+pub(super) fn save_memory(parts: &mut Parts) -> io::Result<()> {
+    if parts.saved.memory.is_none() {
+        let memory = parts.arbiter.link().memory();
+        parts.store.folder.save(SideFile::Memory, &memory)?;
+        parts.saved.memory = Some(memory);
+    }
+    Ok(())
+}

@@ -1,0 +1,247 @@
+//! The way from a request to the code that serves it.
+
+use std::os::unix::fs::PermissionsExt;
+
+use aliquot_client::{
+    Code, ConfigText, Done, Error, EventPage, GetEvents, Greeting, LeaseId, Request, Subscribe,
+    Subscribed,
+};
+use aliquot_core as core;
+use aliquot_link::Edit;
+use aliquot_logic::caller::Asker;
+use aliquot_logic::invalid;
+use aliquot_logic::names::parse_time;
+use serde_json::json;
+
+use super::parts::Parts;
+use super::purpose::{Errand, Look, Purpose};
+use super::{acquire, board, configure, looks, signs};
+use crate::arbiter::Patience;
+use crate::clients::{CAPABILITIES, Message, Op};
+use crate::limits::{EVENT_PAGE, RELEASED_AT_ONCE};
+use crate::present::{Dialect, difference};
+
+/// Serves a request that came at `since_ms` or, if it needs an arbiter that is not ready, puts it aside.
+pub(super) fn serve(parts: &mut Parts, since_ms: u64, mut asker: Asker, message: Message) {
+    if let Op::First(Request::Acquire(asked)) = &message.op {
+        parts.leases.asks(&asker.peer, asked.key.as_deref());
+    }
+    if must_wait(parts, since_ms, &message.op) {
+        parts.pending.deferred.push((since_ms, asker, message));
+    } else {
+        asker.is_admin = parts.names.is_admin(&asker.peer);
+        if let Err(error) = dispatch(parts, &asker, message) {
+            parts.clients.fail(&asker, &error);
+        }
+    }
+    signs::hear(parts);
+}
+
+fn must_wait(parts: &Parts, since_ms: u64, op: &Op) -> bool {
+    use Request::*;
+    let patience = match op {
+        Op::First(Status(_) | Why(_) | BoardInfo(_) | ConfigShow(_)) => Patience::Look,
+        Op::First(Acquire(_) | Renew(_) | Entitle(_) | Drain(_) | Resume(_)) => Patience::Request,
+        Op::First(ConfigApply(_) | ConfigDiff(_) | BoardRead(_) | BoardBootloader(_)) => {
+            Patience::Request
+        }
+        Op::First(request) if subject(request).is_some_and(|id| may_turn_up(parts, id)) => {
+            Patience::Request
+        }
+        _ => return false,
+    };
+    match parts.arbiter.is_ready() {
+        true => parts.pending.is_reconfiguring,
+        false => parts.arbiter.is_worth_waiting_for(since_ms, patience),
+    }
+}
+
+/// The lease that a request is about.
+fn subject(request: &Request) -> Option<LeaseId> {
+    match request {
+        Request::Release(it) => Some(it.lease),
+        Request::Renew(it) => Some(it.lease),
+        Request::Attach(it) => Some(it.lease),
+        Request::Adopt(it) => Some(it.lease),
+        Request::Quiesce(it) => Some(it.lease),
+        Request::Wait(it) => Some(it.lease),
+        _ => None,
+    }
+}
+
+/// Whether a lease that has no record may yet be found in the ledger.
+fn may_turn_up(parts: &Parts, id: LeaseId) -> bool {
+    !parts.leases.is_current() && parts.leases.get(id.0).is_none()
+}
+
+fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Error> {
+    let ledgers = message
+        .ledger
+        .and_then(|theirs| Some((theirs, parts.ledger_name()?)));
+    if ledgers.is_some_and(|(theirs, ours)| theirs != ours) {
+        let message = "the lease was in an earlier ledger, which this home no longer has";
+        return Err(Error::new(Code::UnknownLease, message));
+    }
+    let request = match message.op {
+        Op::First(request) => request,
+        Op::Knows(words) => {
+            (parts.audience.dialects).insert(asker.client, Dialect::of(&words));
+            Request::Hello(Default::default())
+        }
+        Op::ReleaseMany(many) => return release_many(parts, asker, &many.leases, many.done),
+    };
+    if let Some(id) = subject(&request).filter(|id| parts.leases.get(id.0).is_none()) {
+        return answer_for_absent(parts, asker, id, &request);
+    }
+    match request {
+        Request::Hello(_) => greet(parts, asker),
+        Request::Acquire(request) => acquire::acquire(parts, asker, request)?,
+        Request::Release(request) => parts.leases.release(asker, &request)?,
+        Request::Renew(request) => {
+            let (id, ttl) = (request.lease, parse_time("ttl", &request.ttl)?);
+            if let Some(ttl) = parts.leases.renew(asker, id, ttl)? {
+                parts.arbiter.require_ready()?;
+                let (lease, purpose) = (
+                    core::LeaseId(id.0),
+                    Purpose::Serve(asker.clone(), Errand::Renew(id)),
+                );
+                parts.ask(Edit::Renew { lease, ttl }, purpose);
+            }
+        }
+        Request::Attach(request) => {
+            // Its keeper must get through, or the slice would stand idle.
+            let is_urgent = !parts
+                .leases
+                .owned(asker, request.lease, "attach to")?
+                .is_waiting();
+            parts.clients.settle(asker.client, is_urgent)?;
+            parts.leases.attach(asker, request.lease)?;
+        }
+        Request::Adopt(request) => parts.leases.adopt(asker, request)?,
+        Request::Quiesce(request) => {
+            parts.leases.owned(asker, request.lease, "stop")?;
+            parts.clients.park(asker);
+            (parts.machine).quiesce(request.lease.0, request.kill, asker.clone());
+        }
+        Request::Wait(request) => {
+            parts.clients.settle(asker.client, false)?;
+            parts.leases.wait(asker, request.lease.0);
+        }
+        Request::Why(request) => looks::begin(parts, Look::Why(asker.clone(), request.lease)),
+        Request::Status(_) => looks::begin(parts, Look::Status(asker.clone())),
+        Request::Events(request) => list_events(parts, asker, &request)?,
+        Request::Subscribe(request) => subscribe(parts, asker, &request)?,
+        Request::ConfigApply(request) => configure::apply(parts, asker, request)?,
+        Request::ConfigDiff(file) => {
+            let compiled = configure::compile_file(parts, &file.text, file.file.as_deref())?;
+            let difference = difference(parts.view(), &compiled);
+            parts.clients.reply(asker, &difference);
+        }
+        Request::ConfigShow(_) => {
+            let text = parts.lookup().in_force().to_toml();
+            parts.clients.reply(asker, &ConfigText { text });
+        }
+        Request::Entitle(request) => configure::entitle(parts, asker, request)?,
+        Request::Drain(request) => configure::drain(parts, asker, &request.device, true)?,
+        Request::Resume(request) => configure::drain(parts, asker, &request.device, false)?,
+        Request::BoardInfo(_) => board::info(parts, asker),
+        Request::BoardRead(request) => board::read(parts, asker, request)?,
+        Request::BoardBootloader(_) => board::bootloader(parts, asker)?,
+        Request::BoardUse(request) => board::move_to(parts, asker, &request)?,
+        Request::Stop(_) => {
+            asker.require_admin("stop the daemon")?;
+            parts.is_stopping = true;
+            parts.clients.reply(asker, &Done {});
+        }
+    }
+    Ok(())
+}
+
+/// Answers a request about a lease that is over, or that never was.
+fn answer_for_absent(
+    parts: &mut Parts,
+    asker: &Asker,
+    id: LeaseId,
+    request: &Request,
+) -> Result<(), Error> {
+    match (parts.store.outcome(id.0), request) {
+        (Some(ended), Request::Release(_) | Request::Wait(_)) => parts.clients.reply(asker, &ended),
+        (None, _) if may_turn_up(parts, id) => return Err(parts.arbiter.unreachable()),
+        _ => return Err(parts.explain_absence(id)),
+    }
+    Ok(())
+}
+
+fn release_many(
+    parts: &mut Parts,
+    asker: &Asker,
+    ids: &[LeaseId],
+    done: bool,
+) -> Result<(), Error> {
+    if ids.len() > RELEASED_AT_ONCE {
+        let count = ids.len();
+        return Err(invalid(format!(
+            "{count} leases are named, and the limit is {RELEASED_AT_ONCE}"
+        )));
+    }
+    let mut ids = ids.to_vec();
+    ids.retain(|id| parts.leases.get(id.0).is_some() || parts.store.outcome(id.0).is_none());
+    let refusals = parts.leases.release_many(asker, &ids, done);
+    parts.clients.reply(asker, &json!({ "refusals": refusals }));
+    Ok(())
+}
+
+fn greet(parts: &mut Parts, asker: &Asker) {
+    let home = parts.home.path();
+    let mode = home.metadata().map_or(0, |it| it.permissions().mode());
+    let mut greeting = Greeting {
+        version: env!("CARGO_PKG_VERSION").into(),
+        pid: std::process::id(),
+        home: home.display().to_string(),
+        shared: mode & 0o011 != 0,
+        user: asker.peer.user.clone(),
+        admin: asker.is_admin,
+        board: parts.arbiter.name(),
+        metrics: parts.metrics.as_ref().map(|it| it.address().to_string()),
+        ..Greeting::default()
+    };
+    parts.view().add_mps(&mut greeting);
+    let mut reply = json!(greeting);
+    reply["capabilities"] = json!(CAPABILITIES);
+    let (present, absent): (Vec<_>, Vec<_>) = parts
+        .arbiter
+        .link()
+        .features()
+        .partition(|it| it.is_present);
+    reply["board_features"] = present.iter().map(|it| it.name).collect();
+    reply["board_update_adds"] = absent.iter().map(|it| it.gives).collect();
+    reply["ledger"] = json!(parts.ledger_name());
+    parts.clients.reply(asker, &reply);
+}
+
+fn list_events(parts: &mut Parts, asker: &Asker, request: &GetEvents) -> Result<(), Error> {
+    let limit = (request.limit).map_or(EVENT_PAGE, |limit| EVENT_PAGE.min(limit as usize));
+    let events = parts.store.events(request.after, limit).map_err(|error| {
+        let message = format!("the history cannot be read: {error}; try again");
+        Error::new(Code::Unreachable, message)
+    })?;
+    parts.clients.reply(asker, &EventPage { events });
+    Ok(())
+}
+
+fn subscribe(parts: &mut Parts, asker: &Asker, request: &Subscribe) -> Result<(), Error> {
+    if request.events || request.logs {
+        parts.clients.settle(asker.client, false)?;
+    }
+    let seq = parts.store.last_seq();
+    parts.clients.reply(asker, &Subscribed { seq });
+    if request.events {
+        parts.audience.events.insert(asker.client);
+    }
+    if request.logs && parts.audience.logs.insert(asker.client) {
+        for record in parts.logs.recent() {
+            parts.clients.notify(asker.client, record);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Taking a home up where the last daemon left it, and leaving it for the next.
+
+use std::io;
+
+use aliquot_board::Address;
+use aliquot_client::{EventKind, Home, Notice};
+use aliquot_core::LeaseId;
+use aliquot_link::{Host, HostBoot, Link, Memory};
+use aliquot_logic::leases::{Leases, Record};
+use aliquot_logic::names::Names;
+use aliquot_metrics::Metrics;
+use mio::{Registry, Token, Waker};
+
+use super::parts::{Parts, Saved, log};
+use super::purpose::Purpose;
+use super::{news, signs, turn};
+use crate::arbiter::{Arbiter, Choice, Line};
+use crate::clients::Clients;
+use crate::clock::{self, Boot};
+use crate::limits;
+use crate::machine::Machine;
+use crate::present::plain_event;
+use crate::store::{Folder, SideFile, Store};
+
+pub(super) const GPUS: Token = Token(2);
+pub(super) const PORT: Token = Token(3);
+/// Clients have the tokens above this one.
+pub(super) const LISTENER: Token = Token(5);
+
+pub(super) fn open(
+    home: &Home,
+    folder: Folder,
+    board: Option<Address>,
+    metrics: Option<Metrics>,
+    registry: &Registry,
+) -> io::Result<Parts> {
+    let (boot, most_clients) = (Boot::this()?, limits::clients().map_err(io::Error::other)?);
+    let (mut store, rows) = Store::open(folder)?;
+    let folder = &mut store.folder;
+    let memory: Memory = folder.load(SideFile::Memory)?.unwrap_or_default();
+    let stored_choice = folder.load(SideFile::Board)?;
+    let made = folder.load(SideFile::Queues)?.unwrap_or_default();
+
+    let mut machine = Machine::new(home.path(), Waker::new(registry, GPUS)?)?;
+    machine.gpus.discover();
+    let (mut records, mut in_ledger) = (Vec::new(), Vec::new());
+    for row in rows {
+        let record = Record::new(row.lease.into(), row.facts.into_owned());
+        if record.facts.boot == boot.number() && record.is_in_ledger() {
+            machine.restore(record.id(), row.job.as_ref(), row.watched.as_ref());
+            in_ledger.push(record.lease);
+        }
+        records.push(record);
+    }
+    let host = Host {
+        boot: HostBoot {
+            id: boot.id(),
+            unix_ms: clock::unix_ms().saturating_sub(clock::now_ms()),
+        },
+        seed: fastrand::u64(..),
+    };
+    let mut link = Link::new(host, memory.clone(), in_ledger);
+    link.keep_unknown_through(LeaseId(folder.handed_over()));
+    let catalog = news::catalog(&link).map_err(|error| {
+        let memory = folder.file("memory.json");
+        io::Error::other(format!(
+            "{error}. If {} is only damaged, delete it: the arbiter has the configuration too",
+            memory.display()
+        ))
+    })?;
+    let line = Line::new(folder.file("ledger.flash"), boot, registry, PORT)?;
+    let choice = Choice::make(stored_choice.as_ref(), board, &memory);
+
+    let mut parts = Parts {
+        home: home.clone(),
+        leases: Leases::new(boot.number(), clock::now_ms()),
+        names: Names { catalog, made },
+        arbiter: Arbiter::new(link, line, choice),
+        machine,
+        clients: Clients::listen(home, registry, LISTENER, most_clients)?,
+        metrics,
+        audience: Default::default(),
+        logs: Default::default(),
+        sensors: Default::default(),
+        lost_devices: Default::default(),
+        pending: Default::default(),
+        saved: Saved {
+            memory: Some(memory),
+            choice: stored_choice,
+            ..Saved::default()
+        },
+        is_stopping: false,
+        store,
+    };
+    let message = format!("the daemon started (version {})", env!("CARGO_PKG_VERSION"));
+    parts.record(plain_event(EventKind::Daemon, message));
+    for warning in parts.store.folder.warnings.clone() {
+        parts.record(plain_event(EventKind::Daemon, warning));
+    }
+    signs::configure(&mut parts);
+    for record in records {
+        parts.leases.recover(record);
+        signs::hear(&mut parts);
+    }
+    Ok(parts)
+}
+
+pub(super) fn close(mut parts: Parts) {
+    signs::hear(&mut parts);
+    parts.record(plain_event(EventKind::Daemon, "the daemon stopped"));
+    parts.machine.gpus.shut_down();
+    turn::store(&mut parts);
+    // A copy of a stopped home may be put back when the board has many more leases.
+    let is_submit = |purpose: &Purpose| matches!(purpose, Purpose::Submit(..));
+    if parts.saved.handed_over.is_some()
+        && !parts.pending.calls.values().any(is_submit)
+        && let Err(error) = parts.store.folder.set_handed_over(None)
+    {
+        log(format_args!("cannot write to the home's lock: {error}"));
+    }
+    parts.clients.notify_all(&Notice::Stopping);
+    parts.clients.flush();
+    // The connections close last, so that whoever waits for that finds the home and the board free.
+    let clients = { parts }.clients;
+    drop(clients);
+}

@@ -1,0 +1,134 @@
+//! One turn of the daemon: it takes the inputs, does the effects, stores, and then replies.
+
+use std::borrow::Cow;
+use std::io;
+
+use aliquot_client::{Code, Error};
+use aliquot_logic::leases::Record;
+
+use super::parts::{Parts, log};
+use super::{news, requests, signs};
+use crate::clients::Turn;
+use crate::clock;
+use crate::machine::Machine;
+use crate::store::{LeaseRow, Retention};
+
+/// How soon files that could not be written are tried again.
+const STORE_AGAIN_MS: u64 = 1_000;
+
+/// Gives each ready client one request. Under load, one commit so serves hundreds of them.
+pub(super) fn take(parts: &mut Parts) {
+    let now_ms = clock::now_ms();
+    parts.leases.advance(now_ms);
+    parts.machine.advance(now_ms);
+    signs::hear(parts);
+    settle(parts);
+    for _ in 0..parts.clients.ready() {
+        match parts.clients.next_turn() {
+            Turn::Request(asker, message) => requests::serve(parts, now_ms, asker, message),
+            Turn::Closed(client) => {
+                (parts.pending.deferred).retain(|(_, asker, _)| asker.client != client);
+                parts.audience.forget(client);
+                parts.leases.disconnected(client);
+                signs::hear(parts);
+            }
+            Turn::Nothing => {}
+        }
+    }
+    settle(parts);
+    store(parts);
+    parts.clients.flush();
+    for (id, client) in std::mem::take(&mut parts.pending.handovers) {
+        if parts.clients.has_lost_output(client) {
+            parts.leases.undelivered(id, client);
+        }
+    }
+    signs::hear(parts);
+    parts.saved.is_trimming = parts.saved.problem.is_none() && parts.store.trim(retention(parts));
+}
+
+/// When the next turn is due, if no descriptor announces one.
+pub(super) fn next_ms(parts: &Parts) -> Option<u64> {
+    let has_changes = parts.leases.changes().next().is_some() || parts.store.is_damaged();
+    let storing_ms = match parts.saved.problem {
+        Some(_) => Some(clock::now_ms() + STORE_AGAIN_MS),
+        None => (has_changes || parts.saved.is_trimming).then_some(0),
+    };
+    let times = [
+        (parts.clients.ready() > 0).then_some(0),
+        storing_ms,
+        parts.arbiter.next_wake_ms(),
+        parts.machine.next_deadline_ms(),
+        parts.leases.next_deadline_ms(),
+    ];
+    times.into_iter().flatten().min()
+}
+
+/// Hears the arbiter out, and serves the requests that waited for it.
+fn settle(parts: &mut Parts) {
+    news::pump(parts);
+    while std::mem::take(&mut parts.pending.must_retry) && !parts.pending.deferred.is_empty() {
+        for (since_ms, asker, message) in std::mem::take(&mut parts.pending.deferred) {
+            requests::serve(parts, since_ms, asker, message);
+        }
+        news::pump(parts);
+    }
+}
+
+/// Writes what has changed, and lets the leases answer those who waited for that.
+pub(super) fn store(parts: &mut Parts) {
+    let failed = |parts: &Parts, error: io::Error| {
+        let home = parts.home.path().display();
+        let message =
+            format!("the daemon cannot store its state in {home}: {error}; make room on its disk");
+        Error::new(Code::Unreachable, message)
+    };
+    let mut committed = commit(parts);
+    if committed.is_err() && parts.store.is_damaged() {
+        committed = commit(parts);
+    }
+    let committed = committed.map_err(|error| failed(parts, error));
+    parts.leases.stored(committed.as_ref().copied());
+    signs::hear(parts);
+    let remembered = news::save_memory(parts).map_err(|error| failed(parts, error));
+    let problem = committed.and(remembered).err();
+    if let (Some(problem), None) = (&problem, &parts.saved.problem) {
+        log(problem);
+    }
+    parts.saved.problem = problem;
+}
+
+fn commit(parts: &mut Parts) -> io::Result<()> {
+    if parts.store.mend()? {
+        parts.leases.change_all();
+    }
+    let changes = parts.leases.changes();
+    let changes: Vec<_> = changes
+        .map(|(id, it)| (id, it.map(|it| row(&parts.machine, it))))
+        .collect();
+    parts.store.commit(&changes)?;
+    let newest = changes.last().map(|&(id, _)| id);
+    if parts.saved.handed_over.is_some() && newest > parts.saved.handed_over {
+        parts.store.folder.set_handed_over(newest)?;
+        parts.saved.handed_over = newest;
+    }
+    Ok(())
+}
+
+fn row<'a>(machine: &Machine, record: &'a Record) -> LeaseRow<'a> {
+    let (job, watched) = machine.records(record.id());
+    LeaseRow {
+        lease: record.lease.into(),
+        facts: Cow::Borrowed(&record.facts),
+        job,
+        watched,
+    }
+}
+
+fn retention(parts: &Parts) -> Retention {
+    let settings = parts.names.catalog.settings();
+    Retention {
+        age: settings.history_age,
+        bytes: u64::from(settings.history_size_mib) << 20,
+    }
+}

@@ -1,0 +1,294 @@
+//! `aliquot.db`: all that changed in one turn goes into it in one transaction.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use aliquot_client::{Ended, Event};
+use rusqlite::{Connection, OptionalExtension};
+
+use super::folder::{Folder, check_version};
+use super::rows::{self, LeaseRow, json};
+use super::shelf::{self, EVENTS, OUTCOMES, Pace, Row, Source};
+use super::{salvage, version_1};
+use crate::clock;
+
+/// The history is looked at again after this much was added to it, or after this long.
+const TRIM_BYTES: usize = 32 << 10;
+const TRIM_MS: u64 = 3_600_000;
+/// The most outcomes that wait in memory while the database cannot be written.
+const MOST_UNWRITTEN: usize = 4_096;
+
+/// How long the past is kept, and within what size.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Retention {
+    pub age: Duration,
+    pub bytes: u64,
+}
+
+/// A lease's id, and its row unless it is to be deleted.
+pub(crate) type Change<'a> = (u64, Option<LeaseRow<'a>>);
+
+pub(crate) struct Store {
+    db: Connection,
+    path: PathBuf,
+    /// Why the database must be replaced, if it must.
+    damage: Option<String>,
+    events: Unwritten,
+    outcomes: Unwritten,
+    pace: Pace,
+    /// The rule and the time of the last complete look at the history, and the bytes added since.
+    trimmed: Option<(Retention, u64)>,
+    added_bytes: usize,
+    /// Last, so that the home's lock outlives the database.
+    pub folder: Folder,
+}
+
+/// The rows that one shelf has yet to get.
+struct Unwritten {
+    rows: Vec<Row>,
+    last_seq: u64,
+}
+
+impl Store {
+    /// Opens the database, and gives the leases in it.
+    pub fn open(mut folder: Folder) -> io::Result<(Self, Vec<LeaseRow<'static>>)> {
+        let path = folder.file("aliquot.db");
+        let failed =
+            |error: rusqlite::Error| io::Error::other(format!("{}: {error}", path.display()));
+        let opened =
+            rows::connect(&path, false).or_else(|error| match salvage::is_damage(&error) {
+                true => Err(error),
+                false => rows::connect(&path, true),
+            });
+        if let Ok((_, version)) = opened {
+            check_version(&path, version)?;
+        }
+        let db = match opened.and_then(|(db, _)| read(&db).map(|_| db)) {
+            Err(error) if salvage::is_damage(&error) => {
+                salvage::replace(&mut folder, &path, &error.to_string())?
+            }
+            opened => opened.map_err(failed)?,
+        };
+        version_1::migrate(&mut folder, &db)?;
+        let ((leases, damaged), events, outcomes) = read(&db).map_err(failed)?;
+        for id in damaged {
+            let _ = rows::write_lease(&db, id, None);
+        }
+        let store = Self {
+            db,
+            path,
+            damage: None,
+            events,
+            outcomes,
+            pace: Pace::default(),
+            trimmed: None,
+            added_bytes: 0,
+            folder,
+        };
+        Ok((store, leases))
+    }
+
+    /// The number of the last event.
+    pub fn last_seq(&self) -> u64 {
+        self.events.last_seq
+    }
+
+    /// Gives `event` its number, and keeps it for the next commit.
+    pub fn add_event(&mut self, event: &mut Event, source: Source) {
+        event.seq = self.events.last_seq + 1;
+        let source = self.pace.count(source, clock::now_ms());
+        let lease = event.lease.as_ref().map(|it| it.lease.0);
+        self.events.push(event.time_ms, source, lease, json(event));
+    }
+
+    /// Keeps an outcome for the next commit.
+    pub fn add_outcome(&mut self, ended: &Ended, source: Source) {
+        let source = self.pace.count(source, clock::now_ms());
+        (self.outcomes).push(clock::unix_ms(), source, Some(ended.lease.0), json(ended));
+    }
+
+    /// How a lease ended, if that is still known.
+    pub fn outcome(&mut self, lease: u64) -> Option<Ended> {
+        if let Some(row) = self
+            .outcomes
+            .rows
+            .iter()
+            .rfind(|row| row.lease == Some(lease))
+        {
+            return serde_json::from_str(&row.body).ok();
+        }
+        let select = self
+            .db
+            .prepare_cached("SELECT body FROM outcomes WHERE lease = ?");
+        let body = select.and_then(|mut select| {
+            let body = select.query_row([lease.cast_signed()], |row| row.get::<_, String>(0));
+            body.optional()
+        });
+        serde_json::from_str(&self.note_damage(body).ok()??).ok()
+    }
+
+    /// The first `limit` events with a number above `after`, or else the newest.
+    pub fn events(&mut self, after: Option<u64>, limit: usize) -> io::Result<Vec<Event>> {
+        let (from, order) = match after {
+            Some(after) => (after.min(i64::MAX as u64), "ASC"),
+            None => (0, "DESC"),
+        };
+        let select = format!("SELECT body FROM events WHERE seq > ? ORDER BY seq {order} LIMIT ?");
+        let stored = self.db.prepare_cached(&select).and_then(|mut select| {
+            let bodies = select.query_map([from.cast_signed(), limit as i64], |row| row.get(0))?;
+            bodies.collect::<Result<Vec<String>, _>>()
+        });
+        let stored = self.note_damage(stored).map_err(io::Error::other)?;
+        let unwritten = self.events.rows.iter().filter(|row| row.seq > from);
+        let bodies = stored.iter().chain(unwritten.map(|row| &row.body));
+        let mut events: Vec<Event> = bodies.flat_map(|body| serde_json::from_str(body)).collect();
+        events.sort_by_key(|event| event.seq);
+        let skipped = after.map_or(events.len().saturating_sub(limit), |_| 0);
+        Ok(events.into_iter().skip(skipped).take(limit).collect())
+    }
+
+    /// Replaces a database that was found damaged. If this gives true, commit every lease again.
+    pub fn mend(&mut self) -> io::Result<bool> {
+        let Some(cause) = self.damage.clone() else {
+            return Ok(false);
+        };
+        self.db = Connection::open_in_memory().map_err(io::Error::other)?;
+        self.db = salvage::replace(&mut self.folder, &self.path, &cause)?;
+        self.damage = None;
+        // What was salvaged may be of leases that have ended since.
+        self.db
+            .execute("DELETE FROM leases", [])
+            .map_err(io::Error::other)?;
+        Ok(true)
+    }
+
+    /// Whether the database was found damaged, and [`mend`](Self::mend) is due.
+    pub fn is_damaged(&self) -> bool {
+        self.damage.is_some()
+    }
+
+    /// Writes these changes with the new outcomes and events, all or nothing.
+    pub fn commit(&mut self, changes: &[Change]) -> io::Result<()> {
+        if changes.is_empty() && self.events.rows.is_empty() && self.outcomes.rows.is_empty() {
+            return Ok(());
+        }
+        let mut result = self.write(changes);
+        if result
+            .as_ref()
+            .is_err_and(|error| !salvage::is_damage(error))
+        {
+            // The disk may be all but full, and an event is not worth a job.
+            self.events.rows.clear();
+            result = self.write(changes);
+        }
+        let waiting = self.outcomes.rows.len();
+        let written = result
+            .as_ref()
+            .map_or(waiting.saturating_sub(MOST_UNWRITTEN), |()| waiting);
+        let rows = self.outcomes.rows.drain(..written);
+        let rows = rows.chain(self.events.rows.drain(..).filter(|_| result.is_ok()));
+        self.added_bytes += rows.map(|row| row.body.len()).sum::<usize>();
+        self.note_damage(result).map_err(io::Error::other)
+    }
+
+    fn write(&self, changes: &[Change]) -> rusqlite::Result<()> {
+        in_transaction(&self.db, |db| {
+            for (id, row) in changes {
+                rows::write_lease(db, *id, row.as_ref())?;
+            }
+            OUTCOMES.add(db, &self.outcomes.rows)?;
+            EVENTS.add(db, &self.events.rows)
+        })
+    }
+
+    /// Deletes some of the past that `rule` no longer keeps, and says whether more is due at once.
+    pub fn trim(&mut self, rule: Retention) -> bool {
+        let now_ms = clock::now_ms();
+        let is_fresh = |(last, at_ms)| last == rule && now_ms < at_ms + TRIM_MS;
+        if self.added_bytes < TRIM_BYTES && self.trimmed.is_some_and(is_fresh) {
+            return false;
+        }
+        let has_more = in_transaction(&self.db, |db| trim(db, rule));
+        let has_more = self.note_damage(has_more).unwrap_or(false);
+        (self.trimmed, self.added_bytes) = ((!has_more).then_some((rule, now_ms)), 0);
+        has_more
+    }
+
+    fn note_damage<T>(&mut self, result: rusqlite::Result<T>) -> rusqlite::Result<T> {
+        result.inspect_err(|error| {
+            if salvage::is_damage(error) {
+                self.damage.get_or_insert_with(|| error.to_string());
+            }
+        })
+    }
+}
+
+impl Unwritten {
+    fn after(last_seq: u64) -> Self {
+        let rows = Vec::new();
+        Self { rows, last_seq }
+    }
+
+    fn push(&mut self, time_ms: u64, source: i64, lease: Option<u64>, body: String) {
+        self.last_seq += 1;
+        self.rows.push(Row {
+            seq: self.last_seq,
+            time_ms,
+            source,
+            lease,
+            body,
+        });
+    }
+}
+
+/// The sound and the damaged leases, and where the events and the outcomes go on.
+type Contents = ((Vec<LeaseRow<'static>>, Vec<u64>), Unwritten, Unwritten);
+
+fn read(db: &Connection) -> rusqlite::Result<Contents> {
+    let after = |shelf: shelf::Shelf| shelf.last_seq(db).map(Unwritten::after);
+    Ok((rows::read_leases(db)?, after(EVENTS)?, after(OUTCOMES)?))
+}
+
+fn trim(db: &Connection, rule: Retention) -> rusqlite::Result<bool> {
+    let oldest_ms = clock::unix_ms().saturating_sub(rule.age.as_millis() as u64);
+    if EVENTS.expire(db, oldest_ms)? | OUTCOMES.expire(db, oldest_ms)? {
+        return Ok(true);
+    }
+    let figure =
+        |name| db.pragma_query_value(None, name, |row| row.get::<_, u32>(0).map(u64::from));
+    let page_bytes = figure("page_size")?;
+    let (file, free) = (
+        figure("page_count")? * page_bytes,
+        figure("freelist_count")? * page_bytes,
+    );
+    // Room is made ahead of need, so that the file need not grow and shrink.
+    let slack = (rule.bytes / 16).min(2 << 20);
+    let excess = (file - free + slack).saturating_sub(rule.bytes);
+    if excess > 0 && shelf::make_room(db, excess + slack / 2)? {
+        return Ok(true);
+    }
+    if file > rule.bytes && free > 0 {
+        // It gives back a page for each row that is read.
+        let mut vacuum = db.prepare("PRAGMA incremental_vacuum(1024)")?;
+        vacuum
+            .query_map([], |_| Ok(()))?
+            .try_for_each(|step| step)?;
+        return Ok(figure("page_count")? * page_bytes < file);
+    }
+    Ok(false)
+}
+
+/// Like `Connection::transaction`, with its statements compiled only once.
+fn in_transaction<T>(
+    db: &Connection,
+    work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+) -> rusqlite::Result<T> {
+    let execute = |statement| db.prepare_cached(statement)?.execute([]);
+    execute("BEGIN")?;
+    let result = work(db).and_then(|value| execute("COMMIT").map(|_| value));
+    if !db.is_autocommit() {
+        let _ = execute("ROLLBACK");
+    }
+    result
+}
