@@ -11,6 +11,7 @@
 
 mod job;
 mod outcome;
+mod raw;
 mod rig;
 
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 pub use aliquot_client as api;
 pub use job::Job;
 pub use outcome::Outcome;
+pub use raw::Raw;
 pub use rig::Rig;
 
 /// A box with one device, `gpu0`, of 24 GiB. Queues can be appended.

@@ -1,42 +1,16 @@
 //! The socket API as a client in any language sees it, and the limits that it is held to.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
 
 use aliquot_system_tests::api::line::MAX_LINE_BYTES;
 use aliquot_system_tests::api::{
     Acquire, Adopt, Attach, Client, Code, EndReason, Hold, LeaseId, LeaseState, Notice, Release,
 };
-use aliquot_system_tests::{ONE_GPU, Outcome, PATIENCE, Rig};
+use aliquot_system_tests::{ONE_GPU, Outcome, PATIENCE, Raw, Rig};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
-use serde_json::{Value, json};
-
-/// A client with no library.
-struct Raw(BufReader<UnixStream>);
-
-impl Raw {
-    fn new(rig: &Rig) -> Self {
-        let stream = UnixStream::connect(rig.home().socket()).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self(BufReader::new(stream))
-    }
-
-    fn read(&mut self) -> Value {
-        let mut line = String::new();
-        self.0.read_line(&mut line).unwrap();
-        serde_json::from_str(&line).unwrap()
-    }
-
-    fn ask(&mut self, line: impl AsRef<[u8]>) -> Value {
-        self.0
-            .get_mut()
-            .write_all(&[line.as_ref(), b"\n"].concat())
-            .unwrap();
-        self.read()
-    }
-}
+use serde_json::json;
 
 fn slice(gpu: &str) -> Acquire {
     Acquire {
