@@ -2,14 +2,15 @@
 //! beneath them made to fail.
 //!
 //! A [`Rig`] is one host, one cable and one board, for tests that tell a story. A [`World`] adds a
-//! seeded workload, seeded faults, and a plain model of what the host was promised. Like any test
-//! code, all of it panics when something is wrong.
+//! seeded workload, seeded faults, and a plain model of what the host was promised. [`simulate_leases`]
+//! adds the daemon's leases, keepers and processes. Like any test code, all of it panics when something is wrong.
 
 mod board;
 mod cable;
 mod client;
 pub mod costs;
 mod hazards;
+mod leases;
 mod model;
 mod rig;
 mod workload;
@@ -18,5 +19,6 @@ mod world;
 pub use board::{Board, Pins};
 pub use cable::{Cable, Noise};
 pub use client::{Client, configuration, device, queue, request};
+pub use leases::simulate_leases;
 pub use rig::Rig;
 pub use world::{Totals, World, simulate};
