@@ -3,8 +3,8 @@
 //!
 //! ```text
 //! cargo xtask firmware
-//! cargo build --release -p aliquot
-//! cargo run --release -p aliquot-system-tests --example daemon_bench [-- PAIRS]
+//! cargo build --profile dist -p aliquot
+//! cargo run --profile dist -p aliquot-system-tests --example daemon_bench [-- PAIRS]
 //! ```
 //!
 //! Each client takes 1/100 of a device and gives it back, waiting for each reply. One thread drives
@@ -145,7 +145,7 @@ fn under_load() {
     row(
         "Daemon: grant-and-release pairs a second, 500 clients",
         format!("{rate:.0}"),
-        "at least 5000",
+        "at least 10000",
     );
     row(
         "Daemon: processor time for a pair",

@@ -106,7 +106,7 @@ fn the_past_goes_when_it_is_old_and_a_smaller_size_shrinks_the_file() {
     });
 }
 
-/// As `docs/shared-box.md` says to.
+/// As `docs/home.md` says to.
 #[test]
 fn a_backup_of_a_running_home_opens_whole() {
     let rig = Rig::with_config(&format!("placement = \"spread\"\n{ONE_GPU}"));
