@@ -54,20 +54,18 @@ impl Element {
 /// The top element of a document.
 pub fn parse(text: &str) -> Result<Element> {
     let text = without_remarks(text);
+    if let Some((before, _)) = text.split_once("<!ENTITY") {
+        let (line, message) = (1 + before.matches('\n').count(), NO_ENTITIES.into());
+        return Err(ImportError { line, message });
+    }
+    let text = mended(text);
     let line_ends: Vec<usize> = text.match_indices('\n').map(|(end, _)| end).collect();
     let line_at = |offset| 1 + line_ends.partition_point(|&end| end < offset);
     let fault = |line, message: &str| ImportError {
         line,
         message: message.into(),
     };
-    if let Some(offset) = text.find("<!ENTITY") {
-        return Err(fault(line_at(offset), NO_ENTITIES));
-    }
-    let options = ParsingOptions {
-        allow_dtd: true,
-        ..ParsingOptions::default()
-    };
-    let document = Document::parse_with_options(&text, options).map_err(|error| {
+    let document = read(&text).map_err(|error| {
         let line = error.pos().row as usize;
         match error {
             Error::UnknownEntityReference(..) => fault(line, NO_ENTITIES),
@@ -87,6 +85,39 @@ pub fn parse(text: &str) -> Result<Element> {
         }
     })?;
     element(document.root_element(), 1, &line_at)
+}
+
+fn read(text: &str) -> std::result::Result<Document<'_>, Error> {
+    let options = ParsingOptions {
+        allow_dtd: true,
+        ..ParsingOptions::default()
+    };
+    Document::parse_with_options(text, options)
+}
+
+/// Mends two faults that change no meaning: a prefix that is not declared, as when `<xi:include>` was
+/// pasted in, and an attribute that is given twice, of which the first counts.
+fn mended(mut text: String) -> String {
+    const MOST_MENDS: usize = 32;
+    for _ in 0..MOST_MENDS {
+        let (at, insert) = match read(&text).err() {
+            Some(Error::UnknownNamespace(prefix, _)) => {
+                let is_tag = |&(at, _): &(usize, &str)| !text[at + 1..].starts_with(['?', '!']);
+                let top = text.match_indices('<').find(is_tag).map_or(0, |(at, _)| at);
+                let name = text[top..].find([' ', '\t', '\n', '/', '>']).unwrap_or(0);
+                (top + name, format!(" xmlns:{prefix}='{prefix}'"))
+            }
+            Some(Error::DuplicatedAttribute(_, place)) => {
+                let lines = text.split_inclusive('\n').take(place.row as usize - 1);
+                let line: usize = lines.map(str::len).sum();
+                let before = text[line..].chars().take(place.col as usize - 1);
+                (line + before.map(char::len_utf8).sum::<usize>(), "_".into())
+            }
+            _ => break,
+        };
+        text.insert_str(at, &insert);
+    }
+    text
 }
 
 fn element(node: Node<'_, '_>, depth: usize, line_at: &impl Fn(usize) -> usize) -> Result<Element> {

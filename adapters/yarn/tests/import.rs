@@ -221,6 +221,14 @@ fn pasted_files_and_loose_comments_keep_their_meaning_and_their_lines() {
 }
 
 #[test]
+fn an_undeclared_prefix_and_a_repeated_attribute_change_nothing() {
+    let import =
+        fair("<xi:include href='é.xml'/>\n<queue é='' name='a' name='b' x:y=''/>").unwrap();
+    assert_gives(&import, "queue = [{ name = 'a' }]");
+    assert!(import.notes[0].setting.contains("xi:include"));
+}
+
+#[test]
 fn bad_files_name_the_cause() {
     let queues: String = (0..65).map(|n| format!("<queue name='q{n}'/>")).collect();
     let nested = |depth| "<queue name='q'>".repeat(depth) + &"</queue>".repeat(depth);
