@@ -120,6 +120,28 @@ fn nothing_from_a_deleted_home_touches_the_lease_that_has_its_id_now() {
     assert!(new.finish().success());
 }
 
+/// A keeper of the first release names no ledger, so the daemon goes by who it is.
+#[test]
+fn a_keeper_cannot_touch_the_lease_of_another() {
+    let rig = Rig::with_config(ONE_GPU);
+    let job = rig.job("").granted();
+    let keeper = r#"
+import json, socket, sys
+open("/proc/self/comm", "w").write("aliquot-keeper")
+line = socket.socket(socket.AF_UNIX)
+line.connect(sys.argv[1])
+for request in {"op": "attach"}, {"op": "release", "done": True, "exit_status": 0}:
+    line.sendall(json.dumps({**request, "lease": sys.argv[2]}).encode() + b"\n")
+    print(json.loads(line.recv(4096))["error"]["code"])"#;
+    let mut python = Command::new("python3");
+    python
+        .args(["-c", keeper])
+        .arg(rig.home().socket())
+        .arg(job.lease.to_string());
+    aliquot_system_tests::Outcome::of(&mut python).prints("unknown_lease\nunknown_lease");
+    assert!(job.finish().success());
+}
+
 #[test]
 fn an_adoption_that_cannot_be_stored_fails_and_one_that_succeeds_is_honoured() {
     let rig = Rig::with_config(ONE_GPU);

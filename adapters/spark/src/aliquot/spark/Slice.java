@@ -34,6 +34,7 @@ final class Slice {
   // Only the slice's own thread uses these.
   private boolean asked;
   private String lease;
+  private JsonNode ledger;
   private Duration grace = Duration.ZERO;
   private long lastContactNanos = System.nanoTime();
 
@@ -87,6 +88,7 @@ final class Slice {
     asked = true;
     JsonNode state = open.call(lease == null ? acquire : about("attach"));
     lease = state.path("lease").asText();
+    ledger = state.get("ledger");
     try {
       update(open, state);
       while (!finished) {
@@ -151,7 +153,9 @@ final class Slice {
     }
   }
 
+  /** Naming the ledger keeps the request from a lease with the same id in a home that is new. */
   private ObjectNode about(String op) {
-    return Connection.request(op).put("lease", lease);
+    ObjectNode request = Connection.request(op).put("lease", lease);
+    return ledger == null ? request : request.set("ledger", ledger);
   }
 }
