@@ -25,13 +25,14 @@ const SCHEMA: &str = "
         PRIMARY KEY (shelf, source)) WITHOUT ROWID;";
 
 /// With a write-ahead log, a commit needs no sync to be safe from the daemon's death, and others can
-/// read the database or back it up meanwhile.
+/// read the database or back it up meanwhile. The system daemon may write no temporary file.
 const SETTINGS: &str = "
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = NORMAL;
     PRAGMA wal_autocheckpoint = 2000;
     PRAGMA journal_size_limit = 12582912;
+    PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -1024;";
 
 /// All that is stored of a live lease.

@@ -233,3 +233,50 @@ impl Record {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEASE: &str = concat!(
+        r#"{"lease":{"id":1,"request":{"user":7,"queue":1,"partition":0,"gpu":12012000,"#,
+        r#""gpu_mem":0,"count":1,"excluded":0,"cpu":0,"mem":0,"priority":0,"time":0,"#,
+        r#""service":false,"wait":0,"hold":"Processes"},"state":"Granted","devices":1,"#,
+        r#""since":5001,"deadline":0,"serial":0,"guest":false},"#
+    );
+    const PROCESSES: &str = concat!(
+        r#""job":{"leader":{"keeper":{"id":{"start":500,"pid":61},"user":7}}},"#,
+        r#""watched":{"cgroups":["/sys/fs/cgroup/a"]}"#
+    );
+
+    /// A daemon that misread its predecessor's records would lose track of running jobs.
+    #[test]
+    fn a_record_with_every_field_becomes_this_row_of_version_2() {
+        let old = [
+            LEASE,
+            r#""boot":32,"uid":7,"user":"ana","queue":"default","hold":"processes","asked_ms":5000,"#,
+            r#""pid":61,"key":"9a","label":"x","command":["sh"],"expiry":[10,5010],"#,
+            r#""tether":{"process":{"leader":{"holder":{"id":{"start":400,"pid":60}}}}},"#,
+            r#""ending":{"reason":"released","by":"bo","holder_done":true,"exit_status":3,"#,
+            r#""requeued_as":"2"},"#,
+            PROCESSES,
+            "}",
+        ];
+        let new = [
+            LEASE,
+            r#""facts":{"boot":32,"uid":7,"about":{"user":"ana","queue":"default","key":"9a","#,
+            r#""label":"x","command":["sh"]},"hold":"processes","asked_ms":5000,"pid":61,"#,
+            r#""tether":{"process":{"start":400,"pid":60}},"has_job":true,"has_watched":true,"#,
+            r#""expiry":{"ttl_ms":10,"at_ms":5010},"phase":{"ending":[{"reason":"released","#,
+            r#""by":"bo","exit_status":3,"requeued_as":"2"},"job"]}},"#,
+            PROCESSES,
+            "}",
+        ];
+        let row = serde_json::from_str::<Record>(&old.concat())
+            .unwrap()
+            .into_row(1);
+        assert_eq!(json(&row), new.concat());
+        let read: LeaseRow = serde_json::from_str(&new.concat()).unwrap();
+        assert_eq!(read.facts, row.facts);
+    }
+}
