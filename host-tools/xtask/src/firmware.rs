@@ -14,7 +14,7 @@ use crate::target::{self, TRIPLE};
 const FLASH_BUDGET: u64 = 256 * 1024;
 const RAM_BUDGET: u64 = 192 * 1024;
 const OUTPUT: &str = "target/firmware";
-const BUILD: &str = "target/boards";
+pub const BUILD: &str = "target/boards";
 const RELEASE_IMAGES: [&str; 2] = ["aliquot-qemu", "aliquot-pico"];
 const TEST_IMAGES: [&str; 2] = ["faults", "bench"];
 
@@ -34,7 +34,13 @@ pub fn cargo_in_workspace(line: &str) -> Command {
 
 /// The same, for the boards' processor.
 pub fn cross_cargo(line: &str) -> Result<Command> {
+    cross_cargo_in(shell::root(), line)
+}
+
+/// The same, in any copy of the project.
+pub fn cross_cargo_in(root: &Path, line: &str) -> Result<Command> {
     let mut cargo = cargo_in_workspace(line);
+    cargo.current_dir(root);
     target::select(&mut cargo)?;
     if std::env::var_os("DEFMT_LOG").is_none() {
         cargo.env("DEFMT_LOG", "info");
@@ -51,7 +57,7 @@ pub fn cross_cargo(line: &str) -> Result<Command> {
         .map(|entry| entry.path())
         .collect();
     prefixes.sort();
-    prefixes.insert(0, shell::root().into());
+    prefixes.insert(0, root.into());
     let flags = prefixes
         .iter()
         .map(|path| format!("--remap-path-prefix={}=", path.display()));

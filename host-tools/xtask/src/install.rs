@@ -10,6 +10,8 @@ use crate::shell::{self, Run, command, exists};
 /// The harness around rp2040js, which is also all of the JavaScript.
 pub const PICO_EMULATOR: &str = "tests/emulators/pico";
 const PYTHON_LINTERS: &str = "host-tools/xtask/linters.txt";
+/// It must read the JSON of the toolchain's rustdoc. This one reads that of Rust 1.95.
+const SEMVER_CHECKS: &str = "cargo-semver-checks@0.51.0";
 
 pub fn qemu() -> Result<()> {
     program("qemu-system-arm", "qemu-system-arm")
@@ -37,6 +39,21 @@ pub fn python_linters() -> Result<PathBuf> {
         std::fs::write(record, wanted)?;
     }
     Ok(bin)
+}
+
+/// Gives the path of `cargo-semver-checks`. No registry has a build of it.
+pub fn semver_checks() -> Result<PathBuf> {
+    let root = shell::cache()?.join(SEMVER_CHECKS.replace('@', "-"));
+    let program = root.join("bin/cargo-semver-checks");
+    if !program.exists() {
+        announce(SEMVER_CHECKS, root.display());
+        // Optimising its 400 crates would take longer than all the checks that it will ever run.
+        let mut install = shell::cargo("install --locked --debug --config profile.dev.debug=false");
+        install.args(["--config", "profile.dev.package.\"*\".opt-level=0"]);
+        install.args(["--config", "profile.dev.package.\"*\".debug=false"]);
+        install.arg("--root").arg(&root).arg(SEMVER_CHECKS).run()?;
+    }
+    Ok(program)
 }
 
 fn node_packages(marker: &str, install: &str) -> Result<()> {

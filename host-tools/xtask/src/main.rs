@@ -1,6 +1,7 @@
 //! `cargo xtask`: everything that takes more than one `cargo` command.
 
 mod bench;
+mod compat;
 mod elf;
 mod firmware;
 mod install;
@@ -27,6 +28,7 @@ Usage: cargo xtask TASK [ARGUMENTS]
   lint            check the formatting and run every linter
   bench [PART]... measure, beside the peers; the parts are core, start, firmware, link,
                   daemon and decisions
+  compat [PART]   hold this checkout to the last release; the parts are api and test
   engines [ARGS]  test against real Spark, Kubernetes and promtool
   dist [ARGS]     build and check the packages";
 
@@ -54,6 +56,7 @@ fn run(task: &str, arguments: &[String]) -> Result<()> {
         ("demo", _) => qemu::demo(arguments),
         ("lint", []) => lint::all(),
         ("bench", _) => bench::run(arguments),
+        ("compat", _) => compat::run(arguments),
         ("engines", _) => delegate("aliquot-engines", arguments),
         ("dist", _) => delegate("aliquot-dist", arguments),
         ("help" | "--help" | "-h", _) => {

@@ -80,6 +80,14 @@ impl Rig {
         self
     }
 
+    /// The same home, under another build of the command.
+    pub fn with_program(&self, program: PathBuf) -> Self {
+        Self {
+            program,
+            ..self.clone()
+        }
+    }
+
     /// The same home, with commands run as another Unix user. It needs root.
     pub fn as_user(&self, uid: u32, gid: u32) -> Self {
         // The build folder may be out of that user's reach.
