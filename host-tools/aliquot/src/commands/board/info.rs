@@ -3,19 +3,26 @@
 //! ```text
 //! board     /dev/ttyACM0
 //! kind      pico, id e6605838831a2b3c
-//! firmware  0.1.0, build d24f425132d1ec37, protocol 1
+//! firmware  0.1.0, build d24f425132d1ec37, protocol 2
+//! features  numbered-events
 //! starts    3; up for 1m26s
 //! reset     watchdog
 //! ```
 
-use aliquot_client::BoardInfo;
+use aliquot_client::{BoardInfo, Capabilities, GetBoardInfo};
+use serde_json::json;
 
 use crate::{Context, Failure};
 
 /// An arbiter that cannot be reached is shown as far as it is known, and is then a failure.
-pub fn show(info: &BoardInfo, context: &Context) -> Result<(), Failure> {
-    context.show(info, || {
-        let rows = rows(info).into_iter();
+pub fn run(context: &Context) -> Result<(), Failure> {
+    let mut client = context.connect()?;
+    let (info, can) = (client.call_again(GetBoardInfo {})?, client.capabilities()?);
+    let mut value = json!(info);
+    value["features"] = json!(can.board_features);
+    value["update_adds"] = json!(can.board_update_adds);
+    context.show(&value, || {
+        let rows = rows(&info, &can).into_iter();
         let lines: Vec<_> = rows
             .map(|(name, value)| format!("{name:<10}{value}"))
             .collect();
@@ -27,7 +34,7 @@ pub fn show(info: &BoardInfo, context: &Context) -> Result<(), Failure> {
     }
 }
 
-fn rows(info: &BoardInfo) -> Vec<(&'static str, String)> {
+fn rows(info: &BoardInfo, can: &Capabilities) -> Vec<(&'static str, String)> {
     let BoardInfo {
         arbiter,
         kind,
@@ -47,6 +54,11 @@ fn rows(info: &BoardInfo) -> Vec<(&'static str, String)> {
     } else if info.answers {
         rows.push(("version", format!("{version}, protocol {protocol}")));
     }
+    if !can.board_features.is_empty() {
+        rows.push(("features", can.board_features.join(", ")));
+    }
+    let additions = can.board_update_adds.iter();
+    rows.extend(additions.map(|it| ("update", format!("would add {it}"))));
     if !arbiter.connected {
         return rows;
     }

@@ -10,7 +10,7 @@ mod logs;
 use std::process::ExitCode;
 
 use aliquot_board::{Address, UDEV_RULE, usb};
-use aliquot_client::{BoardUse, GetBoardInfo};
+use aliquot_client::BoardUse;
 use serde_json::json;
 
 use crate::{Context, Failure, output};
@@ -53,7 +53,7 @@ enum Command {
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     match args.command {
         Command::List => list(context),
-        Command::Info => info::show(&context.connect()?.call_again(GetBoardInfo {})?, context),
+        Command::Info => info::run(context),
         Command::Logs(args) => logs::run(&args, context),
         Command::Flash(args) => flash::run(&args, context),
         Command::Dump(args) => dump::run(&args, context),

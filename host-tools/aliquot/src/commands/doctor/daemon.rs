@@ -24,6 +24,8 @@ pub struct Daemon {
     pub greeting: Greeting,
     pub status: Status,
     board: Option<BoardInfo>,
+    /// What newer firmware would add, in words.
+    update_adds: Vec<String>,
 }
 
 pub fn check(context: &Context, report: &mut Report) -> Option<Daemon> {
@@ -52,6 +54,7 @@ fn ask(context: &Context, home: &Home) -> Result<Daemon, Error> {
             greeting: client.call(Hello {})?,
             status: client.call(GetStatus {})?,
             board: client.call(GetBoardInfo {}).ok(),
+            update_adds: client.capabilities()?.board_update_adds,
         })
     };
     let (sender, answer) = mpsc::channel();
@@ -104,13 +107,17 @@ fn identity(home: &Home, greeting: &Greeting, report: &mut Report) {
 fn versions(home: &Home, daemon: &Daemon, report: &mut Report) {
     let firmware = daemon.board.as_ref().map(|board| board.version.as_str());
     let running = &daemon.greeting.version;
+    let flash = "flash this version's image: `aliquot board flash aliquot-pico.uf2`";
     if running != VERSION {
         let message = format!("this command is {VERSION}, and the daemon is {running}");
         report.warn("versions", message, restart(home));
+    } else if !daemon.update_adds.is_empty() {
+        let additions = daemon.update_adds.join("; ");
+        let message = format!("the firmware works, and an update would add {additions}");
+        report.warn("versions", message, flash);
     } else if let Some(firmware) = firmware.filter(|it| !it.is_empty() && *it != VERSION) {
         let message = format!("the daemon is {VERSION}, and the firmware is {firmware}");
-        let fix = "flash this version's image: `aliquot board flash aliquot-pico.uf2`";
-        report.warn("versions", message, fix);
+        report.warn("versions", message, flash);
     } else {
         report.pass("versions", VERSION);
     }
