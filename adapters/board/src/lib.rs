@@ -3,6 +3,8 @@
 //!
 //! Nothing here speaks the link protocol, and nothing here writes to a serial device that the
 //! user has not named or that does not carry the board's USB identity.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 
 mod address;
 pub mod drive;

@@ -19,6 +19,8 @@
 //! assert_eq!(compiled.catalog.queue_id("vision"), Some(compiled.config.queues[0].id));
 //! # Ok::<(), aliquot_config::ConfigError>(())
 //! ```
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 #![forbid(unsafe_code)]
 
 mod catalog;

@@ -4,6 +4,8 @@
 //! [`discover`] looks once, for commands such as `init` and `doctor`. The daemon keeps a [`Gpus`],
 //! which goes on looking from threads of its own, because a sick GPU can block a driver call for
 //! minutes. Nothing here decides who gets what, and nothing changes a GPU's settings.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 
 #![deny(unsafe_code)]
 

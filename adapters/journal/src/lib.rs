@@ -24,6 +24,9 @@
 //!
 //! There is no heap, and no call but `mount` touches more than a few sectors. The `std` feature
 //! adds `FileFlash`, for a journal in a file, and `MockFlash`, which fails on purpose.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release, except for what a board
+//! must name to use `aliquot-arbiter`.
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -3,6 +3,8 @@
 //! A [`Link`] has no port, clock or file. Bytes and the time go in; bytes to send and [`Event`]s
 //! come out. So the fault simulator runs the very code that the daemon runs: retransmission,
 //! exactly-once commands, a replica of the ledger, and reconciliation after anything has restarted.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 #![forbid(unsafe_code)]
 
 mod command;

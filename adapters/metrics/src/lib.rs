@@ -3,6 +3,8 @@
 //! Each scrape asks the daemon for its status like any other client, from a thread of its own, so
 //! a slow scraper delays no grant. What happens between scrapes is counted from the daemon's
 //! events. The page names queues and devices, and never a user or a command.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 
 #![forbid(unsafe_code)]
 

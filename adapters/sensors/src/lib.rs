@@ -17,6 +17,9 @@
 //! assert_eq!(guard.paused_devices(), 0b10);
 //! assert!(!guard.braking());
 //! ```
+//!
+//! This crate is internal to Aliquot, and its API may change in any release, except for what a board
+//! must name to use `aliquot-arbiter`.
 #![no_std]
 #![forbid(unsafe_code)]
 

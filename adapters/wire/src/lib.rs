@@ -14,6 +14,9 @@
 //! [`Request`] lists all that an arbiter can be asked. Messages are `postcard`, so the order of
 //! variants and fields is the format. Version 1 is frozen. Version 2 lets any value carry optional
 //! [`Fields`], and each end sends only those that the other's [`Features`] cover.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release, except for what a board
+//! must name to use `aliquot-arbiter`.
 #![no_std]
 #![forbid(unsafe_code)]
 #![deny(clippy::float_arithmetic, clippy::indexing_slicing)]

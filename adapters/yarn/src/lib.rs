@@ -8,6 +8,8 @@
 //! assert_eq!(import.settings.to_toml(), "[[queue]]\nname = \"etl\"\ncapacity = \"3w\"\n");
 //! # Ok::<(), aliquot_yarn::ImportError>(())
 //! ```
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 #![forbid(unsafe_code)]
 
 mod amounts;

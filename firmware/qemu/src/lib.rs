@@ -1,4 +1,6 @@
 //! Drivers for QEMU's `mps2-an385`, shared by the arbiter's image and the test images in `bin/`.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 
 #![no_std]
 

@@ -2,6 +2,8 @@
 //!
 //! A board's binary calls `reset::start` first, wires its peripherals to the arbiter, and makes no
 //! decisions. The modules that touch no register also build for the host, where they are tested.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 
 #![cfg_attr(not(test), no_std)]
 

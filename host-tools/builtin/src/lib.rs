@@ -2,6 +2,8 @@
 //!
 //! [`Builtin`] is the arbiter on the other end of a [`Link`](aliquot_link::Link) when there is no
 //! board, and [`Dump`] reads a saved flash.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 #![forbid(unsafe_code)]
 
 mod builtin;

@@ -16,6 +16,8 @@
 //!    neither keeper nor cgroup.
 //!
 //! [`Running`] is the keeper's side and [`Jobs`] the daemon's. Neither knows of sockets or queues.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 
 mod census;
 mod cgroup;

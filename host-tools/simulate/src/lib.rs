@@ -11,6 +11,8 @@
 //! assert_eq!((run.finished, run.queues[0].wait_worst_s), (2, Some(60.0)));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 #![forbid(unsafe_code)]
 
 mod engine;

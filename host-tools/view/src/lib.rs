@@ -2,6 +2,8 @@
 //!
 //! Both are built from the same tables, which fit themselves to the width that they are given.
 //! Whatever came from a user is shown as text, and never reaches the terminal as a control code.
+//!
+//! This crate is internal to Aliquot, and its API may change in any release.
 #![forbid(unsafe_code)]
 
 mod sections;
