@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) const HOUR_MS: u64 = 3_600_000;
+
 /// Milliseconds since the host booted.
 ///
 /// It is serialized as that number plus one, so that [`Instant::NEVER`] is the single byte 0.
@@ -20,6 +22,11 @@ impl Instant {
             Some(millis) => Self(self.0.saturating_add(millis)),
             None => Self::NEVER,
         }
+    }
+
+    /// The milliseconds from `earlier` to this time. Zero if that is not earlier.
+    pub(crate) const fn since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::limits::DEVICES;
 
 /// Which of the devices with room to take.
 #[derive(Clone, Copy)]
-pub enum Prefer {
+pub enum Prefer<'a> {
     /// As the configured placement says, but these only if there are too few others.
     Placement { avoid: DeviceSet },
     /// Those where the request comes to the least, but these only if there are too few others.
@@ -22,6 +22,8 @@ pub enum Prefer {
     Soonest {
         sticky: DeviceSet,
         free_now: DeviceSet,
+        /// For each device, a rank of how long it is expected to take.
+        waits: &'a [u8; DeviceId::COUNT],
     },
 }
 
@@ -146,18 +148,20 @@ impl Room<'_> {
                 last_if_in(avoid) | self.books.layout.config.settings.placement.cost(free)
             }
             Prefer::Smallest { avoid } => last_if_in(avoid) | slice.size(),
-            Prefer::Soonest { sticky, free_now } => {
-                match (free_now.contains(device), sticky.contains(device)) {
-                    (true, true) => 0,
-                    (true, false) => 1,
-                    (false, true) => 2,
-                    (false, false) => {
-                        3 + u64::from(
-                            self.books.tally.devices[device.index()].staleness(self.books.grants),
-                        )
-                    }
+            Prefer::Soonest {
+                sticky,
+                free_now,
+                waits,
+            } => match (free_now.contains(device), sticky.contains(device)) {
+                (true, true) => 0,
+                (true, false) => 1,
+                (false, true) => 2,
+                (false, false) => {
+                    let (at, books) = (device.index(), self.books);
+                    let staleness = books.tally.devices[at].staleness(books.grants);
+                    3 + (u64::from(waits[at]) << 32 | u64::from(staleness))
                 }
-            }
+            },
         }
     }
 }

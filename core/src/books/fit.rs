@@ -9,7 +9,7 @@ use super::bounds::Basis;
 use super::choose::Prefer;
 use super::load::{Footprint, Load, NO_LOAD};
 use super::slice::Slice;
-use super::table::Holding;
+use super::table::{Entry, Holding};
 use crate::amount::Amount;
 use crate::config::Device;
 use crate::ids::{DeviceSet, PartitionId, QueueId};
@@ -60,7 +60,7 @@ pub struct Room<'a> {
     pub guest_on: DeviceSet,
     /// Strangers' memory counts only on [`Basis::Current`].
     pub basis: Basis,
-    pub prefer: Prefer,
+    pub prefer: Prefer<'a>,
 }
 
 impl Books {
@@ -228,8 +228,9 @@ impl Room<'_> {
         free
     }
 
+    /// Whether the caps and the host allow `footprint`, whatever its devices have free.
     #[inline(always)]
-    fn allows(&self, footprint: &Footprint) -> Result<(), Block> {
+    pub fn allows(&self, footprint: &Footprint) -> Result<(), Block> {
         self.within_caps(footprint.request.queue, footprint.need)?;
         let need = footprint.on_host(&self.books.layout);
         if need == Resources::ZERO {
@@ -269,6 +270,14 @@ impl Room<'_> {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether the waiting request of `entry` would take its user past a cap.
+    pub fn is_at_user_cap(&self, entry: &Entry) -> bool {
+        matches!(
+            self.within_caps(entry.lease.request.queue, entry.need),
+            Err(Block::MaxRunning { .. } | Block::UserLimit { .. })
+        )
     }
 
     fn check_caps(&self, leaf: QueueId, need: Resources) -> Result<(), Block> {

@@ -30,6 +30,23 @@ impl Slot {
     }
 }
 
+/// A set of slots.
+#[derive(Clone)]
+pub struct SlotSet([u32; LEASES / 32]);
+
+impl SlotSet {
+    pub const EMPTY: Self = Self([0; LEASES / 32]);
+
+    pub fn contains(&self, slot: Slot) -> bool {
+        self.0[slot.index() / 32] >> (slot.index() % 32) & 1 != 0
+    }
+
+    pub fn set(&mut self, slot: Slot, member: bool) {
+        let (word, bit) = (&mut self.0[slot.index() / 32], slot.index() % 32);
+        *word = *word & !(1 << bit) | u32::from(member) << bit;
+    }
+}
+
 /// Up to [`LEASES`] entries, added and removed in constant time.
 #[derive(Clone)]
 pub struct Pool<T> {

@@ -175,7 +175,10 @@ impl Ledger {
             } => {
                 let (slot, serial) = (self.slot(lease)?, self.books.grants);
                 self.books.grants = serial.wrapping_add(1);
-                self.scheduler.reservations.forget(slot);
+                self.scheduler.forget(slot);
+                if self.books.entry(slot).lease.state == State::Claiming {
+                    self.scheduler.truce.note_winner(slot);
+                }
                 self.rebook(slot, |lease| {
                     *lease = Lease {
                         state: State::Granted,
@@ -203,7 +206,10 @@ impl Ledger {
                 by,
                 deadline,
             } => {
-                self.edit(lease, deadline)?.state = State::Preempting;
+                let (slot, victim) = (self.slot(lease)?, self.edit(lease, deadline)?);
+                victim.state = State::Preempting;
+                let leaf = victim.request.queue;
+                self.scheduler.truce.note_victim(slot, leaf);
                 self.rebook(self.slot(by)?, |lease| lease.state = State::Claiming);
             }
             Change::Overtime { lease } => self.edit(lease, Instant::NEVER)?.state = State::Overtime,
@@ -256,7 +262,9 @@ impl Ledger {
         let queue = request.queue;
 
         if state.is_waiting() {
-            self.scheduler.reservations.forget(slot);
+            self.scheduler.forget(slot);
+        } else if *state != State::Preempting {
+            self.scheduler.truce.end();
         }
         if self.books.strike(slot) && !self.books.has_leases(queue) {
             let kind = self.books.layout.queue(queue).map(|queue| queue.kind);

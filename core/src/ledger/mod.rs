@@ -70,6 +70,7 @@ impl Ledger {
     /// Forgets everything, in place.
     pub fn clear(&mut self) {
         let books = &mut self.books;
+        self.scheduler.forget_all(books);
         books.table.clear();
         books.tally.clear();
         books.layout.config.clear();
@@ -83,7 +84,7 @@ impl Ledger {
     /// Does one bounded piece of work.
     #[inline]
     pub fn step(&mut self, now: Instant) -> Step {
-        if self.is_settled() && now < self.deadlines.next() {
+        if self.is_settled() && now < self.next_deadline() {
             return Step::Idle;
         }
         self.work(now)
@@ -101,6 +102,9 @@ impl Ledger {
             self.review()
         } else if !self.is_settled() {
             self.scheduler.step(&self.books, now)
+        } else if self.scheduler.lapse.is_some_and(|lapse| lapse <= now) {
+            self.scheduler.restart(&self.books);
+            Step::Busy
         } else {
             // Last, so that even a request that will not wait has had its turn.
             self.deadlines
@@ -119,7 +123,8 @@ impl Ledger {
 
     /// A settled ledger needs no step before this time. It may turn out to need none then.
     pub fn next_deadline(&self) -> Instant {
-        self.deadlines.next()
+        let next = self.deadlines.next();
+        self.scheduler.lapse.map_or(next, |lapse| lapse.min(next))
     }
 
     /// Reports on a device. This is not a change, and is not stored.

@@ -7,6 +7,7 @@
 
 use heapless::Vec;
 
+use super::outlook::lasting;
 use crate::books::Books;
 use crate::books::choose::Prefer;
 use crate::books::fit::Room;
@@ -15,7 +16,7 @@ use crate::books::pool::Slot;
 use crate::books::slice::Slice;
 use crate::books::table::Holding;
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
-use crate::lease::State;
+use crate::lease::{Lease, State};
 use crate::limits::DEVICES;
 use crate::resources::Resources;
 use crate::time::Instant;
@@ -25,7 +26,8 @@ use crate::time::Instant;
 struct Keeper {
     slot: Slot,
     partition: PartitionId,
-    host: Resources,
+    /// Its `mem`, with its `gpu-mem` on devices that share the host's.
+    host_mem: u32,
 }
 
 #[derive(Clone)]
@@ -33,12 +35,18 @@ pub struct Reservations {
     /// Who has each device in `known`, from this pass or an earlier one.
     owners: [Option<Slot>; DeviceId::COUNT],
     known: DeviceSet,
+    /// How often each device's owner has considered others.
+    reviews: [u8; DeviceId::COUNT],
     /// The devices that are reserved in this pass.
     pub confirmed: DeviceSet,
     /// Those of them that a preemption is clearing. They take no guests.
     claimed: DeviceSet,
-    /// What is kept in the partition being walked.
+    /// The devices that are kept for an overdue request and that no preemption is clearing. Until
+    /// a pass comes to that request, these are from the last one.
+    pub overdue: DeviceSet,
+    /// What is kept in the partition being walked, and the part of it that is for claimants.
     pub load: Load,
+    pub claims: Load,
     /// Every lease for which room is kept in this pass.
     keepers: Vec<Keeper, DEVICES>,
 }
@@ -50,7 +58,10 @@ impl Reservations {
             known: DeviceSet::EMPTY,
             confirmed: DeviceSet::EMPTY,
             claimed: DeviceSet::EMPTY,
+            reviews: [0; DeviceId::COUNT],
+            overdue: DeviceSet::EMPTY,
             load: Load::new(),
+            claims: Load::new(),
             keepers: Vec::new(),
         }
     }
@@ -64,11 +75,36 @@ impl Reservations {
     /// Drops what the pass did not reserve again.
     pub fn end_pass(&mut self) {
         self.known = self.confirmed;
+        self.overdue = self.overdue & self.confirmed;
     }
 
-    /// Call when the lease in `slot` stops waiting.
-    pub fn forget(&mut self, slot: Slot) {
-        self.known = self.known - self.of(slot);
+    /// The lease in `slot` no longer waits for the devices that it had.
+    pub fn give_up(&mut self, slot: Slot) {
+        let had = self.of(slot);
+        (self.known, self.overdue) = (self.known - had, self.overdue - had);
+    }
+
+    /// Notes that `devices` are being cleared for the lease in `slot`, so that it waits for those.
+    pub fn aim(&mut self, slot: Slot, devices: DeviceSet) {
+        self.give_up(slot);
+        for device in devices.iter() {
+            self.owners[device.index()] = Some(slot);
+        }
+        (self.known, self.overdue) = (self.known | devices, self.overdue - devices);
+    }
+
+    pub fn keep_for_overdue(&mut self, devices: DeviceSet) {
+        self.overdue = self.overdue | (devices - self.claimed);
+    }
+
+    pub fn reviews(&self, device: DeviceId) -> u8 {
+        self.reviews[device.index()]
+    }
+
+    pub fn set_reviews(&mut self, devices: DeviceSet, reviews: u8) {
+        for device in devices.iter() {
+            self.reviews[device.index()] = reviews;
+        }
     }
 
     /// The devices that the lease in `slot` has, or had in the last pass.
@@ -101,13 +137,13 @@ impl Reservations {
         partition: PartitionId,
         footprint: &Footprint,
     ) {
-        let host = footprint.on_host(&books.layout);
+        let host_mem = footprint.on_host(&books.layout).mem;
         if self
             .keepers
             .push(Keeper {
                 slot,
                 partition,
-                host,
+                host_mem,
             })
             .is_err()
         {
@@ -121,23 +157,46 @@ impl Reservations {
         self.known = self.known | footprint.devices;
         if books.entry(slot).lease.state == State::Claiming {
             self.claimed = self.claimed | footprint.devices;
+            self.claims.add(&books.layout, footprint);
         }
     }
 
     /// `partition` as the request in `slot` finds it, with what is kept for those before it. What is
     /// kept for the request itself, in a partition that was walked earlier, is not in its way.
-    pub fn room<'a>(&'a self, books: &'a Books, partition: PartitionId, slot: Slot) -> Room<'a> {
-        let account = books.entry(slot).account;
-        let mut room = books.room(partition, books.table.accounts[account].holding());
-        room.kept = Some(&self.load);
-        // Even a request that may take over a reserved device tries the others first.
-        room.prefer = Prefer::Placement {
-            avoid: self.known - self.of(slot),
+    /// With `claims_only`, nor is what is kept for any but claimants.
+    pub fn room<'a>(
+        &'a self,
+        books: &'a Books,
+        partition: PartitionId,
+        slot: Slot,
+        claims_only: bool,
+    ) -> Room<'a> {
+        let (own, had) = (books.entry(slot), self.of(slot));
+        let mut room = books.room(partition, books.table.accounts[own.account].holding());
+        room.kept = Some(if claims_only {
+            &self.claims
+        } else {
+            &self.load
+        });
+        room.prefer = match own.lease.state {
+            // It goes where its rights were judged, or else takes as little as it can.
+            State::Claiming => Prefer::Smallest { avoid: !had },
+            // Even a request that may take over a reserved device tries the others first.
+            _ => Prefer::Placement {
+                avoid: self.known - had,
+            },
         };
         for keeper in self.keepers.iter().filter(|keeper| keeper.slot != slot) {
             let entry = books.entry(keeper.slot);
-            room.host_kept = room.host_kept.plus(keeper.host);
-            if entry.account == account {
+            if claims_only && entry.lease.state != State::Claiming {
+                continue;
+            }
+            room.host_kept = room.host_kept.plus(Resources {
+                cpu: entry.need.cpu,
+                mem: keeper.host_mem,
+                ..Resources::ZERO
+            });
+            if entry.account == own.account {
                 room.holding = Holding {
                     used: room.holding.used.plus(entry.need),
                     running: room.holding.running + 1,
@@ -145,29 +204,6 @@ impl Reservations {
             }
         }
         room
-    }
-
-    /// Where it may preempt. A guarantee is not put off for an earlier request that is simply
-    /// waiting for a device. A request that only takes back its own room leaves such devices alone.
-    pub fn room_to_clear<'a>(
-        &'a self,
-        books: &'a Books,
-        partition: PartitionId,
-        slot: Slot,
-        is_entitled: bool,
-    ) -> Room<'a> {
-        let (room, reserved) = (self.room(books, partition, slot), self.open_to_guests());
-        if is_entitled {
-            Room {
-                guest_on: reserved,
-                ..room
-            }
-        } else {
-            Room {
-                devices: room.devices - reserved,
-                ..room
-            }
-        }
     }
 
     pub fn open_to_guests(&self) -> DeviceSet {
@@ -188,19 +224,12 @@ impl Reservations {
     /// Those of `devices` whose owners cannot start before `end`, so that a guest who is gone by
     /// then delays nobody. A lease with no time may end at any moment, and is taken to.
     pub fn idle_until(&self, books: &Books, devices: DeviceSet, end: Instant) -> DeviceSet {
-        let mut lasting = [Slice::ZERO; DeviceId::COUNT];
-        for entry in books
-            .holders()
-            .filter(|entry| !(entry.lease.devices & devices).is_empty())
-        {
-            let own_end = entry.lease.end_of_time();
+        let outlasts = |lease: &Lease| {
+            let own_end = lease.end_of_time();
             let is_timed = own_end != Instant::NEVER && own_end >= end;
-            if entry.lease.state == State::Granted && (is_timed || entry.lease.request.service) {
-                Footprint::held(entry).each_slice(&books.layout, devices, |device, slice| {
-                    lasting[device.index()] = lasting[device.index()].plus(slice);
-                });
-            }
-        }
+            lease.state == State::Granted && (is_timed || lease.request.service)
+        };
+        let lasting = lasting(books, devices, outlasts, |outlasts, _| outlasts);
         let mut idle = DeviceSet::EMPTY;
         for device in devices
             .iter()

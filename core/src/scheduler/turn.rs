@@ -1,11 +1,11 @@
-//! One request's turn: it starts, starts as a guest, preempts, reserves, holds its place, or passes.
+//! One request's turn: it starts, starts as a guest, preempts, or has to wait.
 
-use super::preemption::Outcome;
+use super::search::{Outcome, Wanting};
 use super::walk::Walk;
 use super::{Scheduler, Stage};
 use crate::books::Books;
-use crate::books::choose::Prefer;
 use crate::books::fit::{Block, Room};
+use crate::books::load::Footprint;
 use crate::books::pool::Slot;
 use crate::books::slice::Slice;
 use crate::books::table::{Entry, Holding};
@@ -33,33 +33,40 @@ fn grant(lease: &Lease, devices: DeviceSet, guest: bool, now: Instant) -> Change
 }
 
 impl Scheduler {
-    fn room<'a>(&'a self, books: &'a Books, slot: Slot) -> Room<'a> {
-        self.reservations.room(books, self.walk.partition, slot)
+    /// The partition as the request finds it. A claimant yields only to other claimants, even for
+    /// the host, which requests in the partitions that were walked earlier may have reserved.
+    pub(super) fn room<'a>(&'a self, books: &'a Books, slot: Slot) -> Room<'a> {
+        let claims_only = self.is_claimant(books.entry(slot));
+        (self.reservations).room(books, self.walk.partition, slot, claims_only)
     }
 
-    /// The partition once all but its services have ended. Waiting is of use only for what fits it.
-    fn room_in_the_end<'a>(&'a self, books: &'a Books, holding: Holding) -> Room<'a> {
-        Room {
-            used: &self.services,
-            host: Some(self.services.host),
-            ..books.room(self.walk.partition, holding)
-        }
-    }
-
-    fn is_claimant(&self, entry: &Entry) -> bool {
+    pub(super) fn is_claimant(&self, entry: &Entry) -> bool {
         entry.lease.state == State::Claiming && !self.walk.lending
     }
 
+    /// Whether the request has its turn before the walk.
+    pub(super) fn is_ahead(&self, books: &Books, slot: Slot) -> bool {
+        self.is_claimant(books.entry(slot)) || self.walk.overdue == Some(slot)
+    }
+
     pub(super) fn visit(&mut self, books: &Books, slot: Slot, now: Instant) -> Next {
-        let Entry { lease, need, .. } = books.entry(slot);
-        let has_hosts =
-            !(self.reservations.open_to_guests() & books.ready(self.walk.partition)).is_empty();
-        match self.room(books, slot).assess(&lease.request, *need) {
+        let entry = books.entry(slot);
+        let (lease, mut room) = (&entry.lease, self.room(books, slot));
+        if self.is_claimant(entry) {
+            room.devices = room.devices - self.reservations.overdue;
+        } else if !self.is_ahead(books, slot) && self.walk.is_held_up(books, entry) {
+            return Ok(self.blocked(books, slot, false));
+        }
+        let has_hosts = !(self.reservations.open_to_guests() & room.devices).is_empty();
+        match room.assess(&lease.request, entry.need) {
             Ok(footprint) => Err(grant(lease, footprint.devices, false, now)),
             Err(Block::Devices) if has_hosts && may_be_guest(books, &lease.request) => {
                 Ok(Stage::Guest(slot))
             }
-            Err(block) => Ok(self.blocked(books, slot, block)),
+            Err(block) => {
+                let lacks_room = matches!(block, Block::Devices | Block::Host { .. });
+                Ok(self.blocked(books, slot, lacks_room))
+            }
         }
     }
 
@@ -76,106 +83,118 @@ impl Scheduler {
                 .map(|it| it.devices)
         };
         if let Some(anywhere) = place(open) {
+            let idle_for = |time| self.reservations.idle_until(books, open, now.after(time));
             if request.time != Span::FOREVER
-                && let Some(devices) = place(self.reservations.idle_until(
-                    books,
-                    open,
-                    now.after(request.time),
-                ))
+                && let Some(devices) = place(idle_for(request.time))
             {
                 // It is marked all the same: if the room clears early, it may be taken back.
                 return Err(grant(lease, devices, true, now));
             }
-            if books.layout.is_preemptible(request.queue) {
-                return Err(grant(lease, anywhere, true, now));
+            let overdue = self.reservations.overdue;
+            if books.layout.is_preemptible(request.queue)
+                && let Some(devices) = Some(anywhere)
+                    .filter(|&devices| (devices & overdue).is_empty())
+                    .or_else(|| place(open - overdue))
+            {
+                return Err(grant(lease, devices, true, now));
             }
         }
-        Ok(self.blocked(books, slot, Block::Devices))
+        Ok(self.blocked(books, slot, true))
     }
 
-    fn blocked(&mut self, books: &Books, slot: Slot, block: Block) -> Stage {
+    /// The request cannot start. If it `lacks_room`, no limit is the cause, and guests may be.
+    fn blocked(&mut self, books: &Books, slot: Slot, lacks_room: bool) -> Stage {
         let entry = books.entry(slot);
-        let request = &entry.lease.request;
-        if let Block::MaxRunning { .. } | Block::UserLimit { .. } = block {
-            return self.at_user_cap(books, slot);
-        }
-        if !self.is_claimant(entry) && !self.is_next(books, entry) {
-            return self.pass(books, slot);
-        }
-        if self.has_victims && !self.walk.lending || self.is_claimant(entry) {
-            let room = self.reservations.room(books, self.walk.partition, slot);
-            let is_entitled = self.search.begin(&room, entry);
-            let has_reserved = !self.reservations.of(slot).is_empty();
-            let may_take_back = has_reserved && !matches!(block, Block::QueueLimit { .. });
-            let may_keep = self.reservations.has_room() && request.wait != Span::ZERO;
-            if may_keep && (is_entitled || may_take_back || self.is_claimant(entry)) {
-                return Stage::Search(slot);
-            }
-        }
-        Stage::Reserve(slot)
-    }
-
-    /// Whether others should wait for this request: it is the first of its leaf to wait for some
-    /// device, it is willing to wait, and it is not just hoping to borrow.
-    fn is_next(&self, books: &Books, entry: &Entry) -> bool {
-        let request = &entry.lease.request;
-        request.wait != Span::ZERO
-            && !uncontested(&self.walk, books, request).is_empty()
-            && (!self.walk.lending || books.home(request) == Ok(self.walk.partition))
-    }
-
-    /// The user's later requests do not overtake this one, unless their services shut it out, or all
-    /// that stops it is the room kept for another of theirs.
-    fn at_user_cap(&mut self, books: &Books, slot: Slot) -> Stage {
-        let entry = books.entry(slot);
-        let held = books.room(
-            self.walk.partition,
-            books.table.accounts[entry.account].holding(),
-        );
-        if held
-            .within_caps(entry.lease.request.queue, entry.need)
-            .is_ok()
+        let may_take_back = lacks_room
+            && self.has_preemptible
+            && !self.walk.lending
+            && !self.reservations.of(slot).is_empty()
+            && self.is_next(books, slot);
+        if (may_take_back || self.is_claimant(entry) || self.may_be_owed(books, entry))
+            && self.reservations.has_room()
         {
-            return self.pass(books, slot);
+            self.search.begin(may_take_back);
+            return Stage::Search(slot);
         }
-        let services = books
-            .holders()
-            .filter(|it| it.lease.request.service)
-            .take(books.tally.services.into());
-        let own = services.filter(|service| service.account == entry.account);
-        let holding = own.fold(Holding::default(), |holding, service| {
-            holding.with(service.need)
-        });
-        let will_fit = self
-            .room_in_the_end(books, holding)
-            .fit(&entry.lease.request)
-            .is_ok();
-        if will_fit
-            && books.layout.config.settings.reservations
-            && !self.is_claimant(entry)
-            && self.is_next(books, entry)
-        {
-            self.walk.stop_account(entry.account);
-            return Stage::Descend(QueueId::ROOT);
-        }
-        self.pass(books, slot)
+        self.wait(books, slot)
     }
 
-    pub(super) fn search(&mut self, books: &Books, slot: Slot) -> Stage {
+    /// A quick test that every request passes which can preempt for its guarantee.
+    fn may_be_owed(&self, books: &Books, entry: &Entry) -> bool {
+        let (request, partition) = (&entry.lease.request, self.walk.partition);
+        let within_guarantee = || {
+            let claimed = self.reservations.claims.queues[request.queue.index()];
+            let taken = books.tally.used(request.queue, partition).plus(claimed);
+            taken.plus(entry.need).gpu <= books.tree.get(request.queue, partition).guarantee.gpu
+        };
+        let holding = books.table.accounts[entry.account].holding();
+        self.has_excess
+            && !self.walk.lending
+            && request.wait != Span::ZERO
+            && within_guarantee()
+            && !books.room(partition, holding).is_at_user_cap(entry)
+    }
+
+    pub(super) fn search(&mut self, books: &Books, slot: Slot, now: Instant) -> Next {
         let (entry, partition) = (books.entry(slot), self.walk.partition);
-        let is_entitled = self.search.is_entitled(books, entry);
-        let room = self
-            .reservations
-            .room_to_clear(books, partition, slot, is_entitled);
-        match self.search.advance(&room, entry) {
-            Outcome::Busy => Stage::Search(slot),
-            Outcome::Found => Stage::Evict(slot),
-            Outcome::Coming(footprint) if self.is_claimant(entry) => {
-                self.reservations.keep(books, slot, partition, &footprint);
-                self.pass(books, slot)
-            }
-            Outcome::Coming(_) | Outcome::Hopeless => Stage::Reserve(slot),
+        let (request, is_claimant) = (&entry.lease.request, self.is_claimant(entry));
+        let reservations = &self.reservations;
+        let claimed = reservations.room(books, partition, slot, true);
+        // A guarantee is not put off for a request that simply waits. A request that only takes
+        // back its own room leaves the devices of such requests alone.
+        let mut room = claimed;
+        if !self.search.is_owed {
+            room = reservations.room(books, partition, slot, is_claimant);
+            room.devices = room.devices - reservations.open_to_guests();
         }
+        let wanting = Wanting {
+            entry,
+            room,
+            claimed,
+            off_limits: reservations.overdue,
+            shielded: self.truce.shielded_from(request.queue),
+        };
+        let coming = match self.search.advance(&wanting) {
+            Outcome::Busy => return Ok(Stage::Search(slot)),
+            Outcome::Found(devices) => {
+                self.reservations.aim(slot, devices);
+                return Ok(Stage::Evict(slot));
+            }
+            Outcome::Coming(footprint) => Some(footprint.devices),
+            Outcome::Hopeless => None,
+        };
+        Ok(match coming {
+            Some(devices) if is_claimant || self.search.is_owed => {
+                self.choice = devices;
+                Stage::Claim(slot)
+            }
+            None if is_claimant && !self.reservations.overdue.is_empty() => {
+                // It has no victims to wait for, and must not wait for a request that waits for it.
+                let footprint = claimed.fit(request);
+                if let Ok(footprint) = footprint {
+                    return Err(grant(&entry.lease, footprint.devices, false, now));
+                }
+                self.wait(books, slot)
+            }
+            _ => self.wait(books, slot),
+        })
+    }
+
+    /// The request needs no victim, or no more. It starts, or waits for the leases that are ending.
+    pub(super) fn claim(&mut self, books: &Books, slot: Slot, now: Instant) -> Next {
+        let (entry, partition) = (books.entry(slot), self.walk.partition);
+        let request = &entry.lease.request;
+        let mut room = self.reservations.room(books, partition, slot, true);
+        room.devices = room.devices - (self.reservations.overdue - self.choice);
+        if let Ok(footprint) = room.fit(request) {
+            return Err(grant(&entry.lease, footprint.devices, false, now));
+        }
+        if !self.is_claimant(entry) {
+            return Ok(self.wait(books, slot));
+        }
+        let footprint = Footprint::new(&books.layout, request, self.choice);
+        self.reservations.keep(books, slot, partition, &footprint);
+        Ok(self.pass(books, slot))
     }
 
     pub(super) fn evict(&mut self, books: &Books, slot: Slot, now: Instant) -> Next {
@@ -197,61 +216,17 @@ impl Scheduler {
         })
     }
 
-    pub(super) fn reserve(&mut self, books: &Books, slot: Slot) -> Stage {
-        let Entry {
-            lease: Lease { request, .. },
-            need,
-            ..
-        } = books.entry(slot);
-        let (room, in_the_end) = (
-            self.room(books, slot),
-            self.room_in_the_end(books, Holding::default()),
-        );
-        if !books.layout.config.settings.reservations || in_the_end.fit(request).is_err() {
-            return self.pass(books, slot);
-        }
-        if let Err(Block::QueueLimit { queue, .. }) = room.assess(request, *need) {
-            self.walk.stop_queue(queue, slot);
-            return self.pass(books, slot);
-        }
-        Stage::Keep(slot)
-    }
-
-    pub(super) fn keep(&mut self, books: &Books, slot: Slot) -> Stage {
-        let request = &books.entry(slot).lease.request;
-        let (room, in_the_end) = (
-            self.room(books, slot),
-            self.room_in_the_end(books, Holding::default()),
-        );
-        let wanted = in_the_end.fitting(request);
-        let prefer = Prefer::Soonest {
-            sticky: self.reservations.of(slot),
-            free_now: room.fitting(request),
-        };
-        let devices = uncontested(&self.walk, books, request) - self.reservations.confirmed;
-        if let Ok(footprint) = (Room {
-            devices,
-            prefer,
-            ..in_the_end
-        })
-        .fit(request)
-        {
-            self.reservations
-                .keep(books, slot, self.walk.partition, &footprint);
-        }
-        let contested = &mut self.walk.contested[request.queue.index()];
-        *contested = *contested | wanted;
-        self.pass(books, slot)
-    }
-
     /// Ends the turn of the request in `slot`.
     ///
-    /// A long line would cost a descent and a placement for each request. Those that are not next,
-    /// and ask for more than any one device has free, are passed over here without either.
-    fn pass(&mut self, books: &Books, slot: Slot) -> Stage {
+    /// A long line would cost a descent and a placement for each request. Those that can neither
+    /// start, nor reserve, nor preempt are passed over here without either.
+    pub(super) fn pass(&mut self, books: &Books, slot: Slot) -> Stage {
         let entry = books.entry(slot);
         if self.is_claimant(entry) {
             return Stage::Claimants(entry.lease.id);
+        }
+        if self.walk.overdue == Some(slot) {
+            return self.begin_walk(books);
         }
         let room = Room {
             kept: Some(&self.reservations.load),
@@ -261,26 +236,24 @@ impl Scheduler {
             largest_gap(&room),
             largest_gap(&Room { kept: None, ..room }),
         );
-        self.walk.pass_over(
-            books,
-            slot,
-            |walk,
-             Entry {
-                 lease: Lease { request, .. },
-                 ..
-             }| {
-                let least = Slice::least(request);
-                (!least.fits_in(guest_gap)
-                    || (!least.fits_in(gap) && !may_be_guest(books, request)))
-                    && uncontested(walk, books, request).is_empty()
-            },
-        );
+        let is_held_up = self.walk.is_held_up(books, entry);
+        let has_a_chance = |other: &Entry| {
+            let request = &other.lease.request;
+            let least = Slice::least(request);
+            let may_start =
+                least.fits_in(gap) || (least.fits_in(guest_gap) && may_be_guest(books, request));
+            (!is_held_up && (may_start || !uncontested(&self.walk, books, request).is_empty()))
+                || (*request != entry.lease.request && self.may_be_owed(books, other))
+        };
+        let rest = books.table.line(Some(slot)).skip(1);
+        let next = self.walk.first_of(books, rest, has_a_chance);
+        self.walk.move_on(entry.account, next);
         Stage::Descend(QueueId::ROOT)
     }
 }
 
 /// The devices that `request` would take and that no earlier request of its leaf is waiting for.
-fn uncontested(walk: &Walk, books: &Books, request: &Request) -> DeviceSet {
+pub(super) fn uncontested(walk: &Walk, books: &Books, request: &Request) -> DeviceSet {
     books.ready(walk.partition) - request.excluded - walk.contested[request.queue.index()]
 }
 

@@ -1,7 +1,7 @@
 //! The order in which the waiting requests of one partition get their turn.
 
 use crate::books::Books;
-use crate::books::pool::Slot;
+use crate::books::pool::{Slot, SlotSet};
 use crate::books::table::Entry;
 use crate::config::Policy;
 use crate::ids::{DeviceSet, PartitionId, QueueId};
@@ -33,6 +33,12 @@ pub struct Walk {
     pub contested: [DeviceSet; QueueId::COUNT],
     /// For each queue, the request that is next there and waits for its limit.
     held: [[Option<Slot>; QueueId::COUNT]; PartitionId::COUNT],
+    /// The accounts whose next request waits for the user's caps.
+    stopped: SlotSet,
+    /// The request that has had its turn before the walk because it is overdue.
+    pub overdue: Option<Slot>,
+    /// The requests for one device that have reserved it, in this pass or an earlier one.
+    favoured: SlotSet,
 }
 
 impl Walk {
@@ -44,6 +50,9 @@ impl Walk {
             oldest: [0; QueueId::COUNT],
             contested: [DeviceSet::EMPTY; QueueId::COUNT],
             held: [[None; QueueId::COUNT]; PartitionId::COUNT],
+            stopped: SlotSet::EMPTY,
+            overdue: None,
+            favoured: SlotSet::EMPTY,
         }
     }
 
@@ -57,39 +66,54 @@ impl Walk {
     }
 
     pub fn begin_partition(&mut self, partition: PartitionId) {
-        (self.partition, self.lending) = (partition, false);
+        (self.partition, self.lending, self.overdue) = (partition, false, None);
         self.contested.fill(DeviceSet::EMPTY);
         self.held[partition.index()].fill(None);
     }
 
     /// Puts every account's cursor on its first request.
     pub fn rewind(&mut self, books: &Books) {
+        self.stopped = SlotSet::EMPTY;
         for (slot, account) in books.table.accounts.iter() {
-            self.cursors[slot.index()] =
-                self.first_of(books, books.table.line(account.first), |_| false);
+            let first = self.first_of(books, books.table.line(account.first), |_| true);
+            self.move_on(slot, first);
         }
     }
 
-    /// Moves on from the request in `slot`, and past those after it that are `hopeless`.
-    pub fn pass_over(
-        &mut self,
-        books: &Books,
-        slot: Slot,
-        hopeless: impl Fn(&Self, &Entry) -> bool,
-    ) {
-        let rest = books.table.line(Some(slot)).skip(1);
-        let next = self.first_of(books, rest, |entry| hopeless(self, entry));
-        self.cursors[books.entry(slot).account.index()] = next;
+    /// Makes `next` the next request of `account` to have its turn.
+    pub fn move_on(&mut self, account: Slot, next: Option<Slot>) {
+        self.cursors[account.index()] = next;
     }
 
-    /// Gives no more turns to `account`.
+    /// Holds up the rest of the line of `account`.
     pub fn stop_account(&mut self, account: Slot) {
-        self.cursors[account.index()] = None;
+        self.stopped.set(account, true);
     }
 
-    /// Gives no more turns in `queue`, where the request in `slot` is next.
+    /// Holds up the rest of `queue`, where the request in `slot` is next.
     pub fn stop_queue(&mut self, queue: QueueId, slot: Slot) {
         self.held[self.partition.index()][queue.index()].get_or_insert(slot);
+    }
+
+    /// Whether an earlier request holds its place before this one, which may then only preempt.
+    pub fn is_held_up(&self, books: &Books, entry: &Entry) -> bool {
+        let mut branch = books.layout.branch(entry.lease.request.queue);
+        self.stopped.contains(entry.account)
+            || branch.any(|queue| self.holder(queue, self.partition).is_some())
+    }
+
+    pub fn contest(&mut self, leaf: QueueId, devices: DeviceSet) {
+        self.contested[leaf.index()] = self.contested[leaf.index()] | devices;
+    }
+
+    /// Until it stops waiting, the request in `slot` goes before the smaller ones that came to its
+    /// leaf after it. Else a user who ranks first could refill its device each time that it empties.
+    pub fn favour(&mut self, slot: Slot) {
+        self.favoured.set(slot, true);
+    }
+
+    pub fn forget(&mut self, slot: Slot) {
+        self.favoured.set(slot, false);
     }
 
     /// The request that holds up `queue` in `partition`.
@@ -97,24 +121,29 @@ impl Walk {
         self.held[partition.index()][queue.index()]
     }
 
-    fn first_of(
+    /// The first request of `line` that takes part in this walk and `has_a_chance`.
+    pub fn first_of(
         &self,
         books: &Books,
         mut line: impl Iterator<Item = Slot>,
-        hopeless: impl Fn(&Entry) -> bool,
+        has_a_chance: impl Fn(&Entry) -> bool,
     ) -> Option<Slot> {
         line.find(|&slot| {
             let entry = books.entry(slot);
             // A claimant has had its turn in its own partition, ahead of the walk.
             let takes_part = self.lending || entry.lease.state == State::Waiting;
-            takes_part && entry.partition == self.named() && !hopeless(entry)
+            takes_part
+                && entry.partition == self.named()
+                && self.overdue != Some(slot)
+                && has_a_chance(entry)
         })
     }
 
     /// Goes one level down from `queue`, to the child or the request that is first by its policy.
-    pub fn descend(&mut self, books: &Books, queue: QueueId) -> Turn {
+    /// Queues that are held up are left out, unless a request in them `may_preempt`.
+    pub fn descend(&mut self, books: &Books, queue: QueueId, may_preempt: bool) -> Turn {
         if queue == QueueId::ROOT {
-            self.find_oldest(books);
+            self.find_oldest(books, may_preempt);
         }
         let (policy, total) = (books.layout.policy(queue), books.tree.total(self.partition));
         if books
@@ -126,10 +155,20 @@ impl Walk {
                 .table
                 .accounts_in(queue)
                 .filter_map(|it| self.cursors[it.index()]);
-            let first = first_by(heads, policy, total, |slot| {
+            let first = first_by(heads.clone(), policy, total, |slot| {
                 user_standing(books, books.entry(slot))
             });
-            return first.map_or(Turn::Nobody, Turn::Lease);
+            let Some(first) = first else {
+                return Turn::Nobody;
+            };
+            let favoured = heads.filter(|&slot| {
+                let (own, other) = (books.entry(slot), books.entry(first));
+                self.favoured.contains(slot)
+                    && own.lease.id < other.lease.id
+                    && !own.need.fits_in(other.need)
+            });
+            let oldest = favoured.min_by_key(|&slot| books.entry(slot).lease.id);
+            return Turn::Lease(oldest.unwrap_or(first));
         }
         let children = books.layout.config.children(queue).map(|child| child.id);
         let waiting = children.filter(|child| self.oldest[child.index()] != 0);
@@ -139,7 +178,7 @@ impl Walk {
         first.map_or(Turn::Nobody, Turn::Queue)
     }
 
-    fn find_oldest(&mut self, books: &Books) {
+    fn find_oldest(&mut self, books: &Books, may_preempt: bool) {
         let queues = &books.layout.config.queues;
         let lower = |oldest: &mut u64, id: u64| {
             if id != 0 && (*oldest == 0 || id < *oldest) {
@@ -158,7 +197,7 @@ impl Walk {
             }
         }
         for queue in queues.iter().rev() {
-            if self.holder(queue.id, self.partition).is_some() {
+            if !may_preempt && self.holder(queue.id, self.partition).is_some() {
                 self.oldest[queue.id.index()] = 0;
             }
             let own = self.oldest[queue.id.index()];

@@ -187,6 +187,92 @@ fn a_victim_with_no_process_ends_after_the_grace_time() {
 }
 
 #[test]
+fn a_request_above_the_guarantee_does_not_stop_smaller_ones_from_preempting() {
+    for (big_queue, limit) in [(C, "100%"), (D, "100%"), (C, "5"), (D, "5")] {
+        let queues = [
+            parent(leaf(A, "50%", limit)),
+            under(A, plain(C)),
+            under(A, plain(D)),
+            preemptible(plain(B)),
+        ];
+        let mut story = Story::new(8, queues);
+        story.starts(ask(C, "1"));
+        let borrowed = story.start_many::<7>(ask(B, "1"));
+        story.waits(ask(big_queue, "5"));
+        let small = story.waits(ask(C, "1"));
+        assert_eq!(story.victims(), [borrowed[6]]);
+        story.release(borrowed[6]);
+        assert!(story.runs(small));
+    }
+}
+
+#[test]
+fn a_request_that_could_preempt_takes_idle_reserved_room_instead() {
+    let mut story = halves(8);
+    story.start_many::<6>(ask(B, "1"));
+    story.waits(ask(A, "5"));
+    story.starts(ask(A, "1"));
+    assert_eq!(story.victims(), []);
+}
+
+/// Cards of these sizes, in GiB.
+fn unlike(sizes: &[u32], queues: impl IntoIterator<Item = Queue>) -> Story {
+    let mut config = config(sizes.len(), queues);
+    for (device, size) in config.devices.iter_mut().zip(sizes) {
+        device.gpu_mem = size * 1024;
+    }
+    Story::with(&config)
+}
+
+#[test]
+fn a_request_is_judged_by_the_card_that_it_would_get() {
+    let queues = [plain(A), preemptible(plain(B)), preemptible(plain(C))];
+    let mut story = unlike(&[24, 24, 80], queues);
+    story.start_many::<2>(ask(A, "1"));
+    story.starts(ask(B, "1"));
+    story.waits(ask(C, "1"));
+    assert_eq!(story.victims(), [], "C would be as far over as B is");
+}
+
+#[test]
+fn the_victim_is_on_the_card_that_the_limit_allows() {
+    for order in [[0, 1], [1, 0]] {
+        let mut story = unlike(&[48, 24], [leaf(A, "50%", "50%"), preemptible(plain(B))]);
+        let borrowed = order.map(|index| story.starts(on(index, ask(B, "1"))));
+        story.waits(ask(A, "1"));
+        assert_eq!(story.victims(), [borrowed[usize::from(order[1] == 1)]]);
+    }
+}
+
+#[test]
+fn a_small_victim_that_would_use_up_the_excess_is_passed_over() {
+    let queues = [leaf(A, "1/2", "100%"), preemptible(leaf(B, "1/2", "100%"))];
+    let mut story = Story::new(1, queues.into_iter().chain([leaf(C, "0%", "100%")]));
+    story.starts(ask(C, "3/8"));
+    let [large, _] = ["1/2", "1/8"].map(|gpu| story.starts(ask(B, gpu)));
+    story.waits(ask(A, "1/2"));
+    assert_eq!(story.victims(), [large]);
+}
+
+#[test]
+fn the_one_victim_is_found_after_more_dead_ends_than_a_search_allows() {
+    // B is 0.3 over. No slivers of that much clear half of a card, but the one half does.
+    let queues = [leaf(A, "1/2", "100%"), preemptible(leaf(B, "1.1", "100%"))];
+    let mut story = Story::new(2, queues.into_iter().chain([leaf(C, "0%", "100%")]));
+    let half = story.starts(on(1, ask(B, "1/2")));
+    story.starts(on(1, ask(C, "1/2")));
+    story.starts(on(0, ask(C, "0.1")));
+    for thousandths in 33..=57 {
+        if thousandths % 5 != 0 {
+            story.starts(on(0, ask(B, &format!("{thousandths}/1000"))));
+        }
+    }
+    assert_eq!(story.figures(B).allocated.gpu, units("1.4"));
+    story.waits(ask(A, "1/2"));
+    assert_eq!(story.victims(), [half]);
+}
+
+#[test]
 fn a_guarantee_does_not_wait_for_a_request_that_can_only_reserve() {
     let mut story = Story::new(1, [plain(A), preemptible(plain(B)), plain(C)]);
     let borrowed = story.start_many::<4>(ask(B, "1/4"));

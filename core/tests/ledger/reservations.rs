@@ -25,6 +25,90 @@ fn a_big_job_starts_once_the_jobs_on_its_reserved_device_end() {
     }
 }
 
+/// How many quarters of user 2 start on device 1 before a later whole request of user 1 does, while
+/// `holder` has device 0 for good.
+fn quarters_that_overtake(holder: Request, quarter: Request) -> usize {
+    let mut story = Story::new(2, [plain(A)]);
+    story.starts(holder);
+    let mut line = Vec::from(story.start_many::<4>(by(2, quarter)));
+    let whole = story.waits(by(1, ask(A, "1")));
+    for ended in 0..100 {
+        story.pass(1);
+        line.push(story.submit(by(2, quarter)));
+        story.release(line[ended]);
+        if story.runs(whole) {
+            return ended - 3;
+        }
+    }
+    panic!("it starves");
+}
+
+#[test]
+fn one_device_is_gathered_where_jobs_end_and_held_against_a_user_who_ranks_first() {
+    let (whole, quarter) = (ask(A, "1"), ask(A, "1/4"));
+    for user in [1, 3] {
+        for (holder, quarter) in [
+            (timed(30 * 86_400, whole), timed(600, quarter)),
+            (timed(30 * 86_400, whole), quarter),
+            (whole, timed(600, quarter)),
+        ] {
+            assert_eq!(quarters_that_overtake(by(user, holder), quarter), 0);
+        }
+        // With no time given, it has to learn which device's jobs end.
+        let overtook = quarters_that_overtake(by(user, whole), quarter);
+        assert!((16..=64).contains(&overtook), "{overtook}");
+    }
+}
+
+#[test]
+fn a_long_job_that_leaves_enough_room_does_not_count_against_its_device() {
+    let mut story = Story::new(2, [plain(A)]);
+    story.starts(on(0, timed(5 * 86_400, ask(A, "1"))));
+    story.starts(on(1, timed(30 * 86_400, ask(A, "1/4"))));
+    story.start_many::<3>(on(1, timed(600, ask(A, "1/4"))));
+    let half = story.waits(ask(A, "1/2"));
+    assert_eq!(story.reserved(half), [1]);
+}
+
+#[test]
+fn a_request_as_large_from_a_user_who_ranks_first_still_goes_first() {
+    let mut story = Story::new(2, [plain(A)]);
+    let [first, _] = story.start_many(by(1, ask(A, "1")));
+    story.waits(by(1, ask(A, "1")));
+    let newcomer = story.waits(by(2, ask(A, "1")));
+    story.release(first);
+    assert!(story.runs(newcomer));
+}
+
+#[test]
+fn an_overdue_request_goes_before_a_queue_that_always_ranks_first() {
+    // C takes what nobody uses, so B's jobs always have the right to preempt.
+    let queues = [plain(A), plain(B), preemptible(leaf(C, "0%", "100%"))];
+    let mut story = Story::new(6, queues);
+    story.start_many::<2>(service(ask(A, "1")));
+    story.start_many::<3>(ask(B, "1"));
+    story.starts(ask(C, "1"));
+    let excluded = ![2, 3].map(device).into_iter().collect::<DeviceSet>();
+    let pair = Request {
+        excluded,
+        ..ask(A, "2")
+    };
+    let (wide, arrived) = (story.waits(pair), story.now);
+    while !story.runs(wide) {
+        // Every ten minutes, each job gives way to a new one, and the oldest does so first.
+        let jobs = story.ledger.leases().filter(|it| !it.request.service);
+        let mut jobs: Vec<_> = jobs.filter(|it| it.id != wide).copied().collect();
+        jobs.sort_by_key(|job| job.id);
+        story.pass(600);
+        for job in jobs {
+            story.submit(job.request);
+            story.release(job.id);
+        }
+        assert!(story.now <= arrived.after(secs(3600 + 12 * 600)));
+    }
+    assert!(story.now > arrived.after(secs(3600)));
+}
+
 #[test]
 fn others_go_on_using_the_rest() {
     let mut story = Story::new(2, [plain(A)]);

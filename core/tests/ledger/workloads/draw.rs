@@ -4,11 +4,11 @@ use fastrand::Rng;
 
 use crate::story::{self, *};
 
-fn one_in(random: &mut Rng, n: u8) -> bool {
+pub fn one_in(random: &mut Rng, n: u8) -> bool {
     random.u8(..n) == 0
 }
 
-fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
+pub fn pick<T: Copy>(random: &mut Rng, options: &[T]) -> T {
     options[random.usize(..options.len())]
 }
 
@@ -108,6 +108,27 @@ pub fn config(random: &mut Rng) -> Config {
         config.queues.push(queue).unwrap();
     }
     config
+}
+
+/// A box of cards in three sizes, with limits on the host and many queues that can be preempted.
+pub fn contested(random: &mut Rng) -> Config {
+    let mut config = config(random);
+    for device in &mut config.devices {
+        device.gpu_mem = pick(random, &[MEM, MEM, 12_000, 80_000]);
+    }
+    for queue in &mut config.queues {
+        queue.preemptible = !one_in(random, 4);
+    }
+    config
+}
+
+/// A request that waits for as long as it takes, and that only its holder ends.
+pub fn patient(random: &mut Rng, config: &Config) -> Request {
+    Request {
+        wait: Span::FOREVER,
+        hold: Hold::Processes,
+        ..request(random, config)
+    }
 }
 
 pub fn edit(random: &mut Rng, config: &mut Config) {

@@ -3,7 +3,10 @@
 //! `ALIQUOT_SEEDS=0..100000` runs other seeds than the usual few hundred.
 
 mod draw;
+mod guarantees;
 mod model;
+mod oracle;
+mod starvation;
 
 use fastrand::Rng;
 
@@ -174,9 +177,21 @@ impl Drop for NameSeedOnFailure {
     }
 }
 
-fn run(seed: u64, seen: &mut Seen) {
-    let _guard = NameSeedOnFailure(seed);
-    let mut random = Rng::with_seed(seed);
+/// Calls `run` with a generator for each of the `usual` seeds, and says whether it was those.
+fn for_seeds(usual: u64, mut run: impl FnMut(Rng)) -> bool {
+    let chosen = std::env::var("ALIQUOT_SEEDS").ok();
+    let seeds = chosen.as_ref().map_or(0..usual, |range| {
+        let (first, end) = range.split_once("..").unwrap();
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    for seed in seeds {
+        let _guard = NameSeedOnFailure(seed);
+        run(Rng::with_seed(seed));
+    }
+    chosen.is_none()
+}
+
+fn run(mut random: Rng, seen: &mut Seen) {
     let mut run = Run {
         story: Story::with(&draw::config(&mut random)),
         random,
@@ -193,14 +208,8 @@ fn run(seed: u64, seen: &mut Seen) {
 
 #[test]
 fn random_workloads_keep_every_rule() {
-    let chosen = std::env::var("ALIQUOT_SEEDS").ok();
-    let (first, end) = chosen
-        .as_deref()
-        .unwrap_or("0..300")
-        .split_once("..")
-        .unwrap();
     let mut seen = Seen::default();
-    (first.parse().unwrap()..end.parse().unwrap()).for_each(|seed| run(seed, &mut seen));
+    let is_usual = for_seeds(300, |random| run(random, &mut seen));
     println!("{seen:?}");
     let rarest = [
         seen.grants_after_waiting,
@@ -210,5 +219,5 @@ fn random_workloads_keep_every_rule() {
     ]
     .into_iter()
     .min();
-    assert!(chosen.is_some() || rarest >= Some(50), "{seen:?}");
+    assert!(!is_usual || rarest >= Some(50), "{seen:?}");
 }

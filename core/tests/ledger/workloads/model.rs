@@ -2,15 +2,45 @@
 
 use crate::story::*;
 
+#[derive(Clone)]
 pub struct Model<'a> {
-    ledger: &'a Ledger,
-    config: &'a Config,
+    pub ledger: &'a Ledger,
+    pub config: &'a Config,
     /// Each lease that holds slices, with its partition and all that it holds.
-    holders: Vec<(&'a Lease, PartitionId, Resources)>,
+    pub holders: Vec<(&'a Lease, PartitionId, Resources)>,
 }
 
-fn sum(parts: impl Iterator<Item = Resources>) -> Resources {
+pub fn sum(parts: impl Iterator<Item = Resources>) -> Resources {
     parts.fold(Resources::ZERO, Resources::plus)
+}
+
+pub fn subsets<T: Copy>(all: &[T]) -> impl Iterator<Item = Vec<T>> {
+    let subset = |bits: u32| {
+        let members = (0..all.len()).filter(|at| bits >> at & 1 == 1);
+        members.map(|at| all[at]).collect()
+    };
+    (0..1 << all.len()).map(subset)
+}
+
+/// The box in a few lines, for the message of a test that fails.
+impl std::fmt::Display for Model<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        writeln!(f, "{:?}\n{:?}", self.config.settings, self.config.devices)?;
+        for Queue { id, parent, .. } in &self.config.queues {
+            for partition in self.config.partition_ids() {
+                let figures = self.ledger.queue_figures(*id, partition);
+                let figures = figures.map(|it| [it.guarantee, it.limit].map(Resources::to_array));
+                writeln!(f, "{id:?} in {parent:?}, {partition:?}: {figures:?}")?;
+            }
+        }
+        for lease in self.ledger.leases() {
+            let (request, need) = (&lease.request, self.ledger.need(lease.id));
+            let (id, state, need) = (lease.id, lease.state, need.map(Resources::to_array));
+            let names = (request.user, request.queue, request.partition);
+            writeln!(f, "{id} {state:?} {names:?} {:?} {need:?}", lease.devices)?;
+        }
+        Ok(())
+    }
 }
 
 impl<'a> Model<'a> {
@@ -30,14 +60,14 @@ impl<'a> Model<'a> {
         model
     }
 
-    fn partition(&self, devices: DeviceSet) -> PartitionId {
+    pub fn partition(&self, devices: DeviceSet) -> PartitionId {
         self.config
             .device(devices.iter().next().unwrap())
             .unwrap()
             .partition
     }
 
-    fn need(&self, lease: &Lease, devices: DeviceSet) -> Resources {
+    pub fn need(&self, lease: &Lease, devices: DeviceSet) -> Resources {
         let slices = sum(devices
             .iter()
             .map(|device| self.ledger.slice(lease, device)));
@@ -61,20 +91,20 @@ impl<'a> Model<'a> {
         }
     }
 
-    fn branch(&self, queue: QueueId) -> impl Iterator<Item = &'a Queue> {
+    pub fn branch(&self, queue: QueueId) -> impl Iterator<Item = &'a Queue> {
         std::iter::successors(self.config.queue(queue), |queue| {
             self.config.queue(queue.parent)
         })
     }
 
-    fn is_within(&self, lease: &Lease, top: QueueId) -> bool {
+    pub fn is_within(&self, lease: &Lease, top: QueueId) -> bool {
         top == ROOT
             || self
                 .branch(lease.request.queue)
                 .any(|queue| queue.id == top)
     }
 
-    fn used(&self, queue: QueueId, partition: PartitionId) -> Resources {
+    pub fn used(&self, queue: QueueId, partition: PartitionId) -> Resources {
         let own = self
             .holders
             .iter()
@@ -82,8 +112,8 @@ impl<'a> Model<'a> {
         sum(own.map(|it| it.2))
     }
 
-    fn figures(&self, queue: QueueId, partition: PartitionId) -> QueueFigures {
-        self.ledger.queue_figures(queue, partition).unwrap()
+    pub fn figures(&self, queue: QueueId, partition: PartitionId) -> QueueFigures {
+        (self.ledger.queue_figures_unshared(queue, partition)).unwrap()
     }
 
     fn has_room(&self, lease: &Lease, id: DeviceId) -> bool {
@@ -103,8 +133,21 @@ impl<'a> Model<'a> {
             && slice.gpu_mem <= free_mem
     }
 
+    /// `None` for what the box does not count.
+    fn totals(&self) -> Resources<Option<u32>> {
+        Resources {
+            cpu: self.config.settings.cpu,
+            mem: self.config.settings.mem,
+            ..Resources::splat(Some(u32::MAX))
+        }
+    }
+
+    fn passes(&self, used: Resources, need: Resources, it: Resource, most: u32) -> bool {
+        self.totals()[it].is_some() && need[it] > 0 && used[it] + need[it] > most
+    }
+
     /// The rule that granting `lease` on `devices` would break.
-    fn objection(&self, lease: &Lease, devices: DeviceSet) -> Option<&'static str> {
+    pub fn objection(&self, lease: &Lease, devices: DeviceSet) -> Option<&'static str> {
         let (request, partition, need) = (
             &lease.request,
             self.partition(devices),
@@ -123,36 +166,17 @@ impl<'a> Model<'a> {
         {
             return Some("device");
         }
-        let settings = &self.config.settings;
-        let totals = Resources {
-            cpu: settings.cpu,
-            mem: settings.mem,
-            ..Resources::splat(Some(u32::MAX))
-        };
-        let passes = |used: Resources, need: Resources, resource: Resource, most: u32| {
-            totals[resource].is_some()
-                && need[resource] > 0
-                && used[resource] + need[resource] > most
-        };
+        let passes = |used, need, resource, most| self.passes(used, need, resource, most);
         let host = sum(self
             .holders
             .iter()
             .map(|it| self.on_host(it.0, it.0.devices)));
         if Resource::ALL.iter().any(|&it| {
-            passes(
-                host,
-                self.on_host(lease, devices),
-                it,
-                totals[it].unwrap_or(0),
-            )
+            let most = self.totals()[it].unwrap_or(0);
+            passes(host, self.on_host(lease, devices), it, most)
         }) {
             return Some("host");
         }
-        let limits = |queue| {
-            self.config
-                .partition_ids()
-                .map(move |partition| self.figures(queue, partition).limit)
-        };
         for queue in self.branch(request.queue) {
             let (limit, used) = (
                 self.figures(queue.id, partition).limit,
@@ -172,6 +196,17 @@ impl<'a> Model<'a> {
                 return Some("queue limit");
             }
         }
+        self.user_cap(lease, devices)
+    }
+
+    /// The cap of its user that granting `lease` on `devices` would pass.
+    pub fn user_cap(&self, lease: &Lease, devices: DeviceSet) -> Option<&'static str> {
+        let (request, need) = (&lease.request, self.need(lease, devices));
+        let limits = |queue| {
+            self.config
+                .partition_ids()
+                .map(move |partition| self.figures(queue, partition).limit)
+        };
         let leaf = self.config.queue(request.queue).unwrap();
         let own = self
             .holders
@@ -189,7 +224,7 @@ impl<'a> Model<'a> {
         };
         if Resource::ALL
             .iter()
-            .any(|&it| passes(sum(own.clone().map(|it| it.2)), need, it, cap(it)))
+            .any(|&it| self.passes(sum(own.clone().map(|it| it.2)), need, it, cap(it)))
         {
             return Some("user limit");
         }
@@ -198,25 +233,19 @@ impl<'a> Model<'a> {
             .map(|_| "max running")
     }
 
-    fn could_start(&self, lease: &Lease) -> bool {
-        let ids: Vec<_> = self
-            .config
-            .devices
-            .iter()
-            .map(|it| it.id)
-            .filter(|&id| self.has_room(lease, id))
+    /// Every set of devices of the right number, in one partition, that `lease` could ever have.
+    pub fn placements(&self, lease: &Lease) -> Vec<DeviceSet> {
+        let ids = self.config.devices.iter().map(|it| it.id);
+        let ids: Vec<_> = ids
+            .filter(|&id| self.ledger.slice(lease, id).gpu > 0)
             .collect();
-        let subset = |bits: u32| {
-            (0..ids.len())
-                .filter(|at| bits >> at & 1 == 1)
-                .map(|at| ids[at])
-                .collect()
-        };
-        let choices = (1..1u32 << ids.len())
-            .filter(|bits| bits.count_ones() == u32::from(lease.request.count));
-        choices
-            .map(subset)
-            .any(|devices| self.objection(lease, devices).is_none())
+        let sets = subsets(&ids).filter(|set| set.len() == usize::from(lease.request.count));
+        sets.map(DeviceSet::from_iter).collect()
+    }
+
+    pub fn could_start(&self, lease: &Lease) -> bool {
+        let mut placements = self.placements(lease).into_iter();
+        placements.any(|devices| self.objection(lease, devices).is_none())
     }
 
     /// Checks a change that the ledger has decided on and not yet applied.
@@ -297,7 +326,8 @@ impl<'a> Model<'a> {
     }
 
     fn check_figures(&self, queue: QueueId, partition: PartitionId) {
-        let figures = self.figures(queue, partition);
+        let figures_of = |queue| self.ledger.queue_figures(queue, partition).unwrap();
+        let figures = figures_of(queue);
         let waiting = self.ledger.leases().filter(|lease| {
             lease.state.is_waiting()
                 && lease.request.partition == partition
@@ -318,7 +348,7 @@ impl<'a> Model<'a> {
         let children: Vec<_> = self
             .config
             .children(queue)
-            .map(|child| self.figures(child.id, partition))
+            .map(|child| figures_of(child.id))
             .collect();
         if !children.is_empty() {
             assert_eq!(
