@@ -79,6 +79,26 @@ impl Default for Settings {
     }
 }
 
+/// Settings that [`Settings`] has no field for. Start from [`Options::default`], and pass them to
+/// [`Ledger::set_options`](crate::Ledger::set_options).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Options {
+    /// A request for several devices reserves them whenever it is next, and not only while the jobs
+    /// in its way are expected to end soon. It has no effect without [`Settings::reservations`].
+    pub strict_reservations: bool,
+}
+
+impl Options {
+    /// The same as [`Options::default`].
+    pub const fn new() -> Self {
+        Self {
+            strict_reservations: false,
+        }
+    }
+}
+
 /// A GPU, or anything else that is shared out like one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

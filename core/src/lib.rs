@@ -37,7 +37,7 @@ mod time;
 pub use amount::Amount;
 pub use change::{Cause, Change, Step};
 pub use config::{
-    Config, ConfigItem, Device, Partition, Placement, Policy, Queue, QueueKind, Settings,
+    Config, ConfigItem, Device, Options, Partition, Placement, Policy, Queue, QueueKind, Settings,
 };
 pub use decimal::{Decimal, ParseError};
 pub use fair_share::{Claim, fair_shares};

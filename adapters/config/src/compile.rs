@@ -1,13 +1,13 @@
 //! From [`Settings`] and the devices of a box to what the arbiter runs.
 
 use aliquot_core::{
-    Config, ConfigItem, Device, DeviceId, Partition, PartitionId, Queue, QueueId, QueueKind, Quota,
-    Shares, limits,
+    Config, ConfigItem, Device, DeviceId, Options, Partition, PartitionId, Queue, QueueId,
+    QueueKind, Quota, Shares, limits,
 };
 use aliquot_sensors::{MAX_SENSORS, Sensor};
 
 use crate::catalog::{Catalog, Found, KnownDevice, MAX_BLOB_BYTES, handle_of, only_match};
-use crate::settings::{QueueEntry, SensorEntry, Settings};
+use crate::settings::{QueueEntry, Reservations, SensorEntry, Settings};
 use crate::{ConfigError, name, span, suggest};
 
 /// A configuration that is ready for the arbiter.
@@ -15,6 +15,8 @@ use crate::{ConfigError, name, span, suggest};
 pub struct Compiled {
     /// The numbers for the core.
     pub config: Box<Config>,
+    /// The settings for the core that `config` has no field for.
+    pub options: Options,
     /// The sensors. One that the host feeds is listed once for each of its devices.
     pub sensors: Vec<Sensor>,
     /// The names.
@@ -228,6 +230,7 @@ impl Catalog {
         })?;
         Ok(Compiled {
             config,
+            options: self.settings.options(),
             sensors: self.sensors()?,
             catalog: self,
         })
@@ -245,7 +248,7 @@ impl Catalog {
         aliquot_core::Settings {
             placement: settings.placement,
             policy: settings.policy,
-            reservations: settings.reservations,
+            reservations: settings.reservations != Reservations::Off,
             grace: span(settings.grace),
             cpu: settings.host.cpu_milli,
             mem: settings.host.mem_mib.or(pool),
@@ -342,6 +345,13 @@ impl Catalog {
 }
 
 impl Settings {
+    /// The settings for the core that its [`Config`] has no field for.
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.strict_reservations = self.reservations == Reservations::Strict;
+        options
+    }
+
     /// Lays an entitlement over the settings, so that printing them gives what is in force.
     /// A queue that was made on demand gets an entry of its own.
     pub fn entitle(&mut self, queue: &str, partition: &str, quota: Quota) {

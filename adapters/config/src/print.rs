@@ -6,7 +6,7 @@ use aliquot_core::Quota;
 use aliquot_sensors::{Sensor, Source};
 
 use crate::sensor_kind::{quantity, sensor_kind};
-use crate::settings::{DeviceEntry, QueueEntry, SensorEntry, Settings};
+use crate::settings::{DeviceEntry, QueueEntry, Reservations, SensorEntry, Settings};
 use crate::units::Quantity;
 use crate::{Bound, Keyword, format_duration, format_milli, format_size};
 
@@ -23,10 +23,11 @@ impl Settings {
             "policy",
             unless(self.policy, default.policy).map(Keyword::word),
         );
-        out.value(
-            "reservations",
-            unless(self.reservations, default.reservations),
-        );
+        match self.reservations {
+            Reservations::Weighed => {}
+            Reservations::Off => out.value("reservations", Some(false)),
+            Reservations::Strict => out.text("reservations", Some(self.reservations.word())),
+        }
         out.text("default-queue", self.default_queue.as_ref());
         out.list("admins", unless(&self.admins.users, &default.admins.users));
         out.list(

@@ -23,7 +23,7 @@ pub struct Settings {
     /// How the root orders its children.
     pub policy: Policy,
     /// Whether a request that is next and does not fit reserves room.
-    pub reservations: bool,
+    pub reservations: Reservations,
     /// The queue of a request that names none. It may hold [`USER_PLACEHOLDER`].
     pub default_queue: Option<String>,
     /// The administrators, besides root and the daemon's own user.
@@ -50,12 +50,24 @@ pub struct Settings {
     pub sensors: Vec<SensorEntry>,
 }
 
+/// When a request that is next and does not fit reserves room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reservations {
+    /// Never.
+    Off,
+    /// Unless that is likely to leave several devices idle for long.
+    Weighed,
+    /// Always.
+    Strict,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
             placement: Placement::default(),
             policy: Policy::default(),
-            reservations: true,
+            reservations: Reservations::Weighed,
             default_queue: None,
             admins: Access::default(),
             grace: Duration::from_secs(10),
@@ -327,6 +339,14 @@ impl Keyword for Policy {
         ("fair", Self::Fair),
         ("capacity", Self::Capacity),
         ("fifo", Self::Fifo),
+    ];
+}
+
+impl Keyword for Reservations {
+    const WORDS: &'static [(&'static str, Self)] = &[
+        ("true", Self::Weighed),
+        ("false", Self::Off),
+        ("strict", Self::Strict),
     ];
 }
 

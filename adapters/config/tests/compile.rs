@@ -24,11 +24,29 @@ fn compiled(text: &str, found: &[Found], previous: Option<&Compiled>) -> Compile
 }
 
 #[test]
+fn each_kind_of_reservations_is_compiled_and_printed_again() {
+    for (text, expected) in [
+        ("", (true, false)),
+        ("reservations = true", (true, false)),
+        ("reservations = false", (false, false)),
+        ("reservations = 'Strict'", (true, true)),
+    ] {
+        let printed = Settings::parse(text).unwrap().to_toml();
+        let Compiled {
+            config, options, ..
+        } = compiled(&printed, &[], None);
+        let found = (config.settings.reservations, options.strict_reservations);
+        assert_eq!(found, expected, "{text}");
+    }
+}
+
+#[test]
 fn the_numbers_follow_the_file() {
     let Compiled {
         config,
         sensors,
         catalog,
+        ..
     } = compiled(EVERY_KEY, &[card("GPU-1a2b3c4d")], None);
     let queue = |name| config.queue(catalog.queue_id(name).unwrap()).unwrap();
     let fast = catalog.partition_id("fast").unwrap();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aliquot_core::{
-    Cause, Config, DeviceFigures, DeviceId, Instant, Lease, LeaseId, Ledger, PartitionId,
+    Cause, Config, DeviceFigures, DeviceId, Instant, Lease, LeaseId, Ledger, Options, PartitionId,
     QueueFigures, QueueId, Step, Why,
 };
 use aliquot_sensors::{Sensor, Status};
@@ -64,6 +64,8 @@ impl From<Configuration> for Command {
 pub struct Configuration {
     /// Devices, queues and settings.
     pub config: Box<Config>,
+    /// The settings that `config` has no field for. An arbiter that is too old for one goes without.
+    pub options: Options,
     /// The sensors.
     pub sensors: Vec<Sensor>,
     /// What only the host reads: names, access lists and variables.

@@ -8,7 +8,7 @@ use aliquot_wire::{
 use serde::Serialize;
 
 use crate::recovery::Stage;
-use crate::upload::Upload;
+use crate::upload::{Upload, taken_by};
 use crate::{Answer, Command, Event, Failure, Link, RETRY_MS, Survey, Ticket};
 
 /// How much is known of whether a change took effect.
@@ -180,7 +180,8 @@ impl Link {
                 return self.send_next();
             }
             Command::Configure(new) => {
-                progress = Progress::Upload(Upload::new(&new.config, &new.sensors, &new.blob, &[]));
+                progress =
+                    Progress::Upload(Upload::new(new, &[], self.features.unwrap_or_default()));
                 Request::Begin(Purpose::Configure(Revision(self.rng.u64(..))))
             }
             Command::Why(lease) => Request::Why(*lease),
@@ -255,12 +256,13 @@ impl Link {
         let Command::Configure(configuration) = &pending.command else {
             return None;
         };
+        let options = taken_by(self.features, configuration.options);
         let (old, leases) = (
             self.mirror.ledger.config().devices.clone(),
             self.mirror.leases(),
         );
         self.mirror
-            .configure(configuration, revision)
+            .configure(configuration, options, revision)
             .then_some(())?;
         pending.effect = Effect::Seen;
         // Another device may have taken a handle, and inherits nothing.

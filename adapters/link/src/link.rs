@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use aliquot_core::{Cause, Change, Condition, DeviceId, Lease, LeaseId, Ledger};
+use aliquot_core::{Cause, Change, Condition, DeviceId, Lease, LeaseId, Ledger, Options};
 use aliquot_sensors::{Reading, Sensor};
 use aliquot_wire::{
     self as wire, BoardKind, Feature, Features, HostBoot, Identity, Info, List, decode_with_fields,
@@ -12,7 +12,8 @@ use crate::commands::{Doing, Pending};
 use crate::mirror::Mirror;
 use crate::recovery::{Recovery, Stage};
 use crate::transport::{Received, Transport};
-use crate::{Command, Counters, Event, Memory, Ticket, Trouble};
+use crate::upload::taken_by;
+use crate::{Command, Configuration, Counters, Event, Memory, Ticket, Trouble};
 
 /// What a link must know of the machine that it runs on.
 #[derive(Clone, Copy, Debug)]
@@ -266,6 +267,20 @@ impl Link {
     /// what new firmware would add. There are none until an arbiter has answered.
     pub fn features(&self) -> impl Iterator<Item = Feature> + use<> {
         self.features.into_iter().flat_map(Features::describe)
+    }
+
+    /// Whether [`Command::Configure`] with this would change nothing.
+    pub fn is_in_force(&self, configuration: &Configuration) -> bool {
+        let mirror = &self.mirror;
+        *configuration.config == *mirror.ledger.config()
+            && self.has_options(configuration.options)
+            && (&configuration.sensors, &configuration.blob) == (&mirror.sensors, &mirror.blob)
+    }
+
+    /// Whether the arbiter has those of `options` that it can have. Ask again when the link has
+    /// become ready: new firmware may take one that the old firmware went without.
+    pub fn has_options(&self, options: Options) -> bool {
+        taken_by(self.features, options) == self.mirror.ledger.options()
     }
 
     /// Its state, as of the last connection, [`Command::Info`] or [`Command::Survey`].

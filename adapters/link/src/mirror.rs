@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use aliquot_core::{Change, Config, ConfigItem, Instant, Lease, LeaseId, Ledger};
+use aliquot_core::{Change, Config, ConfigItem, Instant, Lease, LeaseId, Ledger, Options};
 use aliquot_sensors::Sensor;
-use aliquot_wire::{BoardKind, HostBoot, LedgerId, Revision, V1};
+use aliquot_wire::{BoardKind, Features, HostBoot, LedgerId, Revision, V1};
 use serde::{Deserialize, Serialize};
 
 use crate::Configuration;
@@ -19,6 +19,8 @@ use crate::upload::Upload;
 pub struct Memory {
     marks: Marks,
     config: Vec<V1<ConfigItem>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    strict_reservations: bool,
     sensors: Vec<V1<Sensor>>,
     blob: Vec<u8>,
     /// The state, less the leases.
@@ -84,6 +86,9 @@ impl Mirror {
             // No arbiter has this revision, so its configuration will be read.
             marks.revision = Revision(!marks.revision.0);
         }
+        let mut options = Options::default();
+        options.strict_reservations = memory.strict_reservations;
+        ledger.set_options(options);
         let state = memory.state.into_iter().map(|change| change.0);
         let (counts, rules): (Vec<_>, Vec<_>) = state.partition(is_count);
         let grants = leases.iter().map(|lease| lease.serial).max();
@@ -110,6 +115,7 @@ impl Mirror {
         Memory {
             marks: self.marks,
             config: self.ledger.config().items().map(V1).collect(),
+            strict_reservations: self.ledger.options().strict_reservations,
             sensors: self.sensors.iter().copied().map(V1).collect(),
             blob: self.blob.clone(),
             state: state(&self.ledger)
@@ -124,11 +130,17 @@ impl Mirror {
         leases.map(|lease| (lease.id, *lease)).collect()
     }
 
-    /// Takes a configuration that the arbiter has taken, and says whether it fits the replica.
-    pub fn configure(&mut self, configuration: &Configuration, revision: Revision) -> bool {
+    /// Takes a configuration that the arbiter has taken with `options`, and says whether it fits the replica.
+    pub fn configure(
+        &mut self,
+        configuration: &Configuration,
+        options: Options,
+        revision: Revision,
+    ) -> bool {
         if self.ledger.set_config(&configuration.config).is_err() {
             return false;
         }
+        self.ledger.set_options(options);
         // The first step brings the sums up to date with the devices' sizes, and decides nothing.
         let _ = self.ledger.step(Instant(0));
         self.sensors.clone_from(&configuration.sensors);
@@ -138,12 +150,18 @@ impl Mirror {
     }
 
     /// All of it, for an arbiter that has lost it or never had it.
-    pub fn upload(&self) -> Upload {
+    pub fn upload(&self, arbiter: Features) -> Upload {
         let through = LeaseId(self.marks.ids_reserved);
         let unused = self.ledger.next_lease_id() <= through;
         let ids = unused.then_some(Change::IdsUsed { through });
         let state: Vec<_> = state(&self.ledger).chain(ids).collect();
-        Upload::new(self.ledger.config(), &self.sensors, &self.blob, &state)
+        let configuration = Configuration {
+            config: Box::new(self.ledger.config().clone()),
+            options: self.ledger.options(),
+            sensors: self.sensors.clone(),
+            blob: self.blob.clone(),
+        };
+        Upload::new(&configuration, &state, arbiter)
     }
 }
 

@@ -11,7 +11,7 @@
 
 use std::collections::BTreeMap;
 
-use aliquot_core::{Cause, Change, Config, Hold, Instant, Lease, LeaseId, Ledger};
+use aliquot_core::{Cause, Change, Config, Hold, Instant, Lease, LeaseId, Ledger, Options};
 use aliquot_sensors::Sensor;
 use aliquot_wire::{
     self as wire, Contents, Entry, Features, Fields, Identity, Info, LedgerId, List, Part, Purpose,
@@ -20,7 +20,7 @@ use aliquot_wire::{
 
 use crate::commands::{Effect, Pending};
 use crate::mirror::Home;
-use crate::upload::Upload;
+use crate::upload::{Upload, taken_by};
 use crate::{Command, Edit, Event, Link, Trouble};
 
 /// The most records that are read to learn what happened while the host was away.
@@ -76,6 +76,7 @@ pub struct Reading {
     missed: Vec<(u64, Entry)>,
     /// `None` if the host's is current.
     config: Option<Box<Config>>,
+    options: Options,
     sensors: Vec<Sensor>,
     blob: Vec<u8>,
     state: Vec<Change>,
@@ -217,7 +218,8 @@ impl Link {
         self.transport.counters.restores += 1;
         let (revision, host) = (self.mirror.marks.revision, self.boot);
         let begin = Request::Begin(Purpose::Restore { id, revision, host });
-        self.ask(&begin, Stage::Restoring(self.mirror.upload()));
+        let upload = self.mirror.upload(self.features.unwrap_or_default());
+        self.ask(&begin, Stage::Restoring(upload));
         Some(())
     }
 
@@ -253,6 +255,7 @@ impl Link {
             last_record: info.flash.records,
             missed: Vec::new(),
             config: (!is_current).then(Box::default),
+            options: Options::default(),
             sensors: Vec::new(),
             blob: Vec::new(),
             state: Vec::new(),
@@ -278,6 +281,10 @@ impl Link {
         let config = reading.config.as_deref();
         let config = config.unwrap_or(self.mirror.ledger.config());
         ledger.set_config(config).ok()?;
+        ledger.set_options(match reading.config {
+            Some(_) => reading.options,
+            None => taken_by(self.features, self.mirror.ledger.options()),
+        });
         (reading.state.iter()).try_for_each(|change| ledger.apply(change).ok())?;
         let known = self.mirror.leases();
         let adopting = self.mirror.marks.home.is_none();
@@ -432,8 +439,10 @@ impl Link {
 
 impl Reading {
     fn extend<'p>(&mut self, parts: List<'p, Part<'p>>) -> Option<()> {
-        for part in parts {
-            match part.ok()? {
+        for part in parts.with_fields() {
+            let (fields, part) = part.ok()?;
+            fields.update(&mut self.options);
+            match part {
                 Part::Config(item) => self.config.as_mut()?.push(item).ok()?,
                 Part::Sensor(sensor) => self.sensors.push(sensor),
                 Part::Blob(piece) => self.blob.extend(piece),

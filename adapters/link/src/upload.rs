@@ -2,11 +2,17 @@
 
 use std::collections::VecDeque;
 
-use aliquot_core::{Change, Config};
-use aliquot_sensors::Sensor;
-use aliquot_wire::{MAX_BLOB_PIECE, MAX_LIST, Pack, Part, Request, RequestId};
+use aliquot_core::{Change, Options};
+use aliquot_wire::{Features, Fields, MAX_BLOB_PIECE, MAX_LIST, Pack, Part, Request, RequestId};
 
+use crate::Configuration;
 use crate::transport::Transport;
+
+/// `options`, less those that an arbiter with these features is too old for, if they are known.
+pub fn taken_by(arbiter: Option<Features>, mut options: Options) -> Options {
+    options.strict_reservations &= arbiter.is_none_or(|it| it.has(Features::WEIGHED_RESERVATIONS));
+    options
+}
 
 /// The requests that follow a `Begin`.
 #[derive(Clone)]
@@ -16,19 +22,19 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub fn new(config: &Config, sensors: &[Sensor], blob: &[u8], state: &[Change]) -> Self {
-        let parts = (config.items().map(Part::Config))
-            .chain(sensors.iter().copied().map(Part::Sensor))
-            .chain(blob.chunks(MAX_BLOB_PIECE).map(Part::Blob))
+    /// `arbiter` is what the other end can do.
+    pub fn new(configuration: &Configuration, state: &[Change], arbiter: Features) -> Self {
+        let parts = (configuration.config.items().map(Part::Config))
+            .chain(configuration.sensors.iter().copied().map(Part::Sensor))
+            .chain(configuration.blob.chunks(MAX_BLOB_PIECE).map(Part::Blob))
             .chain(state.iter().copied().map(Part::State));
         let mut pages = VecDeque::<Pack<MAX_LIST>>::new();
         for part in parts {
-            if pages
-                .back_mut()
-                .is_none_or(|page| page.push(&part).is_err())
-            {
+            let fields = Fields::of_part(&part, configuration.options);
+            let push = |page: &mut Pack<MAX_LIST>| page.push_with_fields(&part, &fields, arbiter);
+            if pages.back_mut().is_none_or(|page| push(page).is_err()) {
                 let mut page = Pack::new();
-                page.push(&part).expect("every part fits a page");
+                push(&mut page).expect("every part fits a page");
                 pages.push_back(page);
             }
         }

@@ -37,6 +37,7 @@ macro_rules! features {
 
 features! {
     0 => NUMBERED_EVENTS, "numbered-events", "a record of each brake and pause exactly once, even across a reset";
+    1 => WEIGHED_RESERVATIONS, "weighed-reservations", "reservations that keep the box busy, where now they are always strict";
 }
 
 impl Features {

@@ -12,8 +12,10 @@
 //! A reader passes over an unknown field with an even tag. An odd tag says that the value would be
 //! misread without the field, so a reader that does not know it refuses the value as newer.
 
+use aliquot_core::{ConfigItem, Options};
+
 use crate::pack::bare;
-use crate::{DecodeError, Features, Pack, TooLong};
+use crate::{DecodeError, Features, Pack, Part, TooLong};
 
 const MARKER: [u8; 2] = [0x80, 0x00];
 
@@ -63,9 +65,29 @@ fields! {
     0 => features: Features, NONE;
     /// On a notice that is not a change to the ledger: the number of its record.
     2 => record: u64, NUMBERED_EVENTS;
+    /// On the settings of a configuration: [`Options::strict_reservations`].
+    4 => strict_reservations: bool, WEIGHED_RESERVATIONS;
 }
 
 impl Fields {
+    /// Those of a part of a configuration that has these options. Defaults are left out.
+    pub fn of_part(part: &Part<'_>, options: Options) -> Self {
+        match part {
+            Part::Config(ConfigItem::Settings(_)) => Self {
+                strict_reservations: options.strict_reservations.then_some(true),
+                ..Self::NONE
+            },
+            _ => Self::NONE,
+        }
+    }
+
+    /// Takes into `options` whatever these fields of a part say of them.
+    pub fn update(&self, options: &mut Options) {
+        if let Some(is_strict) = self.strict_reservations {
+            options.strict_reservations = is_strict;
+        }
+    }
+
     /// The fields that these bytes begin with, and the bytes after them.
     pub fn split(mut bytes: &[u8]) -> Result<(Self, &[u8]), DecodeError> {
         let mut fields = Self::NONE;

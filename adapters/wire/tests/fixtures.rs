@@ -309,6 +309,11 @@ fn version_2_is_pinned() {
             ..Fields::NONE
         },
     );
+    let (settings, mut options) = (Settings::default(), aliquot_core::Options::default());
+    options.strict_reservations = true;
+    let part = Part::Config(ConfigItem::Settings(settings));
+    let fields = Fields::of_part(&part, options);
+    add("part.Config.Settings", pack(&part), fields);
     assert!(
         lines.0 == include_str!("fixtures/v2.txt"),
         "the bytes are now:\n{}",

@@ -19,6 +19,7 @@ use self::sign::Sign;
 use self::slice::Slice;
 use self::table::{Entry, Seat, Table};
 use self::tally::Tally;
+use crate::config::Options;
 use crate::figures::{Condition, Health};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
 use crate::lease::Lease;
@@ -26,6 +27,7 @@ use crate::lease::Lease;
 #[derive(Clone)]
 pub struct Books {
     pub layout: Layout,
+    pub options: Options,
     pub tree: Tree,
     pub table: Table,
     pub tally: Tally,
@@ -45,6 +47,7 @@ impl Books {
     pub const fn new() -> Self {
         Self {
             layout: Layout::new(),
+            options: Options::new(),
             tree: Tree::new(),
             table: Table::new(),
             tally: Tally::new(),

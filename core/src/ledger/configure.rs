@@ -2,7 +2,7 @@
 
 use super::Ledger;
 use crate::books::slice::{PerMib, Slice};
-use crate::config::{Config, Device, Queue};
+use crate::config::{Config, Device, Options, Queue};
 use crate::figures::Condition;
 use crate::ids::{DeviceId, DeviceSet, PartitionId};
 use crate::lease::Lease;
@@ -12,6 +12,18 @@ impl Ledger {
     /// The configuration in force, with its entitlements and the queues made on demand.
     pub fn config(&self) -> &Config {
         &self.books.layout.config
+    }
+
+    /// The options in force.
+    pub fn options(&self) -> Options {
+        self.books.options
+    }
+
+    /// Replaces the options. Like the configuration they are no [`Change`](crate::Change), so store
+    /// them with it. [`set_config`](Self::set_config) leaves them as they are.
+    pub fn set_options(&mut self, options: Options) {
+        self.books.options = options;
+        self.scheduler.restart(&self.books);
     }
 
     /// Whether [`set_config`](Self::set_config) would take `config`: it is valid, and leaves every

@@ -14,6 +14,7 @@ use self::deadlines::Deadlines;
 use crate::books::Books;
 use crate::books::pool::Slot;
 use crate::change::{Cause, Change, Step};
+use crate::config::Options;
 use crate::figures::{Condition, Health};
 use crate::ids::{DeviceId, DeviceSet, LeaseId};
 use crate::refusal::Refusal;
@@ -75,6 +76,7 @@ impl Ledger {
         books.tally.clear();
         books.layout.config.clear();
         books.layout.reindex();
+        books.options = Options::new();
         (books.drained, books.grants) = (DeviceSet::EMPTY, 0);
         DeviceId::all().for_each(|device| books.set_condition(device, Condition::default()));
         (self.deadlines, self.ids_used, self.is_stopped) = (Deadlines::new(), 0, false);

@@ -38,7 +38,12 @@ impl Scheduler {
     /// Whether the request of `entry` could start once all but the services have ended.
     pub(super) fn will_fit(&self, books: &Books, entry: &Entry) -> bool {
         let services = books.holders().filter(|it| it.lease.request.service);
-        let services = services.take(books.tally.services.into());
+        let running = books.table.accounts[entry.account].holding().running;
+        let services = services.take(if running > 0 {
+            books.tally.services.into()
+        } else {
+            0
+        });
         let own = services.filter(|service| service.account == entry.account);
         let holding = own.fold(Holding::default(), |holding, service| {
             holding.with(service.need)
@@ -60,10 +65,14 @@ impl Scheduler {
     }
 
     pub(super) fn wait(&mut self, books: &Books, slot: Slot) -> Stage {
-        if books.layout.config.settings.reservations && self.is_next(books, slot) {
-            Stage::Reserve(slot)
-        } else {
+        if !books.layout.config.settings.reservations || !self.is_next(books, slot) {
             self.pass(books, slot)
+        } else if !self.must_weigh(books, slot) {
+            Stage::Reserve(slot)
+        } else if self.walk.has_declined(&books.entry(slot).lease.request) {
+            self.pass(books, slot)
+        } else {
+            Stage::Weigh(slot, 0)
         }
     }
 
@@ -96,9 +105,11 @@ impl Scheduler {
     pub(super) fn choose(&mut self, books: &Books, slot: Slot) -> Stage {
         let lease = &books.entry(slot).lease;
         let (request, reservations) = (&lease.request, &self.reservations);
-        let wanted = self
-            .room_in_the_end(books, Holding::default())
-            .fitting(request);
+        let wanted = if self.must_weigh(books, slot) {
+            self.choice
+        } else {
+            (self.room_in_the_end(books, Holding::default())).fitting(request)
+        };
         let is_overdue = self.walk.overdue == Some(slot);
         self.choice = if is_overdue {
             wanted

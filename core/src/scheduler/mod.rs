@@ -6,9 +6,9 @@
 //!     Oldest, Watch ──────┤        then the oldest request, if it is overdue
 //!     Descend, Descend… ──┤        then each other request, in the order of the policies
 //!                         ▼
-//!       Visit ──► Guest ──► Search ──► Claim ──► Reserve ──► Choose ──► Forecast ──► Keep
+//!       Visit ──► Guest ──► Search ──► Claim ──► Weigh, Judge ──► Reserve, Choose, Forecast, Keep
 //!         │         │         │          │
-//!       grant     grant     Evict      grant
+//!       Wider     grant     Evict      grant
 //!     the same walk again for borrowers, if the partition lends
 //! ```
 //!
@@ -25,6 +25,7 @@ mod truce;
 mod turn;
 mod victims;
 mod walk;
+mod weighing;
 
 use self::outlook::Outlook;
 use self::overdue::Watch;
@@ -32,6 +33,7 @@ use self::reservations::Reservations;
 use self::search::Search;
 use self::truce::Truce;
 use self::walk::{Turn, Walk};
+use self::weighing::Weighing;
 use crate::books::Books;
 use crate::books::load::{Footprint, Load};
 use crate::books::pool::Slot;
@@ -57,6 +59,8 @@ enum Stage {
     Descend(QueueId),
     /// Seeing whether this request fits.
     Visit(Slot),
+    /// It does. Seeing whether this later one of its user, for several devices, fits too.
+    Wider(Slot, Slot),
     /// Seeing whether it may use reserved room.
     Guest(Slot),
     /// Looking for victims for it.
@@ -65,6 +69,10 @@ enum Stage {
     Evict(Slot),
     /// Giving it the room that it needs no more victims for.
     Claim(Slot),
+    /// Adding up the jobs that will end soon, from this slot on.
+    Weigh(Slot, u16),
+    /// Seeing whether their end would be enough for it.
+    Judge(Slot),
     /// Seeing whether it should keep room, or its place.
     Reserve(Slot),
     /// Listing the devices that it may keep.
@@ -90,8 +98,9 @@ pub struct Scheduler {
     /// a guarantee.
     has_preemptible: bool,
     has_excess: bool,
-    /// The devices that the request whose turn it is may keep.
+    /// The devices that the request whose turn it is may have or keep.
     choice: DeviceSet,
+    weighing: Weighing,
     outlook: Outlook,
     watches: [Watch; PartitionId::COUNT],
     /// When the pass began. It judges all ages by this, however long it takes.
@@ -113,6 +122,7 @@ impl Scheduler {
             has_preemptible: false,
             has_excess: false,
             choice: DeviceSet::EMPTY,
+            weighing: Weighing::NEW,
             outlook: Outlook::new(),
             watches: [Watch::NOBODY; PartitionId::COUNT],
             began: Instant(0),
@@ -170,11 +180,14 @@ impl Scheduler {
             Stage::Watch(slot) => Ok(self.watch(books, slot)),
             Stage::Descend(queue) => Ok(self.descend(books, queue)),
             Stage::Visit(slot) => self.visit(books, slot, now),
+            Stage::Wider(slot, wider) => self.try_wider(books, slot, wider, now),
             Stage::Guest(slot) => self.try_as_guest(books, slot, now),
             Stage::Search(slot) => self.search(books, slot, now),
             Stage::Evict(slot) => self.evict(books, slot, now),
             Stage::Reserve(slot) => Ok(self.reserve(books, slot)),
             Stage::Claim(slot) => self.claim(books, slot, now),
+            Stage::Weigh(slot, from) => Ok(self.weigh(books, slot, from)),
+            Stage::Judge(slot) => Ok(self.judge(books, slot)),
             Stage::Choose(slot) => Ok(self.choose(books, slot)),
             Stage::Forecast(slot) => Ok(self.forecast(books, slot)),
             Stage::Keep(slot) => Ok(self.keep(books, slot)),
@@ -198,8 +211,7 @@ impl Scheduler {
         }
         self.place = place;
         self.walk.begin_partition(partition);
-        self.reservations.load.clear();
-        self.reservations.claims.clear();
+        self.reservations.begin_partition();
         self.find_preemptible(books, partition);
         self.count_services(books, partition);
         Stage::Claimants(LeaseId(0))
@@ -288,7 +300,9 @@ impl Scheduler {
     }
 
     fn note_lapse(&mut self, at: Instant) {
-        self.lapse = Some(self.lapse.map_or(at, |other| other.min(at)));
+        if at < self.lapse.unwrap_or(Instant::NEVER) {
+            self.lapse = Some(at);
+        }
     }
 
     fn begin_walk(&mut self, books: &Books) -> Stage {

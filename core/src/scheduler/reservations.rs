@@ -45,8 +45,10 @@ pub struct Reservations {
     /// a pass comes to that request, these are from the last one.
     pub overdue: DeviceSet,
     /// What is kept in the partition being walked, and the part of it that is for claimants.
-    pub load: Load,
+    load: Load,
     pub claims: Load,
+    /// [`Reservations::largest_gaps`], unless `load` has changed since.
+    gaps: Option<(Slice, Slice)>,
     /// Every lease for which room is kept in this pass.
     keepers: Vec<Keeper, DEVICES>,
 }
@@ -62,6 +64,7 @@ impl Reservations {
             overdue: DeviceSet::EMPTY,
             load: Load::new(),
             claims: Load::new(),
+            gaps: None,
             keepers: Vec::new(),
         }
     }
@@ -70,6 +73,12 @@ impl Reservations {
     pub fn void(&mut self) {
         (self.confirmed, self.claimed) = (DeviceSet::EMPTY, DeviceSet::EMPTY);
         self.keepers.clear();
+    }
+
+    pub fn begin_partition(&mut self) {
+        self.load.clear();
+        self.claims.clear();
+        self.gaps = None;
     }
 
     /// Drops what the pass did not reserve again.
@@ -150,6 +159,7 @@ impl Reservations {
             return;
         }
         self.load.add(&books.layout, footprint);
+        self.gaps = None;
         for device in (footprint.devices - self.confirmed).iter() {
             self.owners[device.index()] = Some(slot);
         }
@@ -204,6 +214,23 @@ impl Reservations {
             }
         }
         room
+    }
+
+    /// The most of each resource that any one device has free: beside what is kept, and with it.
+    pub fn largest_gaps(&mut self, books: &Books, partition: PartitionId) -> (Slice, Slice) {
+        let largest = |kept| {
+            let room = Room {
+                kept,
+                ..books.room(partition, Holding::default())
+            };
+            let devices = books.layout.devices_in(room.devices);
+            let gaps = devices.map(|device| room.free(device));
+            gaps.fold(Slice::ZERO, |most, gap| Slice {
+                gpu: most.gpu.max(gap.gpu),
+                gpu_mem: most.gpu_mem.max(gap.gpu_mem),
+            })
+        };
+        *(self.gaps).get_or_insert_with(|| (largest(Some(&self.load)), largest(None)))
     }
 
     pub fn open_to_guests(&self) -> DeviceSet {

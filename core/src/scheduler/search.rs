@@ -18,7 +18,7 @@ use super::victims::Victims;
 use crate::books::Books;
 use crate::books::choose::Prefer;
 use crate::books::fit::{Block, Room};
-use crate::books::load::Footprint;
+use crate::books::load::{Footprint, Load};
 use crate::books::pool::{Slot, SlotSet};
 use crate::books::slice::Slice;
 use crate::books::table::Entry;
@@ -166,25 +166,23 @@ impl Search {
         Outcome::Busy
     }
 
+    /// A load to add up in between searches, since RAM is too short for another.
+    pub fn spare_load(&mut self) -> &mut Load {
+        &mut self.victims.freed
+    }
+
     /// The next chosen lease that has not been told to stop.
     pub fn next_victim(&self, books: &Books) -> Option<Slot> {
         let mut chosen = self.victims.chosen().map(|at| self.victims.slot(at));
         chosen.find(|&slot| books.entry(slot).lease.state == State::Granted)
     }
 
-    /// The room as it is now, on the devices that the request may take.
-    pub fn before<'a>(&self, wanting: &Wanting<'a>) -> Room<'a> {
-        Room {
-            devices: wanting.room.devices - (wanting.off_limits - self.occupied),
-            ..wanting.room
-        }
-    }
-
-    /// The same once the leases that are ending or chosen are gone.
+    /// The devices that the request may take, once the leases that are ending or chosen are gone.
     fn after<'a>(&'a self, wanting: &Wanting<'a>) -> Room<'a> {
         Room {
+            devices: wanting.room.devices - (wanting.off_limits - self.occupied),
             freed: Some(&self.victims.freed),
-            ..self.before(wanting)
+            ..wanting.room
         }
     }
 

@@ -8,7 +8,7 @@ use crate::books::fit::{Block, Room};
 use crate::books::load::Footprint;
 use crate::books::pool::Slot;
 use crate::books::slice::Slice;
-use crate::books::table::{Entry, Holding};
+use crate::books::table::Entry;
 use crate::change::Change;
 use crate::ids::{DeviceSet, QueueId};
 use crate::lease::{Hold, Lease, Request, State};
@@ -59,7 +59,10 @@ impl Scheduler {
         }
         let has_hosts = !(self.reservations.open_to_guests() & room.devices).is_empty();
         match room.assess(&lease.request, entry.need) {
-            Ok(footprint) => Err(grant(lease, footprint.devices, false, now)),
+            Ok(footprint) => {
+                self.choice = footprint.devices;
+                self.start_unless_wider(books, slot, slot, now)
+            }
             Err(Block::Devices) if has_hosts && may_be_guest(books, &lease.request) => {
                 Ok(Stage::Guest(slot))
             }
@@ -67,6 +70,21 @@ impl Scheduler {
                 let lacks_room = matches!(block, Block::Devices | Block::Host { .. });
                 Ok(self.blocked(books, slot, lacks_room))
             }
+        }
+    }
+
+    fn start_unless_wider(&self, books: &Books, slot: Slot, after: Slot, now: Instant) -> Next {
+        match self.next_wider(books, slot, after) {
+            Some(wider) => Ok(Stage::Wider(slot, wider)),
+            None => Err(grant(&books.entry(slot).lease, self.choice, false, now)),
+        }
+    }
+
+    pub(super) fn try_wider(&self, books: &Books, slot: Slot, wider: Slot, now: Instant) -> Next {
+        let Entry { lease, need, .. } = books.entry(wider);
+        match self.room(books, wider).assess(&lease.request, *need) {
+            Ok(footprint) => Err(grant(lease, footprint.devices, false, now)),
+            Err(_) => self.start_unless_wider(books, slot, wider, now),
         }
     }
 
@@ -82,7 +100,11 @@ impl Scheduler {
                 .ok()
                 .map(|it| it.devices)
         };
-        if let Some(anywhere) = place(open) {
+        let anywhere = Room {
+            guest_on: open,
+            ..room
+        };
+        if anywhere.fitting(request).len() >= request.count {
             let idle_for = |time| self.reservations.idle_until(books, open, now.after(time));
             if request.time != Span::FOREVER
                 && let Some(devices) = place(idle_for(request.time))
@@ -90,11 +112,8 @@ impl Scheduler {
                 // It is marked all the same: if the room clears early, it may be taken back.
                 return Err(grant(lease, devices, true, now));
             }
-            let overdue = self.reservations.overdue;
             if books.layout.is_preemptible(request.queue)
-                && let Some(devices) = Some(anywhere)
-                    .filter(|&devices| (devices & overdue).is_empty())
-                    .or_else(|| place(open - overdue))
+                && let Some(devices) = place(open - self.reservations.overdue)
             {
                 return Err(grant(lease, devices, true, now));
             }
@@ -228,26 +247,23 @@ impl Scheduler {
         if self.walk.overdue == Some(slot) {
             return self.begin_walk(books);
         }
-        let room = Room {
-            kept: Some(&self.reservations.load),
-            ..books.room(self.walk.partition, Holding::default())
-        };
-        let (gap, guest_gap) = (
-            largest_gap(&room),
-            largest_gap(&Room { kept: None, ..room }),
-        );
+        let (gap, guest_gap) = self.reservations.largest_gaps(books, self.walk.partition);
         let is_held_up = self.walk.is_held_up(books, entry);
         let has_a_chance = |other: &Entry| {
             let request = &other.lease.request;
             let least = Slice::least(request);
             let may_start =
                 least.fits_in(gap) || (least.fits_in(guest_gap) && may_be_guest(books, request));
-            (!is_held_up && (may_start || !uncontested(&self.walk, books, request).is_empty()))
+            let may_reserve = || {
+                !self.walk.has_declined(request)
+                    && !uncontested(&self.walk, books, request).is_empty()
+            };
+            (!is_held_up && (may_start || may_reserve()))
                 || (*request != entry.lease.request && self.may_be_owed(books, other))
         };
         let rest = books.table.line(Some(slot)).skip(1);
         let next = self.walk.first_of(books, rest, has_a_chance);
-        self.walk.move_on(entry.account, next);
+        self.walk.move_on(entry, next);
         Stage::Descend(QueueId::ROOT)
     }
 }
@@ -255,14 +271,4 @@ impl Scheduler {
 /// The devices that `request` would take and that no earlier request of its leaf is waiting for.
 pub(super) fn uncontested(walk: &Walk, books: &Books, request: &Request) -> DeviceSet {
     books.ready(walk.partition) - request.excluded - walk.contested[request.queue.index()]
-}
-
-/// The most of each resource that any one device has free.
-fn largest_gap(room: &Room) -> Slice {
-    let devices = room.books.layout.devices_in(room.devices);
-    let gaps = devices.map(|device| room.free(device));
-    gaps.fold(Slice::ZERO, |most, gap| Slice {
-        gpu: most.gpu.max(gap.gpu),
-        gpu_mem: most.gpu_mem.max(gap.gpu_mem),
-    })
 }

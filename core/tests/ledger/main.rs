@@ -8,4 +8,5 @@ mod preemption;
 mod queues;
 mod reservations;
 mod story;
+mod weighing;
 mod workloads;

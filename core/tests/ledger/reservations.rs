@@ -61,6 +61,17 @@ fn one_device_is_gathered_where_jobs_end_and_held_against_a_user_who_ranks_first
 }
 
 #[test]
+fn one_device_is_held_even_behind_an_older_request_of_the_same_user() {
+    let mut story = Story::new(2, [plain(A)]);
+    story.starts(by(1, service(ask(A, "1"))));
+    let running = story.starts(by(2, ask(A, "1/2")));
+    let [_, whole] = ["2", "1"].map(|gpu| story.waits(by(1, ask(A, gpu))));
+    story.waits(by(2, ask(A, "1/2")));
+    story.release(running);
+    assert!(story.runs(whole));
+}
+
+#[test]
 fn a_long_job_that_leaves_enough_room_does_not_count_against_its_device() {
     let mut story = Story::new(2, [plain(A)]);
     story.starts(on(0, timed(5 * 86_400, ask(A, "1"))));

@@ -5,7 +5,8 @@ use aliquot_journal::{
     Cursor, Flash, Journal, Kind, MAX_RECORD, MountError, ReadError, Record, WriteError,
 };
 use aliquot_wire::{
-    Contents, DecodeError, Entry, Event, Fault, MAX_EVENT, MAX_MESSAGE, Pack, Part, Summary, decode,
+    Contents, DecodeError, Entry, Event, Fault, Fields, MAX_EVENT, MAX_MESSAGE, Pack, Part,
+    Summary, decode,
 };
 
 use crate::record::{FORMAT, OLDEST_FORMAT, Standing, Stored};
@@ -244,7 +245,7 @@ impl Replay<'_> {
     fn take_stored(&mut self, stored: Stored<'_>) -> Result<(), DecodeError> {
         match stored {
             Stored::Format(_) => Err(DecodeError::Malformed),
-            Stored::Parts(mut parts) => parts.try_for_each(|part| self.take_part(part?)),
+            Stored::Parts(parts) => (parts.with_fields()).try_for_each(|it| self.take_part(it?)),
             Stored::Standing(standing) => {
                 self.standing = Some(standing);
                 self.configure()
@@ -252,14 +253,14 @@ impl Replay<'_> {
         }
     }
 
-    fn take_part(&mut self, part: Part<'_>) -> Result<(), DecodeError> {
+    fn take_part(&mut self, (fields, part): (Fields, Part<'_>)) -> Result<(), DecodeError> {
         match part {
             Part::State(change) => {
                 self.configure()?;
                 follows(self.ledger.apply(&change))
             }
             _ if self.configured => Err(DecodeError::Malformed),
-            Part::Config(item) => follows(self.staged.push_item(item)),
+            Part::Config(item) => follows(self.staged.push_item(item, &fields)),
             Part::Sensor(sensor) => follows(self.staged.push_sensor(sensor)),
             Part::Blob(_) => Ok(()),
         }
@@ -269,7 +270,7 @@ impl Replay<'_> {
         if core::mem::replace(&mut self.configured, true) {
             return Ok(());
         }
-        follows(self.ledger.set_config(&self.staged.config))
+        follows(self.staged.put_in_force(self.ledger))
     }
 }
 

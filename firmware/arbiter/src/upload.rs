@@ -59,9 +59,12 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         Ok(())
     }
 
-    pub fn add_to_upload<'p>(&mut self, mut parts: List<'p, Part<'p>>) -> Result<(), Rejection> {
+    pub fn add_to_upload<'p>(&mut self, parts: List<'p, Part<'p>>) -> Result<(), Rejection> {
         self.with_upload(|work, upload| {
-            parts.try_for_each(|part| work.add_part(upload, part.or(Err(Rejection::Unsupported))?))
+            parts.with_fields().try_for_each(|part| {
+                let (fields, part) = part.or(Err(Rejection::Unsupported))?;
+                work.add_part(upload, part, &fields)
+            })
         })?;
         self.line.reply(&Reply::Done);
         Ok(())
@@ -104,10 +107,17 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         }
     }
 
-    fn add_part(&mut self, upload: &mut Upload, part: Part<'_>) -> Result<(), Rejection> {
+    fn add_part(
+        &mut self,
+        upload: &mut Upload,
+        part: Part<'_>,
+        fields: &Fields,
+    ) -> Result<(), Rejection> {
         let restoring = matches!(upload.purpose, Purpose::Restore { .. });
         match part {
-            Part::Config(item) if upload.stage == Stage::Rules => self.staged.push_item(item),
+            Part::Config(item) if upload.stage == Stage::Rules => {
+                self.staged.push_item(item, fields)
+            }
             Part::Sensor(sensor) if upload.stage == Stage::Rules => self.staged.push_sensor(sensor),
             Part::Blob(piece) if upload.stage <= Stage::Blob => {
                 upload.blob_bytes += piece.len();
@@ -149,7 +159,9 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 self.ledger.clear();
                 self.ledger.set_granting(false);
             }
-            self.ledger.set_config(config).or(Err(Rejection::Storage))?;
+            self.staged
+                .put_in_force(self.ledger)
+                .or(Err(Rejection::Storage))?;
         }
         Ok(())
     }

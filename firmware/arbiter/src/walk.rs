@@ -45,7 +45,9 @@ impl Walk {
         }
         while !self.is_complete() {
             let (part, next) = self.peek(guard, ledger);
-            if part.is_some_and(|part| page.push_with_fields(&part, &Fields::NONE, reader).is_err())
+            if let Some(part) = &part
+                && let fields = Fields::of_part(part, ledger.options())
+                && page.push_with_fields(part, &fields, reader).is_err()
             {
                 break;
             }

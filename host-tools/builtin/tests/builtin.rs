@@ -68,8 +68,8 @@ fn one_device() -> Configuration {
     let blob = (0..5_000_u32).map(|at| at as u8).collect();
     Configuration {
         config,
-        sensors: Vec::new(),
         blob,
+        ..Configuration::default()
     }
 }
 

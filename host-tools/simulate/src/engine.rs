@@ -37,6 +37,7 @@ pub fn simulate(
     ledger
         .set_config(&compiled.config)
         .map_err(|error| Fault(format!("{error:?}")))?;
+    ledger.set_options(compiled.options);
     let mut engine = Engine::new(trace, &compiled.catalog, ledger);
     let mut arrivals = trace.jobs.iter().peekable();
     while engine.over < trace.jobs.len() {

@@ -30,8 +30,8 @@ pub fn configuration(devices: usize, leaves: usize) -> Configuration {
     }
     Configuration {
         config,
-        sensors: Vec::new(),
         blob: b"names".to_vec(),
+        ..Configuration::default()
     }
 }
 

@@ -118,6 +118,29 @@ fn a_lease_whose_record_may_be_damaged_is_kept_and_told() {
 }
 
 #[test]
+fn strict_reservations_outlive_a_reset_a_lost_memory_and_a_move_to_another_board() {
+    let mut strict = configuration(1, 1);
+    strict.options.strict_reservations = true;
+    let mut rig = Rig::configured(strict.clone());
+    rig.reset_board();
+    rig.start_daemon(Memory::default(), []);
+    rig.wait_until_ready();
+    assert!(rig.link.is_in_force(&strict));
+
+    let memory = rig.link.memory();
+    rig.swap_board(blank_board(1));
+    rig.start_daemon(memory, []);
+    assert_eq!(wait_for_trouble(&mut rig), Trouble::Blank);
+    rig.link.take_over();
+    rig.wait_until_ready();
+    assert_eq!(rig.board.ledger().unwrap().options(), strict.options);
+
+    rig.call(configuration(1, 1));
+    assert!(!rig.link.is_in_force(&strict));
+    assert_eq!(rig.board.ledger().unwrap().options(), Default::default());
+}
+
+#[test]
 fn a_home_that_has_lost_its_memory_ends_no_lease() {
     let (mut rig, leases) = busy();
     let origin = rig.link.ledger_origin();

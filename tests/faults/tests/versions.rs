@@ -38,6 +38,7 @@ fn fields_in_a_session(rig: &mut Rig) -> usize {
         brake: Some(Reading::from_millis(90_000)),
         ..Sensor::new(Source::Lm75 { address: 0x48 }, 1)
     });
+    guarded.options.strict_reservations = true;
     rig.call(guarded);
     rig.submit(request(1, "1/2"));
     rig.events.clear();
@@ -73,6 +74,24 @@ fn in_version_1_neither_end_sends_a_field_and_the_host_knows_what_is_lacking() {
     assert_eq!(fields_in_a_session(&mut rig), 0);
     assert!(rig.link.features().any(|it| it.name == "numbered-events"));
     assert!(rig.link.features().all(|it| !it.is_present));
+}
+
+#[test]
+fn strict_reservations_wait_for_firmware_that_knows_any_others() {
+    let mut strict = configuration(1, 1);
+    strict.options.strict_reservations = true;
+    let mut rig = greeted_with(1);
+    rig.call(strict.clone());
+    assert!(rig.link.is_in_force(&strict));
+    assert_eq!(rig.board.ledger().unwrap().options(), Default::default());
+
+    // The next greeting is the board's own, as after an update.
+    rig.start_daemon(rig.link.memory(), []);
+    rig.wait_until_ready();
+    assert!(!rig.link.is_in_force(&strict));
+    rig.call(strict.clone());
+    assert!(rig.link.is_in_force(&strict));
+    assert_eq!(rig.board.ledger().unwrap().options(), strict.options);
 }
 
 #[test]

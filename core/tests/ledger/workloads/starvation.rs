@@ -8,26 +8,29 @@ use super::{draw, for_seeds};
 use crate::story::*;
 
 const HOUR_S: u32 = 3600;
-/// No job runs for longer.
-const LONGEST_S: u32 = 600;
-const BOUND_S: u32 = HOUR_S + 12 * LONGEST_S;
 /// Each of this many sources asks for the same again as soon as its last request has started.
 const SOURCES: usize = 8;
 
 struct Run {
     story: Story,
     random: Rng,
+    /// No job runs for longer.
+    longest_s: u32,
     /// When each running job ends.
     ends: BTreeMap<LeaseId, Instant>,
     /// The requests that the sources have in line.
     asked: Vec<LeaseId>,
     /// The oldest request that has a bound, when it became that, and its bound from then.
     oldest: Option<(LeaseId, Instant, u32)>,
-    /// How many requests were the oldest for over an hour, and so needed the bound.
+    /// How many requests were the oldest for so long that they needed the bound.
     close_calls: usize,
 }
 
 impl Run {
+    fn bound_s(&self) -> u32 {
+        HOUR_S + 12 * self.longest_s
+    }
+
     fn guarantee(&self, queue: QueueId) -> Resources {
         self.story.figures(queue).guarantee
     }
@@ -51,23 +54,27 @@ impl Run {
         })
     }
 
-    /// Makes `change`, and plays the jobs that start or are told to stop because of it.
-    fn commit(&mut self, change: Change) {
+    /// Makes `change`, if any, and plays the jobs that start or are told to stop.
+    fn follow(&mut self, change: Option<Change>) {
         let (any_excess, now) = (self.has_excess(), self.story.now);
-        self.story.commit(change);
+        change.into_iter().for_each(|it| self.story.apply(it));
+        self.story.settle();
         let leases: Vec<_> = self.story.ledger.leases().copied().collect();
         for lease in leases.iter().filter(|lease| !lease.state.is_waiting()) {
             if lease.state.is_ending() {
                 self.ends.insert(lease.id, now);
             } else if !self.ends.contains_key(&lease.id) {
-                let length = secs(self.random.u32(1..=LONGEST_S)).min(lease.request.time);
+                let length = secs(self.random.u32(1..=self.longest_s)).min(lease.request.time);
                 self.ends.insert(lease.id, now.after(length));
-                let adds = self.could_preempt(lease, any_excess);
+                let (adds, due_s) = (
+                    self.could_preempt(lease, any_excess),
+                    HOUR_S + 10 * self.longest_s,
+                );
                 if let Some((_, since, bound)) = &mut self.oldest
                     && adds
-                    && now > since.after(secs(BOUND_S - 2 * LONGEST_S))
+                    && now > since.after(secs(due_s))
                 {
-                    *bound += LONGEST_S;
+                    *bound += self.longest_s;
                 }
             }
         }
@@ -79,14 +86,16 @@ impl Run {
             if oldest == Some(id) {
                 return;
             }
-            self.close_calls += usize::from(now > since.after(secs(HOUR_S)));
+            self.close_calls += usize::from(now > since.after(secs(HOUR_S + 8 * self.longest_s)));
         }
-        self.oldest = oldest.map(|id| (id, now, BOUND_S));
+        self.oldest = oldest.map(|id| (id, now, self.bound_s()));
     }
 
     fn submit(&mut self, request: &Request) -> Option<LeaseId> {
         let id = self.story.ledger.next_lease_id();
-        self.commit(self.story.ledger.submit(request, self.story.now).ok()?);
+        self.follow(Some(
+            self.story.ledger.submit(request, self.story.now).ok()?,
+        ));
         Some(id)
     }
 
@@ -99,10 +108,16 @@ impl Run {
         }
     }
 
-    fn end_next(&mut self) {
+    /// Goes on to the next end of a job, or the ledger's next deadline.
+    fn advance(&mut self) {
         let (&id, &end) = self.ends.iter().min_by_key(|&(_, end)| end).unwrap();
-        self.story.now = end;
-        self.commit(self.story.ledger.release(id, Cause::Released).unwrap());
+        self.story.now = end
+            .min(self.story.ledger.next_deadline())
+            .max(self.story.now);
+        if end > self.story.now {
+            return self.follow(None);
+        }
+        self.follow(self.story.ledger.release(id, Cause::Released).ok());
         self.ends.remove(&id);
     }
 }
@@ -114,29 +129,39 @@ fn run(mut random: Rng) -> usize {
     (config.devices.iter_mut()).for_each(|device| device.partition = PartitionId::DEFAULT);
     // With nothing to preempt, the bound has no exception.
     let may_preempt = random.bool();
-    (config.queues.iter_mut()).for_each(|queue| queue.preemptible &= may_preempt);
+    let longest_s = draw::pick(&mut random, &[600, 30 * HOUR_S]);
+    for queue in &mut config.queues {
+        queue.preemptible &= may_preempt;
+        if queue.max_time != Span::FOREVER {
+            queue.max_time = secs(longest_s);
+        }
+    }
     let mut run = Run {
         story: Story::with(&config),
+        longest_s,
         random,
         ends: BTreeMap::new(),
         asked: Vec::new(),
         oldest: None,
         close_calls: 0,
     };
+    let mut options = Options::default();
+    options.strict_reservations = draw::one_in(&mut run.random, 3);
+    run.story.ledger.set_options(options);
     for _ in 0..SOURCES {
         let mut request = draw::patient(&mut run.random, &config);
         request.service = false;
         if request.time != Span::FOREVER {
-            request.time = secs(run.random.u32(100..=LONGEST_S));
+            request.time = secs(run.random.u32(run.longest_s / 6..=run.longest_s));
         }
         let id = run.submit(&request);
         run.asked.extend(id);
     }
-    while !run.asked.is_empty() && run.story.now < Instant(0).after(secs(3 * BOUND_S)) {
+    while !run.asked.is_empty() && run.story.now < Instant(0).after(secs(3 * run.bound_s())) {
         while (run.asked.iter()).any(|&id| !run.story.state(id).is_waiting()) {
             run.top_up();
         }
-        run.end_next();
+        run.advance();
     }
     run.close_calls
 }

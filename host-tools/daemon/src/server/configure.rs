@@ -20,8 +20,8 @@ pub(super) fn apply(parts: &mut Parts, asker: &Asker, request: ConfigApply) -> R
     Ok(())
 }
 
-/// Gives a blank arbiter its first configuration, and adds devices that discovery has newly found.
-/// It says whether a change is under way.
+/// Gives a blank arbiter its first configuration, adds devices that discovery has newly found, and
+/// gives updated firmware the options that the old one went without. It says whether a change is under way.
 pub(super) fn refresh(parts: &mut Parts) -> bool {
     let settings = parts.lookup().in_force();
     // A device that has vanished stays listed, as lost, until a configuration is applied.
@@ -33,7 +33,8 @@ pub(super) fn refresh(parts: &mut Parts) -> bool {
         seen.retain(|device| found.iter().all(|old| old.id != device.id));
         found.extend(seen);
     }
-    if found.len() == known && !parts.arbiter.link().blob().is_empty() {
+    let link = parts.arbiter.link();
+    if found.len() == known && !link.blob().is_empty() && link.has_options(settings.options()) {
         return false;
     }
     // A request waits for the change and then asks again, so one that must fail is not begun.
@@ -64,21 +65,22 @@ pub(super) fn upload(parts: &mut Parts, why: Reconfiguration) {
     };
     let Compiled {
         config,
+        options,
         sensors,
         catalog,
     } = match compiled {
         Ok(compiled) => compiled,
         Err(error) => return finish(parts, why, Err(error)),
     };
-    let (link, blob) = (parts.arbiter.link(), catalog.to_blob());
-    if blob == link.blob() && *config == *link.ledger().config() {
-        return finish(parts, why, Ok(false));
-    }
     let new = Configuration {
         config,
+        options,
         sensors,
-        blob,
+        blob: catalog.to_blob(),
     };
+    if parts.arbiter.link().is_in_force(&new) {
+        return finish(parts, why, Ok(false));
+    }
     parts.ask(new, Purpose::Configure(why));
 }
 

@@ -101,6 +101,7 @@ impl World {
         let rig = Rig::configured(Configuration {
             blob: compiled.catalog.to_blob(),
             config: compiled.config,
+            options: compiled.options,
             sensors: Vec::new(),
         });
         let mut rng = Rng::with_seed(seed);

@@ -167,6 +167,31 @@ fn a_reservation_keeps_small_jobs_from_starving_a_large_one() {
 }
 
 #[test]
+fn a_reservation_of_several_devices_lapses_with_the_hosts_clock_unless_it_is_strict() {
+    for is_strict in [false, true] {
+        let mut rules = configuration(2, 1);
+        rules.options.strict_reservations = is_strict;
+        let mut twins = Twins::new(rules);
+        let [_, _, small] = ["1", "2", "1/2"].map(|gpu| twins.submit(request(1, gpu)));
+        assert!(small.state.is_waiting());
+        twins.skip_hours(2);
+        assert_eq!(twins.now(small).state.is_waiting(), is_strict);
+    }
+}
+
+#[test]
+fn a_guarantee_is_restored_behind_a_request_that_is_too_large_for_it() {
+    let mut rules = configuration(4, 2);
+    rules.config.queues[1].preemptible = true;
+    let mut twins = Twins::new(rules);
+    let borrowers = [(); 4].map(|()| twins.submit(request(2, "1")));
+    let [_, small] = ["3", "1"].map(|gpu| twins.submit(request(1, gpu)));
+    assert_eq!(twins.now(borrowers[3]).state, State::Preempting);
+    twins.release(borrowers[3].id);
+    assert_eq!(twins.now(small).state, State::Granted);
+}
+
+#[test]
 fn an_exclusive_partition_lends_nothing_and_another_lends_its_idle_room() {
     let mut rules = configuration(3, 1);
     let [lending, exclusive] = [1, 2].map(|index| {

@@ -27,6 +27,8 @@ struct End {
     link: Link,
     far: Far,
     booted: Clock,
+    /// How far the host's clock has been put forward.
+    skipped: Duration,
     events: Vec<Event>,
 }
 
@@ -39,12 +41,13 @@ impl End {
             link,
             far,
             booted: Clock::now(),
+            skipped: Duration::ZERO,
             events: Vec::new(),
         }
     }
 
     fn exchange(&mut self) {
-        let now_ms = || self.booted.elapsed().as_millis() as u64;
+        let now_ms = || (self.booted.elapsed() + self.skipped).as_millis() as u64;
         let stream = match &mut self.far {
             Far::Builtin(builtin) => {
                 builtin.exchange(&mut self.link, now_ms());
@@ -165,6 +168,19 @@ impl Twins {
         assert_eq!(leases, expected_leases, "after {command:?}");
         self.decisions = expected.1;
         expected.0
+    }
+
+    /// Puts the host's clock forward, and waits until both arbiters have acted on that.
+    pub fn skip_hours(&mut self, hours: u64) {
+        for end in [&mut self.builtin, &mut self.qemu] {
+            end.skipped += Duration::from_hours(hours);
+            // Both ends of a link take so long a silence for a lost session.
+            let now = end.booted.elapsed() + end.skipped;
+            end.link.connect(now.as_millis() as u64);
+            end.wait_until_ready();
+            end.decisions();
+        }
+        self.survey();
     }
 
     pub fn submit(&mut self, request: Request) -> Lease {

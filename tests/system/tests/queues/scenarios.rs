@@ -99,6 +99,20 @@ fn a_whole_device_is_reserved_against_a_stream_of_quarters() {
 }
 
 #[test]
+fn only_strict_reservations_keep_a_device_idle_behind_a_job_that_runs_for_days() {
+    for (value, state) in [
+        ("true", LeaseState::Granted),
+        ("'strict'", LeaseState::Waiting),
+    ] {
+        let rig = rig_with(&format!("reservations = {value}\n{TWO_GPUS}"));
+        rig.acquire("--gpu 1 --time 30d");
+        rig.acquire("--gpu 2");
+        let later = rig.acquire("--gpu 1").lease;
+        assert_eq!(rig.state(later), Some(state));
+    }
+}
+
+#[test]
 fn a_borrower_is_preempted_to_restore_a_guarantee() {
     let rig = rig_with(&format!("{TWO_GPUS}{TEAMS}"));
     let mut within = rig.job("--queue research --gpu 1").granted();

@@ -4,6 +4,8 @@
 //!
 //! Everything is on virtual time and seeded, so all but the last line is the same on every machine.
 
+mod lab;
+
 use std::cmp::Ordering;
 use std::error::Error;
 use std::ops::RangeInclusive;
@@ -21,6 +23,10 @@ const PACKED_DEVICES: u32 = 16;
 const ASKED_PERCENT: u32 = 130;
 const REPLAY_DEVICES: u32 = 48;
 const SWEEP_DEVICES: RangeInclusive<u32> = 40..=60;
+const LAB_LOADS: [f64; 2] = [0.45, 0.6];
+const LAB_SEEDS: RangeInclusive<u64> = 1..=4;
+/// The values of `reservations`, as they are written in a file.
+const RESERVATIONS: [&str; 3] = ["'strict'", "false", "true"];
 const POLICIES: [&str; 4] = ["drf", "fair", "capacity", "fifo"];
 const QUEUES: [&str; 4] = ["LS", "Guaranteed", "Burstable", "BE"];
 
@@ -51,6 +57,10 @@ fn main() -> Result<()> {
     println!(
         "Mean wait in hours, over {SWEEP_DEVICES:?} devices\n{}",
         sweep(&trace)?
+    );
+    println!(
+        "Mean wait in hours of all jobs; of those on several GPUs, for each value of `reservations`\n{}",
+        reservations(&trace)?
     );
     let (once, ten_times) = (time_to_simulate(&csv, 1)?, time_to_simulate(&csv, 10)?);
     println!("Reading and replaying it takes {once:.0?}, and ten of it end to end {ten_times:.0?}");
@@ -158,7 +168,7 @@ fn fill(ledger: &mut Ledger, compiled: &Compiled, tasks: &[Task], seed: u64) -> 
 struct Variant {
     policy: &'static str,
     placement: &'static str,
-    reserve: bool,
+    reserve: &'static str,
     preempt: bool,
 }
 
@@ -166,7 +176,7 @@ impl Variant {
     const DEFAULT: Self = Self {
         policy: "drf",
         placement: "pack",
-        reserve: true,
+        reserve: "true",
         preempt: false,
     };
     const HEADER: [&str; 4] = ["policy", "placement", "reserve", "preempt"];
@@ -195,12 +205,17 @@ impl Variant {
         )?)
     }
 
+    /// A few long jobs decide one replay, so a variant is judged over many sizes of box.
+    fn sweep(self, trace: &Trace) -> Result<Vec<Run>> {
+        (SWEEP_DEVICES.map(|devices| self.replay(trace, devices))).collect()
+    }
+
     fn row(self, figures: impl IntoIterator<Item = String>) -> Vec<String> {
         let yes_no = |flag| if flag { "yes" } else { "no" };
         let labels = [
             self.policy,
             self.placement,
-            yes_no(self.reserve),
+            self.reserve,
             yes_no(self.preempt),
         ];
         labels
@@ -228,7 +243,12 @@ fn replays(trace: &Trace) -> Result<String> {
         &[&["utilisation", "preempted"], &QUEUES[..]].concat(),
     )];
     for policy in POLICIES {
-        for (reserve, preempt) in [(true, false), (false, false), (true, true), (false, true)] {
+        for (reserve, preempt) in [
+            ("true", false),
+            ("false", false),
+            ("true", true),
+            ("false", true),
+        ] {
             let variant = Variant {
                 policy,
                 reserve,
@@ -251,7 +271,57 @@ fn replays(trace: &Trace) -> Result<String> {
     Ok(text::columns(&rows, Variant::HEADER.len()))
 }
 
-/// A few long jobs decide one replay, so the defaults are judged over many sizes of box.
+fn arithmetic_mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+fn geometric_mean(values: &[f64]) -> f64 {
+    libm::pow(values.iter().product(), 1.0 / values.len() as f64)
+}
+
+/// In hours, over `runs`: of all jobs, and of those on several devices.
+fn mean_waits(runs: &[Run], mean: fn(&[f64]) -> f64) -> [f64; 2] {
+    let waits = |run: &Run| (hours(run.wait_mean_s), hours(run.multi_device_wait_mean_s));
+    let (all, wide): (Vec<_>, Vec<_>) = runs.iter().map(waits).unzip();
+    [mean(&all), mean(&wide)]
+}
+
+/// What reservations cost and give, in the lab and on the trace itself.
+fn reservations(trace: &Trace) -> Result<String> {
+    let row = |name: String, waits: &dyn Fn(&'static str) -> Result<[f64; 2]>| {
+        let cell = |reserve| waits(reserve).map(|[all, wide]| format!("{all:.2}; {wide:.2}"));
+        let cells = [Ok(name)].into_iter().chain(RESERVATIONS.map(cell));
+        cells.collect::<Result<Vec<_>>>()
+    };
+    let mut rows = vec![
+        [&["workload"], &RESERVATIONS[..]]
+            .concat()
+            .into_iter()
+            .map(str::to_owned)
+            .collect(),
+    ];
+    for load in LAB_LOADS {
+        let traces: Vec<_> = LAB_SEEDS
+            .map(|seed| lab::trace(trace, load, seed))
+            .collect();
+        let name = format!("lab at {:.0}%", 100.0 * load);
+        rows.push(row(name, &|reserve| {
+            let compiled = configure(&format!("reservations = {reserve}"), lab::DEVICES, "")?;
+            let run = |trace| Ok(simulate(trace, &compiled, "", |_| {})?);
+            let runs = traces.iter().map(run).collect::<Result<Vec<_>>>()?;
+            Ok(mean_waits(&runs, geometric_mean))
+        })?);
+    }
+    rows.push(row(format!("trace on {SWEEP_DEVICES:?}"), &|reserve| {
+        let variant = Variant {
+            reserve,
+            ..Variant::DEFAULT
+        };
+        Ok(mean_waits(&variant.sweep(trace)?, arithmetic_mean))
+    })?);
+    Ok(text::columns(&rows, 1))
+}
+
 fn sweep(trace: &Trace) -> Result<String> {
     let default = Variant::DEFAULT;
     let variants = POLICIES
@@ -261,22 +331,11 @@ fn sweep(trace: &Trace) -> Result<String> {
             placement,
             ..default
         }))
-        .chain([
-            Variant {
-                reserve: false,
-                ..default
-            },
-            Variant {
-                preempt: true,
-                ..default
-            },
-        ]);
-    let runs_of = |variant: Variant| {
-        SWEEP_DEVICES
-            .map(|devices| variant.replay(trace, devices))
-            .collect::<Result<Vec<_>>>()
-    };
-    let baseline = runs_of(default)?;
+        .chain([Variant {
+            preempt: true,
+            ..default
+        }]);
+    let baseline = default.sweep(trace)?;
     let mut rows = vec![header(&[
         "all jobs",
         "several GPUs",
@@ -284,13 +343,8 @@ fn sweep(trace: &Trace) -> Result<String> {
         "worse",
     ])];
     for variant in variants {
-        let runs = runs_of(variant)?;
-        let mean = |wait: fn(&Run) -> Option<f64>| {
-            format!(
-                "{:.2}",
-                runs.iter().map(|run| hours(wait(run))).sum::<f64>() / runs.len() as f64
-            )
-        };
+        let runs = variant.sweep(trace)?;
+        let [all, wide] = mean_waits(&runs, arithmetic_mean);
         let count = |order| {
             runs.iter()
                 .zip(&baseline)
@@ -299,8 +353,8 @@ fn sweep(trace: &Trace) -> Result<String> {
                 .to_string()
         };
         rows.push(variant.row([
-            mean(|run| run.wait_mean_s),
-            mean(|run| run.multi_device_wait_mean_s),
+            format!("{all:.2}"),
+            format!("{wide:.2}"),
             count(Ordering::Less),
             count(Ordering::Greater),
         ]));
