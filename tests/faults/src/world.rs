@@ -116,7 +116,7 @@ pub fn simulate(seed: u64, operations: u64, verbose: bool) -> Totals {
         fn drop(&mut self) {
             if std::thread::panicking() {
                 eprintln!(
-                    "repeat this with: cargo run --release -p aliquot-faults -- --first {} --seeds 1 --operations {} --verbose",
+                    "repeat this with: cargo run -p aliquot-faults -- --first {} --seeds 1 --operations {} --verbose",
                     self.0, self.1
                 );
             }

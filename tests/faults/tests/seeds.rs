@@ -1,4 +1,4 @@
-//! A few hundred seeds of the simulator. `cargo run --release -p aliquot-faults` runs more.
+//! A few hundred seeds of the simulator. `cargo run -p aliquot-faults` runs more.
 
 use aliquot_faults::{Totals, simulate};
 

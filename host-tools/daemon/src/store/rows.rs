@@ -33,7 +33,7 @@ const SETTINGS: &str = "
     PRAGMA wal_autocheckpoint = 2000;
     PRAGMA journal_size_limit = 12582912;
     PRAGMA temp_store = MEMORY;
-    PRAGMA cache_size = -1024;";
+    PRAGMA cache_size = -512;";
 
 /// All that is stored of a live lease.
 #[derive(Serialize, Deserialize)]

@@ -30,7 +30,7 @@ impl Leases {
         let is_it = |it: &&Record| {
             it.facts.uid == uid && it.facts.about.key.as_deref() == key && !it.is_given_back()
         };
-        let known = self.records.values().rfind(is_it).map(Record::id);
+        let known = self.all().rfind(is_it).map(Record::id);
         if let Some(mut entry) = known.and_then(|id| self.entry(id)) {
             entry.take_up(asker);
             let waiter = (asker.clone(), Want::Admission { block });

@@ -99,7 +99,7 @@ pub enum Happening {
 #[derive(Debug)]
 pub struct Closed {
     /// The lease as it last stood.
-    pub record: Record,
+    pub record: Box<Record>,
     /// Why it ended.
     pub ending: Ending,
     /// When it left the ledger, unless that was in an earlier boot.

@@ -115,7 +115,7 @@ impl Leases {
                 && it.ending().is_some_and(|it| it.requeuer.is_none())
                 && it.awaiting() == Some(Awaiting::Job)
         };
-        let last = self.records.values().find(is_its_last).map(Record::id);
+        let last = self.all().find(is_its_last).map(Record::id);
         if let Some(mut entry) = last.and_then(|id| self.entry(id))
             && let Some(ending) = entry.record.ending_mut()
         {

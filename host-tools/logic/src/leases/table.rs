@@ -48,7 +48,7 @@ impl Application {
 #[derive(Debug, Default)]
 pub struct Leases {
     pub(super) boot: u64,
-    pub(super) records: BTreeMap<u64, Record>,
+    pub(super) records: BTreeMap<u64, Box<Record>>,
     /// A connection has one request in progress at a time.
     pub(super) applications: BTreeMap<ClientId, Application>,
     pub(super) shared: Shared,
@@ -73,12 +73,16 @@ impl Leases {
 
     /// The lease with this id, unless it is closed.
     pub fn get(&self, id: u64) -> Option<&Record> {
-        self.records.get(&id)
+        self.records.get(&id).map(Box::as_ref)
+    }
+
+    pub(super) fn all(&self) -> impl DoubleEndedIterator<Item = &Record> {
+        self.records.values().map(Box::as_ref)
     }
 
     /// The leases that are in the ledger, by id.
     pub fn iter(&self) -> impl Iterator<Item = &Record> {
-        self.records.values().filter(|it| it.is_in_ledger())
+        self.all().filter(|it| it.is_in_ledger())
     }
 
     /// The lease, if the caller may change it. `verb` completes "only they may … it".
@@ -112,7 +116,7 @@ impl Leases {
 
     pub(super) fn insert(&mut self, record: Record) -> Entry<'_> {
         self.shared.changed.insert(record.id());
-        let slot = self.records.entry(record.id()).insert_entry(record);
+        let slot = self.records.entry(record.id()).insert_entry(record.into());
         let (record, shared) = (slot.into_mut(), &mut self.shared);
         Entry { record, shared }
     }
@@ -147,7 +151,7 @@ impl Leases {
 
     /// The records to write, by id. `None` is one to delete.
     pub fn changes(&self) -> impl Iterator<Item = (u64, Option<&Record>)> {
-        (self.shared.changed.iter()).map(|id| (*id, self.records.get(id)))
+        (self.shared.changed.iter()).map(|id| (*id, self.get(*id)))
     }
 
     /// Has every record written again, as for a store that has lost them.
