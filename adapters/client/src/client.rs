@@ -26,7 +26,8 @@ const MAX_RECONNECTS: u32 = 5;
 /// To wait on it beside other things, poll its descriptor, but first call
 /// `next_notice(Some(Duration::ZERO))` until that gives `None`: notices may have been read already.
 ///
-/// A call fails with [`Code::Unreachable`] if the daemon has answered nobody for 12 seconds.
+/// A call fails with [`Code::Unreachable`] if the daemon has answered nobody for 12 seconds. If
+/// that was an `acquire`, repeat it under its key or drop the client, since it may yet be granted.
 #[derive(Debug)]
 pub struct Client {
     stream: UnixStream,

@@ -38,8 +38,8 @@ pub(crate) fn take(home: &Home, stream: &UnixStream) -> Result<(), Error> {
     }
     let message = format!(
         "the daemon at {} has answered nothing for {} seconds: it is suspended, or stuck on a disk or \
-         a GPU driver. Resume or kill its process, which ends no job. No lease comes of this request, \
-         but another change may yet take effect",
+         a GPU driver. Resume or kill its process, which ends no job. A request for a lease is \
+         withdrawn when its connection closes, but another change may yet take effect",
         home.socket().display(),
         (LATE + SILENCE).as_secs()
     );

@@ -39,12 +39,12 @@ pub struct Row {
     watched: Option<Processes>,
 }
 
-/// The point in a turn at which the daemon dies.
+/// How far a turn gets before the daemon dies: short of its commit, its mark or its replies.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Crash {
-    BeforeCommit,
-    BeforeMark,
-    BeforeReplies,
+    Uncommitted,
+    Unmarked,
+    Unanswered,
 }
 
 enum Purpose {
@@ -129,10 +129,10 @@ impl Daemon {
             self.serve(host, since_ms, asker, ask);
             self.run_effects(host);
         }
-        if crash == Some(Crash::BeforeCommit) {
+        if crash == Some(Crash::Uncommitted) {
             return;
         }
-        let committed = self.commit(host.disk, crash != Some(Crash::BeforeMark));
+        let committed = self.commit(host.disk, crash != Some(Crash::Unmarked));
         if crash.is_some() {
             return;
         }

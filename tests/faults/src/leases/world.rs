@@ -193,7 +193,7 @@ impl World {
         }
         let longest_ms = if self.rng.u8(..4) == 0 { 15_000 } else { 1_500 };
         let until_ms = self.rig.now_ms + self.rng.u64(..longest_ms);
-        let crashes = [Crash::BeforeCommit, Crash::BeforeMark, Crash::BeforeReplies];
+        let crashes = [Crash::Uncommitted, Crash::Unmarked, Crash::Unanswered];
         let kind = self.rng.usize(..9);
         let what = match kind {
             0..=3 => {
