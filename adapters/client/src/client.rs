@@ -149,16 +149,31 @@ impl Client {
 
     /// Starts to release several leases as one act, so that none that waits gets the room of
     /// another. [`Release`](crate::Release) each of them afterwards, to learn when and how it ended.
+    /// A job that went back in line is followed to its present lease.
     ///
     /// Gives the refusal for each that is unknown or not the caller's. `done` is as in `Release`.
-    pub fn release_many(&mut self, leases: &[LeaseId], done: bool) -> Result<Vec<Error>, Error> {
+    pub fn release_many(
+        &mut self,
+        leases: &[LeaseId],
+        done: bool,
+    ) -> Result<Vec<(LeaseId, Error)>, Error> {
         #[derive(serde::Deserialize)]
         struct Reply {
-            refusals: Vec<Error>,
+            refusals: Vec<Refusal>,
+        }
+        #[derive(serde::Deserialize)]
+        struct Refusal {
+            lease: LeaseId,
+            #[serde(flatten)]
+            error: Error,
         }
         let request = json!({"op": "release_many", "leases": leases, "done": done});
         let reply: Reply = self.exchange(&request, Patience::Brief, None)?;
-        Ok(reply.refusals)
+        Ok(reply
+            .refusals
+            .into_iter()
+            .map(|it| (it.lease, it.error))
+            .collect())
     }
 
     /// Sends a request and waits for its reply. Notices that come meanwhile are kept.

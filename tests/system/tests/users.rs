@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use aliquot_system_tests::api::{Lease, LeaseState, Status};
+use aliquot_system_tests::api::{Lease, LeaseState, Release, Status};
 use aliquot_system_tests::{ONE_GPU, Rig, skip};
 
 /// Ids that have no name, and so go by their number.
@@ -48,6 +48,24 @@ fn only_its_owner_or_an_administrator_touches_a_lease() {
     ana.run(&format!("release {held}")).ok();
     root.run(&format!("release {}", job.lease)).ok();
     assert_eq!(job.exit_status().code(), Some(143));
+}
+
+#[test]
+fn nobody_can_lead_a_release_to_another_users_lease() {
+    let Some([root, ana, bo]) = shared(ONE_GPU) else {
+        return;
+    };
+    let (hers, his) = (
+        ana.acquire("--gpu 1/2").lease,
+        bo.acquire("--gpu 1/2").lease,
+    );
+    let report = Release {
+        requeued_as: Some(his),
+        ..Release::new(hers)
+    };
+    assert_eq!(root.client().call(report).unwrap().requeued_as, None);
+    root.run(&format!("release {hers}")).ok();
+    assert_eq!(root.state(his), Some(LeaseState::Granted));
 }
 
 #[test]

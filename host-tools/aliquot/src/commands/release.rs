@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use aliquot_client::{Client, Code, Ended, Error, Hold, Lease, LeaseId, Notice, Release};
 
+use super::wait::successor;
 use crate::{Context, Failure, output};
 
 /// The most leases that the daemon takes in one request.
@@ -12,7 +13,7 @@ const AT_ONCE: usize = 4096;
 /// End leases, and stop their jobs
 ///
 /// A job gets SIGTERM, then its grace time, then SIGKILL. The command returns once the slices are
-/// free. Releasing a lease that has already ended is no error.
+/// free. A job that went back in line is followed to its new lease. Releasing a lease that has already ended is no error.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The leases, as `status` lists them
@@ -51,7 +52,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     let mut status = 0;
     let mut ended = Vec::new();
     for request in requests {
-        match release(&mut client, request) {
+        match release_job(&mut client, request) {
             Ok(lease) => ended.push(lease),
             Err(error) => {
                 output::error(&error);
@@ -67,6 +68,15 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     Ok(ExitCode::from(status))
 }
 
+/// Like `wait`, it follows a job that went back in line, and gives the end of its last lease.
+fn release_job(client: &mut Client, request: Release) -> Result<Ended, Error> {
+    let mut ended = release(client, request.clone())?;
+    while let Some(lease) = successor(&ended) {
+        ended = release(client, Release { lease, ..request })?;
+    }
+    Ok(ended)
+}
+
 fn release(client: &mut Client, request: Release) -> Result<Ended, Error> {
     let mut is_news = true;
     let reply = client.call_watching(request.clone(), |notice| {
@@ -76,7 +86,7 @@ fn release(client: &mut Client, request: Release) -> Result<Ended, Error> {
         {
             output::note(match hold {
                 Hold::Manual => {
-                    format!("waiting for the holder of lease {lease}; --force would not")
+                    format!("waiting for the holder of lease {lease} to let go; with --force the slice is freed at once")
                 }
                 _ => format!("stopping the work of lease {lease}"),
             });

@@ -44,11 +44,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     let mut first_failure = None;
     for lease in args.leases {
         let mut ended = wait_for(&mut session, lease)?;
-        while let Some(next) = ended.requeued_as.filter(|&next| next > ended.lease) {
-            output::note(format_args!(
-                "lease {} went back in line as lease {next}",
-                ended.lease
-            ));
+        while let Some(next) = successor(&ended) {
             ended = wait_for(&mut session, next)?;
         }
         if context.json {
@@ -59,6 +55,16 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         first_failure = first_failure.or(Some(exit_status(&ended)).filter(|&status| status != 0));
     }
     Ok(ExitCode::from(first_failure.unwrap_or(0)))
+}
+
+/// The lease under which the job went back in line, if it did. The user is told.
+pub fn successor(ended: &Ended) -> Option<LeaseId> {
+    let next = ended.requeued_as.filter(|&next| next > ended.lease)?;
+    output::note(format_args!(
+        "lease {} went back in line as lease {next}",
+        ended.lease
+    ));
+    Some(next)
 }
 
 fn wait_for(session: &mut Session, lease: LeaseId) -> Result<Ended, Failure> {

@@ -79,7 +79,7 @@ fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Er
         .ledger
         .and_then(|theirs| Some((theirs, parts.ledger_name()?)));
     if ledgers.is_some_and(|(theirs, ours)| theirs != ours) {
-        let message = "the lease was in an earlier ledger, which this home no longer has";
+        let message = "the request names an earlier ledger, which this home no longer has";
         return Err(Error::new(Code::UnknownLease, message));
     }
     let request = match message.op {
@@ -184,9 +184,19 @@ fn release_many(
             "{count} leases are named, and the limit is {RELEASED_AT_ONCE}"
         )));
     }
-    let mut ids = ids.to_vec();
-    ids.retain(|id| parts.leases.get(id.0).is_some() || parts.store.outcome(id.0).is_none());
-    let refusals = parts.leases.release_many(asker, &ids, done);
+    // A job that went back in line is followed to the lease that it has now.
+    let (mut named, mut live) = (ids.to_vec(), Vec::new());
+    while let Some(id) = named.pop() {
+        let (next, is_over) = match parts.leases.get(id.0) {
+            Some(record) => (record.ending().and_then(|it| it.requeued_as), false),
+            None => (parts.store.outcome(id.0)).map_or((None, false), |it| (it.requeued_as, true)),
+        };
+        named.extend(next.filter(|&next| next > id));
+        live.extend((!is_over).then_some(id));
+    }
+    let refusal = |(lease, Error { code, message })| json!({"lease": lease, "code": code, "message": message});
+    let refusals = parts.leases.release_many(asker, &live, done);
+    let refusals: Vec<_> = refusals.into_iter().rev().map(refusal).collect();
     parts.clients.reply(asker, &json!({ "refusals": refusals }));
     Ok(())
 }

@@ -35,12 +35,17 @@ impl Leases {
 
     /// Starts to release several leases as one act. The waiting ones go first, so that none of them
     /// gets the room of another. Gives the refusal for each lease that the caller may not end.
-    pub fn release_many(&mut self, asker: &Asker, ids: &[api::LeaseId], done: bool) -> Vec<Error> {
+    pub fn release_many(
+        &mut self,
+        asker: &Asker,
+        ids: &[api::LeaseId],
+        done: bool,
+    ) -> Vec<(api::LeaseId, Error)> {
         let (mut mine, mut refusals) = (Vec::new(), Vec::new());
         for &id in ids {
             match self.owned(asker, id, "release") {
                 Ok(record) => mine.push((!record.is_waiting(), std::cmp::Reverse(id))),
-                Err(error) => refusals.push(error),
+                Err(error) => refusals.push((id, error)),
             }
         }
         // The last in line go first, since the head of a line may be what holds them back.
@@ -53,6 +58,12 @@ impl Leases {
     }
 
     fn start_release(&mut self, asker: &Asker, request: &Release) {
+        // `wait` and `release` follow a successor. It is a later lease, so that they never come round,
+        // and the same user's, so that they are not led to another's job.
+        let owner = |id: api::LeaseId| self.get(id.0).map(|it| it.facts.uid);
+        let is_fit =
+            |next: &api::LeaseId| *next > request.lease && owner(*next) == owner(request.lease);
+        let successor = request.requeued_as.filter(is_fit);
         let Some(mut entry) = self.entry(request.lease.0) else {
             return;
         };
@@ -75,7 +86,7 @@ impl Leases {
         if !is_done {
             return entry.cancel(ending);
         }
-        let ending = entry.take_report(ending, request);
+        let ending = entry.take_report(ending, request.exit_status, successor);
         // A job that was released while it went back in line must not start again.
         let is_cancelled =
             ending.reason == EndReason::Released && entry.record.facts.hold == Hold::Processes;
@@ -84,9 +95,8 @@ impl Leases {
             ending.by.clone(),
         );
         entry.let_go(ending);
-        let uid = entry.record.facts.uid;
         if let Some(mut next) = successor.and_then(|id| self.entry(id.0))
-            && (next.record.facts.uid, next.record.facts.pid) == (uid, asker.peer.pid())
+            && next.record.facts.pid == asker.peer.pid()
         {
             next.cancel(Ending {
                 by,
@@ -209,12 +219,15 @@ impl Entry<'_> {
     }
 
     /// Adds what the holder says of its job to the lease's ending, or to `ending` if it has none.
-    fn take_report(&mut self, mut ending: Ending, report: &Release) -> Ending {
+    fn take_report(
+        &mut self,
+        mut ending: Ending,
+        exit_status: Option<i32>,
+        successor: Option<api::LeaseId>,
+    ) -> Ending {
         self.mark_changed();
         let ending = self.record.ending_mut().unwrap_or(&mut ending);
-        ending.exit_status = report.exit_status.or(ending.exit_status);
-        // Ids only grow, so `wait` can follow these from lease to lease and never come round.
-        let successor = report.requeued_as.filter(|&next| next > report.lease);
+        ending.exit_status = exit_status.or(ending.exit_status);
         ending.requeued_as = successor.or(ending.requeued_as);
         ending.requeuer = None;
         ending.clone()

@@ -87,6 +87,27 @@ fn releasing_a_sweep_starts_none_of_it() {
 }
 
 #[test]
+fn release_follows_a_job_that_went_back_in_line() {
+    for is_one_act in [true, false] {
+        let rig = Rig::with_config(&format!("{TWO_GPUS}{QUEUES}"));
+        let script = format!("echo >>runs; {UNTIL_GO}");
+        let [first, second] = [(); 2].map(|()| detach(&rig, "-q guest --requeue", &script));
+        let runs = || fs::read(rig.path().join("runs")).map_or(0, |runs| runs.len());
+        eventually("both run", || (runs() == 2).then_some(()));
+        let owner = rig.acquire("-q owner").lease;
+        rig.until_state(owner, Some(LeaseState::Granted));
+        rig.until("it is back in line", |status| status.leases.len() == 3);
+        if !is_one_act {
+            rig.run(&format!("release {second}"))
+                .ok()
+                .says("went back in line");
+        }
+        rig.run(&format!("release {first} {second}")).ok();
+        assert_eq!((runs(), rig.status().leases.len()), (2, 1));
+    }
+}
+
+#[test]
 fn nothing_from_a_deleted_home_touches_the_lease_that_has_its_id_now() {
     let rig = Rig::with_config(TWO_GPUS);
     let old = detach(&rig, "", &format!("touch running; {UNTIL_GO}"));

@@ -41,7 +41,7 @@ fn release_many_names_each_lease_that_it_refuses() {
     rig.run(&format!("release {ended}")).ok();
     let request = json!({"id": 4, "op": "release_many", "leases": [ended, 99, live]});
     let reply = Raw::new(&rig).ask(request.to_string());
-    let refusal = json!({"code": "unknown_lease", "message": "there is no lease 99; `aliquot status` lists them"});
+    let refusal = json!({"lease": "99", "code": "unknown_lease", "message": "there is no lease 99; `aliquot status` lists them"});
     assert_eq!(
         reply,
         json!({"v": 1, "id": 4, "ok": {"refusals": [refusal]}})
