@@ -4,6 +4,7 @@
 //! has no time limit. When it is late, the daemon is greeted on a second connection, which a living
 //! daemon answers at once.
 
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -36,14 +37,39 @@ pub(crate) fn take(home: &Home, stream: &UnixStream) -> Result<(), Error> {
     if is_readable_by([Some(stream), probe.as_ref()], deadline) {
         return Ok(());
     }
+    let pid = pid_of(stream).map_or(String::new(), |pid| format!(" (pid {pid})"));
     let message = format!(
         "the daemon at {} has answered nothing for {} seconds: it is suspended, or stuck on a disk or \
-         a GPU driver. Resume or kill its process, which ends no job. A request for a lease is \
+         a GPU driver. Resume or kill its process{pid}, which ends no job. A request for a lease is \
          withdrawn when its connection closes, but another change may yet take effect",
         home.socket().display(),
         (LATE + SILENCE).as_secs()
     );
     Err(Error::new(Code::Unreachable, message))
+}
+
+/// The process at the other end, unless it is in a pid namespace that this one cannot see into.
+fn pid_of(stream: &UnixStream) -> Option<i32> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
+    let (into, mut bytes) = (
+        (&raw mut peer).cast(),
+        size_of_val(&peer) as libc::socklen_t,
+    );
+    // SAFETY: the kernel writes at most `bytes` bytes, which is the size of `peer`.
+    unsafe {
+        libc::getsockopt(
+            stream.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            into,
+            &mut bytes,
+        )
+    };
+    (peer.pid != 0).then_some(peer.pid)
 }
 
 /// Whether one of `streams` can be read, or has closed, by `deadline`.

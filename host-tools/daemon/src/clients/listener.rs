@@ -18,6 +18,9 @@ use super::request::{Incoming, Message};
 use crate::limits::{self, PASSING_CLIENTS};
 use crate::users::Users;
 
+/// How many turns a connection waits for room before it is refused.
+const PATIENT_TURNS: u32 = 8;
+
 /// Whether connections are waiting to be accepted.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Backlog {
@@ -43,6 +46,8 @@ pub(crate) struct Clients {
     users: Users,
     most: usize,
     residents: usize,
+    /// For how many turns new connections have been left waiting, since there was no room.
+    turns_full: u32,
     next_token: usize,
     /// Those that may have a request to take, or be due for closing.
     ready: VecDeque<ClientId>,
@@ -67,6 +72,7 @@ impl Clients {
             users: Users::default(),
             most,
             residents: 0,
+            turns_full: 0,
             next_token: token.0 + 1,
             ready: VecDeque::new(),
             unflushed: Vec::new(),
@@ -76,6 +82,13 @@ impl Clients {
     /// Takes some of the connections that are waiting.
     pub fn accept(&mut self) -> Backlog {
         for _ in 0..64 {
+            // When many keepers come back at once, some are about to be turned away and leave room.
+            if self.connections.len() < self.most {
+                self.turns_full = 0;
+            } else if self.turns_full < PATIENT_TURNS {
+                self.turns_full += 1;
+                break;
+            }
             match self.listener.accept() {
                 Ok((stream, _)) => drop(self.admit(stream)),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}

@@ -44,7 +44,8 @@ impl View<'_> {
         let leases = self.leases_where(|lease| is_in_doubt(lease.id.0))?;
         Some(format!(
             "the daemon has no record of what runs on {leases}, and keeps that room in case a job \
-             uses it; once you know that none does, `aliquot release --force LEASE` frees it"
+             uses it. A job of `aliquot run` takes its lease up again within seconds. For any other, \
+             stop its processes yourself, and then `aliquot release --force LEASE` frees the room"
         ))
     }
 }

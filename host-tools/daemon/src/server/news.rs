@@ -131,7 +131,7 @@ fn find(parts: &mut Parts, lease: Lease) {
     let about = Description {
         user: parts.clients.user_name(lease.request.user.0),
         queue: parts.lookup().queue_name(lease.request.queue).to_owned(),
-        label: Some("found in the ledger; `release --force` ends it".into()),
+        label: Some("in doubt: its record is lost".into()),
         ..Description::default()
     };
     let message = format!(

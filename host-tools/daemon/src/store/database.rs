@@ -7,7 +7,7 @@ use std::time::Duration;
 use aliquot_client::{Ended, Event};
 use rusqlite::{Connection, OptionalExtension};
 
-use super::folder::{Folder, check_version};
+use super::folder::{Folder, SideFile, check_version};
 use super::rows::{self, LeaseRow, json};
 use super::shelf::{self, EVENTS, OUTCOMES, Pace, Row, Source};
 use super::{salvage, version_1};
@@ -63,6 +63,13 @@ impl Store {
             });
         if let Ok((_, version)) = opened {
             check_version(&path, version)?;
+            if version == 0 && folder.has(SideFile::Memory) && !version_1::is_there(&folder) {
+                folder.warnings.push(format!(
+                    "{} was missing or empty, so the history is lost, and so are the records of \
+                     earlier leases; if you have a backup of it, stop the daemon and put that back",
+                    path.display()
+                ));
+            }
         }
         let db = match opened.and_then(|(db, _)| read(&db).map(|_| db)) {
             Err(error) if salvage::is_damage(&error) => {

@@ -103,6 +103,10 @@ impl Folder {
         self.path.join(name)
     }
 
+    pub(super) fn has(&self, file: SideFile) -> bool {
+        self.file(file.name()).exists()
+    }
+
     /// The last lease that the previous daemon can have handed to a client.
     ///
     /// A lease that the arbiter has and the database lacks is one of two things: its record is lost,

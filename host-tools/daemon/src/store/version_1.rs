@@ -71,9 +71,13 @@ struct Outcome {
     is_job: bool,
 }
 
+pub(super) fn is_there(folder: &Folder) -> bool {
+    FILES.iter().any(|name| folder.file(name).exists())
+}
+
 /// Takes in the old files, if there are any. Doing so twice gives the same.
 pub(super) fn migrate(folder: &mut Folder, db: &Connection) -> io::Result<()> {
-    if !FILES.iter().any(|name| folder.file(name).exists()) {
+    if !is_there(folder) {
         return Ok(());
     }
     let import = || {

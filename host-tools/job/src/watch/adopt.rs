@@ -29,7 +29,9 @@ pub enum AdoptError {
     #[error("{} is not a cgroup; give a folder under {MOUNT}", .0.display())]
     NoCgroup(PathBuf),
     /// It is another user's.
-    #[error("{0} belongs to another user; only an administrator can have a lease adopt it")]
+    #[error(
+        "{0} belongs to another user; only root and the daemon's user can have a lease adopt it"
+    )]
     NotPermitted(String),
     /// Ending the lease would end the daemon or the whole system.
     #[error("{0} includes the daemon or the init process, so it cannot be part of a job")]

@@ -86,6 +86,15 @@ fn a_lease_that_nobody_comes_back_for_stays_until_it_is_forced() {
 }
 
 #[test]
+fn a_database_that_is_gone_is_not_taken_for_a_new_home() {
+    let rig = Rig::with_config(ONE_GPU);
+    assert_eq!(rig.status().warnings, [""; 0]);
+    rig.run("stop").ok();
+    delete(&state_file(&rig, "aliquot.db"));
+    assert!(rig.status().warnings[0].contains("the history is lost"));
+}
+
+#[test]
 fn what_can_be_read_of_a_damaged_history_is_kept() {
     let rig = Rig::with_config(ONE_GPU);
     let first = detach(&rig, "", "exit 7");

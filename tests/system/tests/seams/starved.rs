@@ -28,7 +28,7 @@ fn a_frozen_daemon_is_reported_and_grants_nothing_that_was_given_up() {
             "status",
             "wait 1",
         ] {
-            scope.spawn(|| plain.run(command).fails(69, "has answered nothing"));
+            scope.spawn(|| plain.run(command).fails(69, &format!("(pid {daemon})")));
         }
     });
     signal(daemon, Signal::CONT);
