@@ -178,7 +178,7 @@ impl Ledger {
 
     fn check_reservations(&self) -> Result<(), Violation> {
         let (books, reservations) = (&self.books, &self.scheduler.reservations);
-        for slot in reservations.keepers() {
+        for slot in reservations.reservers() {
             let lease = &books.entry(slot).lease;
             ensure(
                 books.table.find(lease.id) == Some(slot) && lease.state.is_waiting(),

@@ -99,7 +99,7 @@ impl Ledger {
                 .iter()
                 .filter_map(|device| scheduler.reservations.owner(device));
             let own_first = books.table.accounts[entry.account].first;
-            let anywhere = scheduler.reservations.keepers();
+            let anywhere = scheduler.reservations.reservers();
             let mut suspects = at_a_limit
                 .chain(on_the_devices)
                 .chain(own_first)

@@ -23,7 +23,7 @@ use crate::time::Instant;
 
 /// A lease for which room is kept.
 #[derive(Clone, Copy)]
-struct Keeper {
+struct Reserver {
     slot: Slot,
     partition: PartitionId,
     /// Its `mem`, with its `gpu-mem` on devices that share the host's.
@@ -50,7 +50,7 @@ pub struct Reservations {
     /// [`Reservations::largest_gaps`], unless `load` has changed since.
     gaps: Option<(Slice, Slice)>,
     /// Every lease for which room is kept in this pass.
-    keepers: Vec<Keeper, DEVICES>,
+    reservers: Vec<Reserver, DEVICES>,
 }
 
 impl Reservations {
@@ -65,14 +65,14 @@ impl Reservations {
             load: Load::new(),
             claims: Load::new(),
             gaps: None,
-            keepers: Vec::new(),
+            reservers: Vec::new(),
         }
     }
 
     /// Voids the pass so far. It is on the path of every change, so the load is left for later.
     pub fn void(&mut self) {
         (self.confirmed, self.claimed) = (DeviceSet::EMPTY, DeviceSet::EMPTY);
-        self.keepers.clear();
+        self.reservers.clear();
     }
 
     pub fn begin_partition(&mut self) {
@@ -128,13 +128,13 @@ impl Reservations {
         self.owners[device.index()].filter(|_| self.confirmed.contains(device))
     }
 
-    pub fn keepers(&self) -> impl Iterator<Item = Slot> {
-        self.keepers.iter().map(|keeper| keeper.slot)
+    pub fn reservers(&self) -> impl Iterator<Item = Slot> {
+        self.reservers.iter().map(|reserver| reserver.slot)
     }
 
     /// Whether one more lease can have room kept.
     pub fn has_room(&self) -> bool {
-        !self.keepers.is_full()
+        !self.reservers.is_full()
     }
 
     /// Keeps `footprint` for the lease in `slot`: its slices, its part of the host, and the
@@ -148,8 +148,8 @@ impl Reservations {
     ) {
         let host_mem = footprint.on_host(&books.layout).mem;
         if self
-            .keepers
-            .push(Keeper {
+            .reservers
+            .push(Reserver {
                 slot,
                 partition,
                 host_mem,
@@ -196,14 +196,18 @@ impl Reservations {
                 avoid: self.known - had,
             },
         };
-        for keeper in self.keepers.iter().filter(|keeper| keeper.slot != slot) {
-            let entry = books.entry(keeper.slot);
+        for reserver in self
+            .reservers
+            .iter()
+            .filter(|reserver| reserver.slot != slot)
+        {
+            let entry = books.entry(reserver.slot);
             if claims_only && entry.lease.state != State::Claiming {
                 continue;
             }
             room.host_kept = room.host_kept.plus(Resources {
                 cpu: entry.need.cpu,
-                mem: keeper.host_mem,
+                mem: reserver.host_mem,
                 ..Resources::ZERO
             });
             if entry.account == own.account {
@@ -240,10 +244,10 @@ impl Reservations {
     /// What is kept for the leases of `queue` and of all under it.
     pub fn total(&self, books: &Books, queue: QueueId, partition: PartitionId) -> Resources {
         let here = self
-            .keepers
+            .reservers
             .iter()
-            .filter(|keeper| keeper.partition == partition)
-            .map(|keeper| books.entry(keeper.slot));
+            .filter(|reserver| reserver.partition == partition)
+            .map(|reserver| books.entry(reserver.slot));
         let own = here.filter(|entry| books.layout.is_within(entry.lease.request.queue, queue));
         own.fold(Resources::ZERO, |sum, entry| sum.plus(entry.need))
     }

@@ -309,7 +309,7 @@ impl<'a> Model<'a> {
             .ledger
             .leases()
             .filter(|other| other.id != lease.id && other.state.is_waiting());
-        let mut keepers = others.filter(|other| {
+        let mut reservers = others.filter(|other| {
             let why = self.ledger.why(other.id).unwrap();
             let holds_a_place = matches!(
                 why.reason,
@@ -320,7 +320,7 @@ impl<'a> Model<'a> {
             other.state == State::Claiming || may_reserve
         });
         assert!(
-            keepers.next().is_some(),
+            reservers.next().is_some(),
             "{lease:?} could start, but waits: {reason:?}"
         );
     }
