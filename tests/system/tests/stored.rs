@@ -1,6 +1,6 @@
-//! A home that was stored in version 1 of the daemon's formats opens whole.
+//! A home that was stored in any version of the daemon's formats opens whole.
 //!
-//! `fixtures/home-v1` is a real `state` folder, and is never made again: a later format gets a
+//! Each `fixtures/home-vN` is a real `state` folder, and is never made again: a later format gets a
 //! folder of its own beside it. Only the blank end of the flash file is cut off.
 
 use std::fs;
@@ -13,11 +13,11 @@ const FLASH_BYTES: usize = 1 << 20;
 /// The boot in which the fixture was stored.
 const BOOT_ID: &str = "00000000-0000-4000-8000-000000000001";
 
-fn stored_home() -> Rig {
+fn stored_home(version: u32) -> Rig {
     let rig = Rig::new().env("ALIQUOT_BOOT_ID", BOOT_ID);
     let state = rig.home().path().join("state");
     fs::create_dir_all(&state).unwrap();
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/home-v1");
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/home-v{version}"));
     for file in fs::read_dir(fixture).unwrap().map(Result::unwrap) {
         let mut bytes = fs::read(file.path()).unwrap();
         if file.file_name() == "ledger.flash" {
@@ -25,13 +25,43 @@ fn stored_home() -> Rig {
         }
         fs::write(state.join(file.file_name()), bytes).unwrap();
     }
+    date_in_the_future(&state, version);
     rig
 }
 
+/// Keeps the history from growing too old to keep, as the fixtures age.
+fn date_in_the_future(state: &Path, version: u32) {
+    if version == 1 {
+        let path = state.join("events.jsonl");
+        let events = fs::read_to_string(&path).unwrap();
+        return fs::write(path, events.replace(r#""time_ms":1"#, r#""time_ms":9"#)).unwrap();
+    }
+    let db = rusqlite::Connection::open(state.join("aliquot.db")).unwrap();
+    let later =
+        "UPDATE events SET time_ms = 5 * time_ms; UPDATE outcomes SET time_ms = 5 * time_ms";
+    db.execute_batch(later).unwrap();
+}
+
 #[test]
-fn its_configuration_leases_and_history_are_all_there() {
-    let rig = stored_home();
+fn version_1_is_migrated_and_the_old_files_go() {
+    let rig = stored_home(1);
+    all_is_there(&rig);
+    let names = fs::read_dir(rig.home().path().join("state")).unwrap();
+    assert!(
+        !names
+            .map(|it| it.unwrap().path())
+            .any(|it| it.extension() == Some("jsonl".as_ref()))
+    );
+}
+
+#[test]
+fn version_2_opens() {
+    all_is_there(&stored_home(2));
+}
+
+fn all_is_there(rig: &Rig) {
     let status = rig.until("the arbiter is ready", |it| it.arbiter.connected);
+    assert_eq!(status.warnings, [""; 0]);
     let [lease] = &status.leases[..] else {
         panic!("{:?}", status.leases)
     };
