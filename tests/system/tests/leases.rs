@@ -94,6 +94,15 @@ fn a_timeout_exits_75_with_the_reason_and_leaves_nothing() {
 }
 
 #[test]
+fn a_request_for_two_devices_is_told_that_it_needs_two() {
+    let rig = Rig::with_config(TWO_GPUS);
+    rig.acquire("--gpu 2");
+    let lease = rig.acquire("--gpu 2").lease;
+    rig.run(&format!("why {lease}"))
+        .prints("on each of 2 devices");
+}
+
+#[test]
 fn a_waiting_acquire_returns_when_room_opens() {
     let rig = Rig::with_config(ONE_GPU);
     let first = rig.acquire("");

@@ -19,7 +19,9 @@ impl View<'_> {
             reply.board_id = format!("{:016x}", identity.board.id);
             reply.version = format!("{major}.{minor}.{patch}");
             reply.build = hex::encode(identity.board.build);
-            reply.protocol = identity.versions.newest.into();
+            reply.protocol = (identity.versions.agreed())
+                .unwrap_or(identity.versions.newest)
+                .into();
             reply.boot_count = identity.boots.into();
         }
         if let Some(info) = link.info().filter(|_| reply.answers) {

@@ -106,6 +106,9 @@ impl View<'_> {
         let (gap, name) = (quantity(resource, free), self.names.device_name(device));
         let need = format_amount(resource, need.into());
         let mut text = match fitting {
+            0 if count > 1 => format!(
+                "largest free gap is {gap}, on {name}, and it needs {need} on each of {count} devices"
+            ),
             0 => format!("largest free gap is {gap}, on {name}, and it needs {need}"),
             _ => format!(
                 "it needs {need} on each of {count} devices, and there is room on {fitting}; the \
