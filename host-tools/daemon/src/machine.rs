@@ -187,6 +187,10 @@ impl Machine {
         }
     }
 
+    pub fn spare_keepers(&mut self) {
+        self.jobs.spare_keepers();
+    }
+
     pub fn forget_job(&mut self, id: u64) {
         self.jobs.forget(id);
     }

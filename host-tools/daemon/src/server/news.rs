@@ -36,6 +36,9 @@ fn hear(parts: &mut Parts, news: News) {
             parts.pending.must_retry = true;
         }
         News::StillDown => {
+            // A keeper that seems stuck may only be waiting for the arbiter, and its death would
+            // free nothing now.
+            parts.machine.spare_keepers();
             if !parts.arbiter.is_ready()
                 && !parts.arbiter.is_worth_waiting_for(0, Patience::Request)
             {

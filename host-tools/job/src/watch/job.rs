@@ -118,6 +118,13 @@ impl Job {
         });
     }
 
+    /// Starts the keeper's time to report afresh.
+    pub fn spare_keeper(&mut self) {
+        if let Some(ending) = &mut self.ending {
+            ending.idle_rounds = 0;
+        }
+    }
+
     /// When the next round of SIGKILL is due.
     pub fn kill_at(&self) -> Option<Instant> {
         let (kill_at, now) = (self.ending?.kill_at, Instant::now());

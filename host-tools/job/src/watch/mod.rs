@@ -108,6 +108,11 @@ impl Jobs {
         self.examine(lease, &mut None)
     }
 
+    /// Gives every keeper whose job has ended its full time to report again, before it is killed.
+    pub fn spare_keepers(&mut self) {
+        self.jobs.values_mut().for_each(Job::spare_keeper);
+    }
+
     /// Stops watching, and leaves the processes alone.
     pub fn forget(&mut self, lease: u64) {
         self.jobs.remove(&lease);

@@ -75,6 +75,7 @@ impl Entry<'_> {
 
     /// The holder is being told of the lease, so it leaves [`Phase::Admitting`].
     pub fn leave_admission(&mut self) {
+        self.record.is_told = true;
         // A later daemon does the same to a record that was stored while admitting, so this is not
         // worth a write.
         if self.record.facts.phase == Phase::Admitting {

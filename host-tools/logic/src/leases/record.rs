@@ -15,6 +15,8 @@ pub struct Record {
     pub facts: Facts,
     /// Why it waits, as last heard.
     pub why: Option<core::Why>,
+    /// It has been stored, so its holder may know of it.
+    pub(super) is_told: bool,
     /// The connection that gets its notices.
     pub(super) attached: Option<ClientId>,
     /// The requests about it that are still to be answered.
@@ -202,6 +204,7 @@ impl Record {
             lease,
             facts,
             why: None,
+            is_told: false,
             attached: None,
             waiters: Vec::new(),
             timers: Default::default(),

@@ -186,9 +186,17 @@ fn answer_stored(mut entry: Entry<'_>, result: Result<(), &Error>) {
     }
     let is_met = |want: &Want| matches!(want, Want::Admission { .. } | Want::Storage);
     let is_new = entry.record.facts.phase == Phase::Admitting;
+    let is_told = entry.record.is_told;
     for (asker, want) in entry.record.take_waiters(is_met) {
         let is_admission = want != Want::Storage;
-        match result {
+        // A request that is only repeated has changed nothing that must be stored.
+        match result.or_else(|error| {
+            if is_admission && is_told {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        }) {
             Err(error) => entry.push(Effect::Fail(asker, error.clone())),
             Ok(()) if want == (Want::Admission { block: true }) && entry.record.is_waiting() => {
                 entry.tell(ToClient::Waiting(asker.client));
@@ -208,7 +216,7 @@ fn answer_stored(mut entry: Entry<'_>, result: Result<(), &Error>) {
     match result {
         Ok(()) => entry.leave_admission(),
         // A later daemon would not know whose it is.
-        Err(_) if is_new => entry.abandon(EndReason::Lost.into()),
+        Err(_) if !is_told => entry.abandon(EndReason::Lost.into()),
         Err(_) => {}
     }
 }

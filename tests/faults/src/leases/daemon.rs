@@ -363,6 +363,7 @@ impl Daemon {
         if self.is_ready {
             return;
         }
+        self.machine.spare_keepers();
         let is_late = |since_ms: u64| host.kernel.now_ms >= since_ms + PATIENCE_MS;
         if self.calls.values().any(|it| is_late(it.0)) {
             self.leases.excuse_releases(&out_of_reach());

@@ -119,6 +119,11 @@ impl Machine {
         }
     }
 
+    pub fn spare_keepers(&mut self) {
+        let endings = self.jobs.values_mut().filter_map(|job| job.ending.as_mut());
+        endings.for_each(|ending| ending.idle_ms = 0);
+    }
+
     pub fn forget(&mut self, id: u64) {
         self.jobs.remove(&id);
         self.watched.remove(&id);
