@@ -88,6 +88,8 @@ fn check_aarch64(sh: &Shell) -> Result<()> {
         sh,
         "cargo check --locked --package aliquot --target {AARCH64}"
     )
+    // Otherwise SQLite would be compiled, which needs a C compiler for that target.
+    .env("LIBSQLITE3_SYS_USE_PKG_CONFIG", "1")
     .run()?;
     println!("ok: the command passes `cargo check` for {AARCH64}");
     Ok(())
