@@ -194,6 +194,24 @@ fn an_adoption_that_cannot_be_stored_fails_and_one_that_succeeds_is_honoured() {
 }
 
 #[test]
+fn a_lease_for_another_process_lasts_as_long_as_that_and_needs_it_alive() {
+    let rig = Rig::with_config(ONE_GPU);
+    let mut root = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let request = Acquire {
+        hold: Hold::Processes,
+        pid: Some(root.id()),
+        ..Acquire::default()
+    };
+    let lease = rig.client().call(request.clone()).unwrap().lease;
+    rig.kill_daemon();
+    assert_eq!(rig.state(lease), Some(LeaseState::Granted));
+    root.wait().unwrap();
+    rig.until_state(lease, None);
+    assert_eq!(rig.client().call(request).unwrap_err().code, Code::Invalid);
+    rig.until("nothing is left", |status| status.leases.is_empty());
+}
+
+#[test]
 fn wait_is_never_sent_round_in_a_circle() {
     let rig = Rig::with_config(ONE_GPU);
     let mut client = rig.client();
