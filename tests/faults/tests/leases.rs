@@ -4,6 +4,12 @@ use std::collections::BTreeMap;
 
 use aliquot_faults::simulate_leases;
 
+/// A deadline lease is granted and handed to the daemon while the disk is full, and then that crashes.
+#[test]
+fn a_deadline_that_was_taken_over_and_never_stored_still_acts() {
+    assert!(simulate_leases(1057, 120)["full disks"] > 0);
+}
+
 #[test]
 fn the_seeds_keep_every_promise() {
     let mut totals = BTreeMap::new();

@@ -135,10 +135,13 @@ impl Entry<'_> {
             lease.request.hold,
             self.record.facts.expiry,
         ) {
-            self.set_expiry(Expiry {
-                ttl_ms: ttl.millis().unwrap_or(u64::MAX),
-                at_ms: before.deadline.0,
-            });
+            let ttl_ms = ttl.millis().unwrap_or(u64::MAX);
+            // A stored record may be from before the grant or a renewal, so its deadline says nothing.
+            let at_ms = match self.shared.is_current {
+                true => before.deadline.0,
+                false => self.shared.now_ms.saturating_add(ttl_ms),
+            };
+            self.set_expiry(Expiry { ttl_ms, at_ms });
         }
         if before.state.is_waiting() && !lease.state.is_waiting() {
             self.announce_grant();
