@@ -44,7 +44,7 @@ fn follow(page: &str) -> Outcome {
             rig.write(name, &block.text);
         }
         for line in block.commands() {
-            let line = line.replace("cargo run --release --", "aliquot");
+            let line = line.replace("cargo run --", "aliquot");
             let code = line.split(" #").next().unwrap_or_default();
             let ours = ["aliquot ", "sed "]
                 .iter()
