@@ -1,6 +1,7 @@
 //! One client's buffers.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Write};
+use std::mem::MaybeUninit;
 use std::rc::Rc;
 
 use aliquot_client::line::{self, MAX_LINE_BYTES};
@@ -148,16 +149,16 @@ impl Connection {
     }
 
     fn read(&mut self) {
-        let mut chunk = [0; CHUNK_BYTES];
-        match self.stream.read(&mut chunk) {
-            Ok(0) => {
+        let mut chunk = [MaybeUninit::uninit(); CHUNK_BYTES];
+        match rustix::io::read(&self.stream, &mut chunk) {
+            Ok(([], _)) => {
                 self.readable = false;
                 self.decline(Life::Listening);
             }
-            Ok(count) => {
-                self.input.extend_from_slice(&chunk[..count]);
+            Ok((bytes, spare)) => {
+                self.input.extend_from_slice(bytes);
                 // A short read emptied the socket, and more bytes will bring another event.
-                self.readable = count == CHUNK_BYTES;
+                self.readable = spare.is_empty();
             }
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => {

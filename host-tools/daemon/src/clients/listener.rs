@@ -1,12 +1,13 @@
 //! Who is connected, and the limits that keep one client from harming another.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 
 use aliquot_client::{Code, Error, Home, Notice, line};
 use aliquot_logic::caller::{Asker, ClientId, Peer, leaves_room};
+use foldhash::HashMap;
 use mio::event::Event;
 use mio::net::{UnixListener, UnixStream};
 use mio::{Interest, Registry, Token};
@@ -67,8 +68,8 @@ impl Clients {
         Ok(Self {
             listener,
             registry: registry.try_clone()?,
-            connections: HashMap::new(),
-            per_user: HashMap::new(),
+            connections: HashMap::default(),
+            per_user: HashMap::default(),
             users: Users::default(),
             most,
             residents: 0,

@@ -99,10 +99,8 @@ impl View<'_> {
             Gpus::ONE => format!("all of {}", self.names.device_name(id)),
             part => format!("{part} of {}", self.names.device_name(id)),
         };
-        self.slices(record)
-            .map(share)
-            .collect::<Vec<_>>()
-            .join(" and ")
+        let shares = self.slices(record).map(share);
+        (shares.reduce(|all, next| format!("{all} and {next}"))).unwrap_or_default()
     }
 
     pub(super) fn waiting_reason(&self, record: &Record) -> String {

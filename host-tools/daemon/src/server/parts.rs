@@ -1,6 +1,6 @@
 //! The parts of the daemon, side by side, and the few steps that all of the server's work shares.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
 
 use aliquot_client::{self as api, Code, Error, Event, Home, Notice};
@@ -9,6 +9,7 @@ use aliquot_logic::caller::{Asker, ClientId};
 use aliquot_logic::leases::{self, Leases};
 use aliquot_logic::names::{Lookup, Names};
 use aliquot_metrics::Metrics;
+use foldhash::HashMap;
 use serde::Serialize;
 
 use super::audience::Audience;

@@ -7,8 +7,9 @@ use std::time::Duration;
 use aliquot_client::{Ended, Event};
 use rusqlite::{Connection, OptionalExtension};
 
+use super::checkpoint::Checkpoints;
 use super::folder::{Folder, SideFile, check_version};
-use super::rows::{self, LeaseRow, json};
+use super::rows::{self, Change, LeaseRow, json};
 use super::shelf::{self, EVENTS, OUTCOMES, Pace, Row, Source};
 use super::{salvage, version_1};
 use crate::clock;
@@ -26,10 +27,9 @@ pub(crate) struct Retention {
     pub bytes: u64,
 }
 
-/// A lease's id, and its row unless it is to be deleted.
-pub(crate) type Change<'a> = (u64, Option<LeaseRow<'a>>);
-
 pub(crate) struct Store {
+    /// First, so that `db` closes last and takes the log away.
+    checkpoints: Checkpoints,
     db: Connection,
     path: PathBuf,
     /// Why the database must be replaced, if it must.
@@ -80,9 +80,10 @@ impl Store {
         version_1::migrate(&mut folder, &db)?;
         let ((leases, damaged), events, outcomes) = read(&db).map_err(failed)?;
         for id in damaged {
-            let _ = rows::write_lease(&db, id, None);
+            let _ = rows::write_leases(&db, &[(id, None)]);
         }
         let store = Self {
+            checkpoints: Checkpoints::default(),
             db,
             path,
             damage: None,
@@ -160,6 +161,7 @@ impl Store {
         let Some(cause) = self.damage.clone() else {
             return Ok(false);
         };
+        self.checkpoints.finish();
         self.db = Connection::open_in_memory().map_err(io::Error::other)?;
         self.db = salvage::replace(&mut self.folder, &self.path, &cause)?;
         self.damage = None;
@@ -195,15 +197,15 @@ impl Store {
             .map_or(waiting.saturating_sub(MOST_UNWRITTEN), |()| waiting);
         let rows = self.outcomes.rows.drain(..written);
         let rows = rows.chain(self.events.rows.drain(..).filter(|_| result.is_ok()));
-        self.added_bytes += rows.map(|row| row.body.len()).sum::<usize>();
+        let bytes = rows.map(|row| row.body.len()).sum();
+        self.added_bytes += bytes;
+        self.checkpoints.count(&self.path, bytes);
         self.note_damage(result).map_err(io::Error::other)
     }
 
     fn write(&self, changes: &[Change]) -> rusqlite::Result<()> {
         in_transaction(&self.db, |db| {
-            for (id, row) in changes {
-                rows::write_lease(db, *id, row.as_ref())?;
-            }
+            rows::write_leases(db, changes)?;
             OUTCOMES.add(db, &self.outcomes.rows)?;
             EVENTS.add(db, &self.events.rows)
         })

@@ -11,6 +11,7 @@
 //! Lease records need no sync, because whatever loses them ends their leases too. A power cut can cost
 //! the last events, and never damages the database.
 
+mod checkpoint;
 mod database;
 mod folder;
 mod rows;

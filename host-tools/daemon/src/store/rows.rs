@@ -69,20 +69,19 @@ pub(super) fn connect(path: &Path, alone: bool) -> rusqlite::Result<(Connection,
     Ok((db, version))
 }
 
-/// Stores a lease, or with `None` deletes it.
-pub(super) fn write_lease(
-    db: &Connection,
-    id: u64,
-    row: Option<&LeaseRow>,
-) -> rusqlite::Result<()> {
-    let id = id.cast_signed();
-    let Some(row) = row else {
-        let mut delete = db.prepare_cached("DELETE FROM leases WHERE id = ?")?;
-        return delete.execute([id]).map(drop);
-    };
-    let body = json(row);
+/// A lease's id, and its row unless it is to be deleted.
+pub(crate) type Change<'a> = (u64, Option<LeaseRow<'a>>);
+
+pub(super) fn write_leases(db: &Connection, changes: &[Change]) -> rusqlite::Result<()> {
     let mut insert = db.prepare_cached("INSERT OR REPLACE INTO leases VALUES (?, ?, ?)")?;
-    insert.execute(params![id, checksum(&body), body]).map(drop)
+    let mut delete = db.prepare_cached("DELETE FROM leases WHERE id = ?")?;
+    for (id, row) in changes {
+        match row.as_ref().map(json) {
+            Some(body) => insert.execute(params![id.cast_signed(), checksum(&body), body])?,
+            None => delete.execute([id.cast_signed()])?,
+        };
+    }
+    Ok(())
 }
 
 /// The stored leases, and the ids of those that are damaged. SQLite checks its structure but not the

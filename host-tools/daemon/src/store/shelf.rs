@@ -5,8 +5,9 @@
 //! made in a rush count as a source of their own, which gives way long before the others. So a flood
 //! pushes out neither other users' past, nor the past of the user who made it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, params};
 
 /// How many rows a source may make at once, and the time in which it earns another, before it floods.

@@ -20,7 +20,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::folder::{Folder, SideFile};
-use super::rows::{LeaseRow, json, write_lease};
+use super::rows::{LeaseRow, json, write_leases};
 use super::shelf::{EVENTS, OUTCOMES, Row, Source};
 use crate::clock;
 use crate::users::Users;
@@ -86,7 +86,7 @@ pub(super) fn migrate(folder: &mut Folder, db: &Connection) -> io::Result<()> {
             db.execute("DELETE FROM leases", [])?;
         }
         for (id, record) in table::<Record>(folder, LEASES) {
-            write_lease(db, id, Some(&record.into_row(id)))?;
+            write_leases(db, &[(id, Some(record.into_row(id)))])?;
         }
         let ends = import_events(folder, db)?;
         import_outcomes(folder, db, &ends)?;
