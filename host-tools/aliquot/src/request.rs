@@ -6,7 +6,7 @@ use aliquot_client::Acquire;
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Request")]
 pub struct RequestArgs {
-    /// The queue to charge [default: the configuration's default-queue]
+    /// The queue to charge [default: the default-queue, or the only one that you may use]
     #[arg(short, long, value_name = "QUEUE")]
     pub queue: Option<String>,
 

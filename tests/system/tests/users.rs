@@ -109,6 +109,66 @@ fn queues_admit_only_the_listed_users_and_groups() {
 }
 
 #[test]
+fn a_user_gets_their_only_queue_and_hears_of_no_other() {
+    let queue =
+        |name: &str, user: u32| format!("[[queue]]\nname = \"{name}\"\nusers = [\"{user}\"]\n");
+    let queues = [
+        queue("vision", ANA),
+        queue("lab", BO),
+        queue("lab.speech", BO),
+        queue("lab.text", BO),
+    ]
+    .concat();
+    let Some([root, ana, bo]) = shared(&format!("{ONE_GPU}{queues}")) else {
+        return;
+    };
+    assert_eq!(ana.acquire("--gpu 1/8").queue, "vision");
+    for (flags, status) in [("", 2), ("-q visoin", 2), ("-q lab", 2), ("-q vision", 77)] {
+        let refusal = bo.run(&format!("acquire {flags}"));
+        refusal.fails(status, "; choose from lab.speech, lab.text\n");
+    }
+    ana.run("acquire -q lab")
+        .fails(77, "only one that you may use is \"vision\"");
+    let outsider = root.as_user(BO + 1, BO + 1);
+    outsider.run("acquire").fails(77, "you may use no queue");
+
+    // A default queue that is closed to a user does not stand in their way.
+    let own = "[[queue]]\nname = \"own\"\n[[queue]]\nname = \"own.*\"\nusers = [\"{user}\"]\n";
+    root.apply(&format!(
+        "default-queue = \"vision\"\n{ONE_GPU}{queues}{own}"
+    ))
+    .ok();
+    assert_eq!(
+        outsider.acquire("--gpu 1/8").queue,
+        format!("own.{}", BO + 1)
+    );
+}
+
+#[test]
+fn a_listed_user_or_group_that_does_not_exist_is_a_warning() {
+    let rig = Rig::new();
+    let lists =
+        "users = [\"root\", \"no-such-user\", \"0\", \"61001\", \"*\"]\ngroups = [\"root\"]";
+    let admins = "admin-groups = [\"no-such-group\"]";
+    rig.write(
+        "box.toml",
+        format!("{admins}\n{ONE_GPU}[[queue]]\nname = \"lab\"\n{lists}"),
+    );
+    for action in ["check", "diff", "apply"] {
+        let outcome = rig.run(&format!("config {action} box.toml")).ok();
+        assert_eq!(
+            outcome.stderr.matches("warning:").count(),
+            3,
+            "{outcome:#?}"
+        );
+        outcome
+            .says("user \"no-such-user\", listed for queue lab, does not exist")
+            .says("user \"0\", listed for queue lab, goes by the name \"root\"")
+            .says("group \"no-such-group\", listed for the administrators");
+    }
+}
+
+#[test]
 fn nobody_can_have_another_users_process_adopted() {
     let Some([_root, _ana, bo]) = shared(ONE_GPU) else {
         return;

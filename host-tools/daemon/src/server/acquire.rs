@@ -69,8 +69,7 @@ fn describe(
     }
     let user = text::label("user", asked.user.as_deref())?;
     let user = user.unwrap_or_else(|| asker.peer.user.clone());
-    let queue = parts.lookup().queue_for(&user, asked.queue.as_deref())?;
-    parts.lookup().check_access(asker, &queue)?;
+    let queue = (parts.lookup()).open_queue(asker, &user, asked.queue.as_deref())?;
     Ok(Description {
         user,
         queue,

@@ -1,4 +1,4 @@
-//! From a handle to its name and back, and who may use a queue.
+//! From a handle to its name and back.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use aliquot_client::{Code, Error};
 use aliquot_config::{Catalog, name, suggest};
 use aliquot_core::{DeviceId, Ledger, PartitionId, QueueId};
 
-use crate::caller::{Asker, Peer};
+use crate::caller::Peer;
 use crate::invalid;
 
 /// Names of queues that are gone are kept up to here, as they tend to come back.
@@ -143,18 +143,6 @@ impl<'a> Lookup<'a> {
             ))
         })?;
         self.known_queue(&queue).map(str::to_owned)
-    }
-
-    /// Checks the queue's access lists.
-    pub fn check_access(self, asker: &Asker, queue: &str) -> Result<(), Error> {
-        let (user, groups) = (&asker.peer.user, &asker.peer.groups);
-        if asker.is_admin || self.catalog.settings().may_submit(queue, user, groups) {
-            return Ok(());
-        }
-        let message = format!(
-            "{user} may not submit to {queue}; an administrator can add you to its `users` or `groups`"
-        );
-        Err(Error::new(Code::NotPermitted, message))
     }
 
     /// How to make the queue with this name, which does not exist now.

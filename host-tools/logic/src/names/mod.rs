@@ -1,5 +1,6 @@
 //! The names behind the arbiter's handles, and what a request's words mean in the core's numbers.
 
+mod access;
 mod lookup;
 mod settings;
 mod wish;

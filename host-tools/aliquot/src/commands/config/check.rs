@@ -9,7 +9,7 @@ use aliquot_config::{
 use aliquot_core::{PartitionId, Resource, Resources};
 use serde::Serialize;
 
-use super::Loaded;
+use super::{Loaded, accounts};
 use crate::{Context, Failure, output};
 
 /// Resolve a file's queues and print their guarantees and limits; nothing is applied
@@ -73,6 +73,7 @@ pub fn run(args: &Args, context: &Context) -> Result<(), Failure> {
         let warning = "the file declares no device and none was found here; add --total gpu=8 to see how eight would be shared";
         resolved.warnings.insert(0, warning.into());
     }
+    resolved.warnings.extend(accounts::unknown(&file.settings));
     let queues: Vec<_> = resolved
         .queues
         .iter()

@@ -6,15 +6,17 @@ use aliquot_client::{Amounts, Bounds, ConfigDiff, Difference, QueueChange};
 use aliquot_config::{format_amount, resource_name, text};
 use aliquot_core::{Demand, Resource};
 
-use super::Loaded;
+use super::{Loaded, accounts};
 use crate::{Context, Failure, output};
 
 pub fn run(path: &Path, context: &Context) -> Result<(), Failure> {
+    let Loaded { text, settings, .. } = Loaded::read(path)?;
     let request = ConfigDiff {
-        text: Loaded::read(path)?.text,
+        text,
         file: Some(path.display().to_string()),
     };
-    let difference = context.connect()?.call_again(request)?;
+    let mut difference = context.connect()?.call_again(request)?;
+    difference.warnings.extend(accounts::unknown(&settings));
     context.show(&difference, || report(&difference))?;
     if !context.json {
         difference.warnings.iter().for_each(output::warning);

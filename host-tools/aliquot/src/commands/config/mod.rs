@@ -1,5 +1,6 @@
 //! `aliquot config`
 
+mod accounts;
 mod check;
 mod diff;
 mod import;
@@ -56,11 +57,12 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
 }
 
 fn apply(path: &Path, context: &Context) -> Result<(), Failure> {
-    let (text, file) = (Loaded::read(path)?.text, path.display().to_string());
-    let applied = context.connect()?.call_again(ConfigApply {
+    let (Loaded { text, settings, .. }, file) = (Loaded::read(path)?, path.display().to_string());
+    let mut applied = context.connect()?.call_again(ConfigApply {
         text,
         file: Some(file.clone()),
     })?;
+    applied.warnings.extend(accounts::unknown(&settings));
     applied.warnings.iter().for_each(output::warning);
     context.show(&applied, || match applied.changed {
         true => format!("applied {file}"),
