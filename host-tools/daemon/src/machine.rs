@@ -146,6 +146,11 @@ impl Machine {
         self.jobs.keep(id, process_id(keeper), uid);
     }
 
+    /// The leases whose jobs `process` was started from.
+    pub fn enclosing(&self, process: Process) -> Vec<u64> {
+        self.jobs.enclosing(process_id(process))
+    }
+
     /// Makes the process `root` and its descendants the whole of a lease's job.
     pub fn bind(&mut self, id: u64, root: u32, only_user: Option<u32>) -> Result<(), Error> {
         let adopted = self.jobs.adopt(id, Adoptee::Process(root), only_user);

@@ -6,7 +6,7 @@ use std::{fs, io};
 use crate::process::{ProcessId, Stat, is_hidden};
 
 /// Every process that could be seen at one moment.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Census {
     processes: BTreeMap<u32, Stat>,
     /// Pairs of parent and child, so that a parent's children are one range.
@@ -48,7 +48,29 @@ impl Census {
         ids.filter(move |id| id.start >= oldest.start)
     }
 
-    /// The living among `roots` and their descendants, oldest first.
+    /// The parent of `child`.
+    pub fn parent(&self, child: ProcessId) -> Option<ProcessId> {
+        self.get(self.processes.get(&child.pid)?.parent)
+    }
+
+    /// The children of `parent`, living or not.
+    pub fn children(&self, parent: ProcessId) -> impl Iterator<Item = ProcessId> {
+        let pairs = (self.children).range((parent.pid, 0)..=(parent.pid, u32::MAX));
+        let children = pairs.filter_map(|&(_, child)| self.get(child));
+        // A child older than its parent belonged to an earlier owner of the parent's pid.
+        children.filter(move |child| child.start >= parent.start)
+    }
+
+    pub fn is_keeper(&self, id: ProcessId) -> bool {
+        self.processes.get(&id.pid).is_some_and(|it| it.is_keeper)
+    }
+
+    pub fn is_detached(&self, id: ProcessId) -> bool {
+        self.processes.get(&id.pid).is_some_and(|it| it.is_detached)
+    }
+
+    /// The living among `roots` and their descendants, oldest first. A job that was detached from
+    /// among them is left out.
     pub fn families(&self, roots: impl IntoIterator<Item = ProcessId>) -> BTreeSet<ProcessId> {
         let roots = roots.into_iter();
         let mut pending: Vec<_> = roots.filter(|&id| self.get(id.pid) == Some(id)).collect();
@@ -57,12 +79,7 @@ impl Census {
             if !found.insert(parent) {
                 continue;
             }
-            let children = self
-                .children
-                .range((parent.pid, 0)..=(parent.pid, u32::MAX));
-            // A child older than its parent belonged to an earlier owner of the parent's pid.
-            let children = children.filter_map(|&(_, child)| self.get(child));
-            pending.extend(children.filter(|child| child.start >= parent.start));
+            pending.extend(self.children(parent).filter(|&id| !self.is_detached(id)));
         }
         found.retain(|id| self.processes[&id.pid].alive);
         found
@@ -80,6 +97,8 @@ mod tests {
             parent,
             alive,
             is_keeper: false,
+            is_detached: false,
+            controls_jobs: false,
         }
     }
 

@@ -1,8 +1,9 @@
 //! The keeper's side: start the command, collect every process it makes, and end them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
+use std::os::unix::net::UnixDatagram;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -10,20 +11,26 @@ use rustix::process::{self as sys, Pid, Signal, WaitOptions, WaitStatus};
 
 use crate::census::Census;
 use crate::cgroup::{Cgroups, Limits, Membership};
-use crate::process::{ProcessId, TERMINATE};
+use crate::order::{Order, is_interactive_shell};
+use crate::process::ProcessId;
 use crate::program::Program;
 use crate::signals::{Caught, Signals};
 use crate::spawn::spawn;
+use crate::terminal::Terminal;
+use crate::variables::Variables;
 use crate::{KILL_AGAIN, mark};
 
 /// Sent by the child, in place of an error number, if it could not enter its cgroups.
 const NOT_JOINED: i32 = -1;
+/// How often to check whether a process that was told to end has done so, while others wait for that.
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
 /// What to start.
 pub struct Launch<'a> {
     /// The program and its arguments. It inherits the standard streams.
     pub command: &'a [OsString],
-    /// What is laid over this process's environment for it.
+    /// What is laid over this process's environment for it. What an outer job was given is taken
+    /// out, and a port for `torchrun` is added.
     pub variables: &'a BTreeMap<String, String>,
     /// What its cgroup enforces.
     pub limits: Limits,
@@ -64,9 +71,17 @@ pub struct Running {
     cgroups: Cgroups,
     limits: Limits,
     grace: Duration,
-    kill_at: Option<Instant>,
-    killing: bool,
+    ending: Option<Box<Ending>>,
     stragglers: usize,
+    terminal: Option<Terminal>,
+    _port_claim: Option<UnixDatagram>,
+}
+
+#[derive(Debug)]
+struct Ending {
+    order: Order,
+    kill_at: Instant,
+    is_killing: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -83,8 +98,10 @@ impl Running {
     /// The process must have only one thread, as for [`fork`](crate::fork). It should have no
     /// other children, since the job is over only when it has none.
     pub unsafe fn start(launch: Launch<'_>, signals: &Signals) -> Result<Self, StartError> {
+        let variables = Variables::new(launch.variables);
+        let terminal = launch.group.and_then(Terminal::save);
         // SAFETY: the caller has one thread, and nothing here changes the environment.
-        let program = unsafe { Program::new(launch.command, launch.variables) };
+        let program = unsafe { Program::new(launch.command, &variables) };
         let program = program.map_err(StartError::Exec)?;
         let keeper = ProcessId::of(std::process::id())?;
         let mut cgroups = Cgroups::create(&Membership::own(), keeper, launch.limits);
@@ -128,15 +145,23 @@ impl Running {
             cgroups,
             limits: launch.limits,
             grace: launch.grace,
-            kill_at: None,
-            killing: false,
+            ending: None,
             stragglers: 0,
+            terminal,
+            _port_claim: variables.port_claim,
         })
     }
 
     /// False if the job has limits that no cgroup enforces.
     pub fn is_limited(&self) -> bool {
         self.cgroups.enforcing || self.limits == Limits::default()
+    }
+
+    /// Whether a person is typing commands into a shell of the job, at the caller's terminal.
+    pub fn is_interactive(&self) -> bool {
+        let is_ours = |terminal: &Terminal| terminal.foreground() != self.group;
+        self.terminal.as_ref().is_some_and(is_ours)
+            && self.look().1.into_iter().any(is_interactive_shell)
     }
 
     /// Gives a signal to the main process, or once that has exited to those that remain.
@@ -148,21 +173,27 @@ impl Running {
                     let _ = sys::kill_process(main, caught.signal);
                 }
             }
-            Main::Exited(_) => drop(self.signal_all(&[caught.signal])),
+            Main::Exited(_) => self.signal_all(caught.signal),
         }
     }
 
-    /// Sends SIGTERM to every process, and SIGKILL after the grace time. Only the first call acts,
-    /// because many programs take a second SIGTERM as an order to skip their clean-up.
+    /// Sends SIGTERM to the job's program and later to its workers, and SIGKILL after the grace time.
+    /// Only the first call acts, because many programs take a second SIGTERM as an order to skip their clean-up.
     ///
     /// `before` is told just before the job's first SIGTERM and its first SIGKILL go out.
     pub fn end(&mut self, mut before: impl FnMut(Signal)) {
-        self.terminate(&mut before);
+        self.begin_end(&mut before);
+        self.press(&mut before);
     }
 
     /// When [`Running::advance`] is next due, if no child exits before.
     pub fn deadline(&self) -> Option<Instant> {
-        self.kill_at
+        let Ending { order, kill_at, .. } = self.ending.as_deref()?;
+        Some(
+            order
+                .next_look(LOOK_AGAIN)
+                .map_or(*kill_at, |at| at.min(*kill_at)),
+        )
     }
 
     /// How many processes outlived the main one and are being ended for it. Told once.
@@ -173,63 +204,123 @@ impl Running {
     /// Collects the processes that have exited and goes on with ending the others. Gives the result
     /// once all are gone. `before` is as for [`Running::end`].
     pub fn advance(&mut self, mut before: impl FnMut(Signal)) -> Option<Finished> {
-        let any_left = self.collect();
+        let mut any_left = self.collect().any_left;
         if let Main::Exited(status) = self.main {
+            let mut left = 0;
+            while any_left && left == 0 {
+                let (census, members) = self.look();
+                left = members.len();
+                // One that forked and exited while the table was read may have hidden its child.
+                let Collected {
+                    count,
+                    any_left: now,
+                } = self.collect();
+                any_left = now;
+                if count == 0 {
+                    let mut children = census.children(self.keeper);
+                    any_left &= left > 0 || !children.any(|child| census.is_detached(child));
+                    break;
+                }
+            }
             if !any_left {
-                let _ = sys::set_child_subreaper(None);
-                let limited = self.limits.mem_mib.is_some();
-                return Some(Finished {
-                    status,
-                    out_of_memory: limited && self.cgroups.ran_out_of_memory(),
-                });
+                return Some(self.finish(status));
             }
-            self.stragglers += self.terminate(&mut before);
-        }
-        if self.kill_at.is_some_and(|due| due <= Instant::now()) {
-            if !std::mem::replace(&mut self.killing, true) {
-                before(Signal::KILL);
+            if self.ending.is_none() {
+                self.stragglers = left;
+                self.begin_end(&mut before);
             }
-            self.cgroups.kill();
-            self.signal_all(&[Signal::KILL]);
-            self.kill_at = Some(Instant::now() + KILL_AGAIN);
         }
+        self.press(&mut before);
         None
     }
 
-    /// Collects exited children, and says whether any remain.
-    fn collect(&mut self) -> bool {
-        loop {
+    fn finish(&self, status: u8) -> Finished {
+        let _ = sys::set_child_subreaper(None);
+        // A command that ends by itself may have meant to change the terminal, as `stty` does.
+        let was_cut_short = self.ending.is_some() || status > 128;
+        if let Some(terminal) = self.terminal.as_ref().filter(|_| was_cut_short) {
+            terminal.restore();
+        }
+        let limited = self.limits.mem_mib.is_some();
+        Finished {
+            status,
+            out_of_memory: limited && self.cgroups.ran_out_of_memory(),
+        }
+    }
+
+    /// Collects exited children.
+    fn collect(&mut self) -> Collected {
+        let mut count = 0;
+        let any_left = loop {
             match sys::wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) => {
+                    count += 1;
                     if matches!(self.main, Main::Running(main) if main == pid) {
                         self.main = Main::Exited(shell_status(status));
                     }
                 }
-                Ok(None) => return true,
+                Ok(None) => break true,
                 Err(Errno::INTR) => {}
-                Err(_) => return false,
+                Err(_) => break false,
             }
-        }
+        };
+        Collected { count, any_left }
     }
 
-    fn terminate(&mut self, before: &mut impl FnMut(Signal)) -> usize {
-        if self.kill_at.is_some() {
-            return 0;
-        }
-        before(Signal::TERM);
-        self.kill_at = Some(Instant::now() + self.grace);
-        self.signal_all(TERMINATE)
+    fn begin_end(&mut self, before: &mut impl FnMut(Signal)) {
+        self.ending.get_or_insert_with(|| {
+            before(Signal::TERM);
+            Box::new(Ending {
+                order: Order::new(self.grace),
+                kill_at: Instant::now() + self.grace,
+                is_killing: false,
+            })
+        });
     }
 
-    fn signal_all(&self, signals: &[Signal]) -> usize {
-        let family = Census::take().map(|census| census.families([self.keeper]));
-        let mut family = family.unwrap_or_default();
-        family.remove(&self.keeper);
-        for process in &family {
-            process.signal(signals);
+    /// Sends the signals that are due.
+    fn press(&mut self, before: &mut impl FnMut(Signal)) {
+        let Some(mut ending) = self.ending.take() else {
+            return;
+        };
+        if ending.order.is_due() {
+            let (census, members) = self.look();
+            let main = match self.main {
+                Main::Running(main) => census.get(main.as_raw_pid().cast_unsigned()),
+                Main::Exited(_) => None,
+            };
+            ending.order.tell(&census, &members, main);
         }
-        family.len()
+        if ending.kill_at <= Instant::now() {
+            if !std::mem::replace(&mut ending.is_killing, true) {
+                before(Signal::KILL);
+            }
+            self.cgroups.kill();
+            self.signal_all(Signal::KILL);
+            ending.kill_at = Instant::now() + KILL_AGAIN;
+        }
+        self.ending = Some(ending);
     }
+
+    /// The process table, and the job's living processes in it.
+    fn look(&self) -> (Census, BTreeSet<ProcessId>) {
+        let census = Census::take().unwrap_or_default();
+        let mut members = census.families([self.keeper]);
+        members.remove(&self.keeper);
+        (census, members)
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        for process in self.look().1 {
+            process.signal(&[signal]);
+        }
+    }
+}
+
+struct Collected {
+    count: usize,
+    /// Some children have not exited.
+    any_left: bool,
 }
 
 /// `None` for a group whose leader is outside this pid namespace.

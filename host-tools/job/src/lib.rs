@@ -9,11 +9,13 @@
 //! Three things tie a process to its job, and each covers for the one before it:
 //!
 //! 1. The *keeper* is a child subreaper. However a process forks, detaches or clears its
-//!    environment, it stays a descendant of the keeper, which leaves only when it has no children.
+//!    environment, it stays a descendant of the keeper, which leaves only when all are gone.
 //! 2. Where the caller may make a cgroup, the job starts in one. It enforces [`Limits`], and lists
 //!    the job's processes should the keeper be killed.
 //! 3. Every process inherits a *mark* in an unused resource limit, which finds it when there is
 //!    neither keeper nor cgroup.
+//!
+//! A keeper that [detaches](detach) inside a job undoes all three, and is no part of that job.
 //!
 //! [`Running`] is the keeper's side and [`Jobs`] the daemon's. Neither knows of sockets or queues.
 //!
@@ -21,16 +23,21 @@
 
 mod census;
 mod cgroup;
+mod detach;
 mod fork;
 mod keeper;
 mod mark;
+mod order;
 mod process;
 mod program;
 mod signals;
 mod spawn;
+mod terminal;
+mod variables;
 mod watch;
 
 pub use cgroup::Limits;
+pub use detach::detach;
 pub use fork::{Forked, fork};
 pub use keeper::{Finished, Launch, Running, StartError};
 pub use process::{ProcessId, identify};

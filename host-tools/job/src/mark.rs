@@ -22,6 +22,15 @@ pub fn put_on(keeper: ProcessId) {
     let _ = setrlimit(Resource::Locks, limit);
 }
 
+/// Removes the mark of any job from the calling process.
+pub fn take_off() {
+    let mut limit = getrlimit(Resource::Locks);
+    if limit.current.is_some_and(|value| value >> 62 == 1) {
+        limit.current = limit.maximum;
+        let _ = setrlimit(Resource::Locks, limit);
+    }
+}
+
 /// Whether `process` carries the mark of `keeper`.
 pub fn is_on(process: ProcessId, keeper: ProcessId) -> bool {
     let soft_limit = || {

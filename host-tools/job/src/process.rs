@@ -41,6 +41,20 @@ impl ProcessId {
         }
     }
 
+    /// See [`Stat::controls_jobs`].
+    pub(crate) fn controls_jobs(self) -> bool {
+        Stat::read(self.pid).is_ok_and(|stat| stat.id == self && stat.controls_jobs)
+    }
+
+    /// Its parent, that one's parent and so on, as far as they share its job.
+    pub(crate) fn ancestors(self) -> impl Iterator<Item = Self> {
+        let mut last = Stat::read(self.pid).ok();
+        std::iter::from_fn(move || {
+            last = Stat::read(last.filter(|stat| !stat.is_detached)?.parent).ok();
+            last.map(|stat| stat.id)
+        })
+    }
+
     /// A descriptor that becomes readable when the process ends. `None` if it already has.
     pub(crate) fn open(self) -> io::Result<Option<OwnedFd>> {
         let Some(pid) = self.raw() else {
@@ -137,6 +151,10 @@ pub struct Stat {
     /// False once it has exited and only waits to be collected.
     pub alive: bool,
     pub is_keeper: bool,
+    /// It is a keeper with a session of its own, and so belongs to no other job.
+    pub is_detached: bool,
+    /// It has a terminal and ignores SIGTTOU, as a shell with job control does.
+    pub controls_jobs: bool,
 }
 
 impl Stat {
@@ -154,14 +172,20 @@ impl Stat {
             .split_ascii_whitespace();
         let state = fields.next()?;
         let parent = fields.next()?.parse().ok()?;
-        let threads: u32 = fields.nth(15)?.parse().ok()?;
+        let leads_session = fields.nth(1)?.parse() == Ok(pid);
+        let has_terminal = fields.next()? != "0";
+        let threads: u32 = fields.nth(12)?.parse().ok()?;
         let start = fields.nth(1)?.parse().ok()?;
+        let ignored: u64 = fields.nth(10).and_then(|it| it.parse().ok()).unwrap_or(0);
+        let is_keeper = line[..name_end].ends_with(crate::KEEPER_NAME.to_bytes());
         Some(Self {
             id: ProcessId { start, pid },
             parent,
             // A process whose first thread has exited shows as a zombie while the others work.
             alive: !matches!(state, "Z" | "X") || threads > 1,
-            is_keeper: line[..name_end].ends_with(crate::KEEPER_NAME.to_bytes()),
+            is_keeper,
+            is_detached: is_keeper && leads_session,
+            controls_jobs: has_terminal && ignored & 1 << (libc::SIGTTOU - 1) != 0,
         })
     }
 }

@@ -1,9 +1,10 @@
 //! A command line and an environment, laid out beforehand so that `exec` allocates nothing.
 
-use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::{io, ptr};
+
+use crate::variables::Variables;
 
 unsafe extern "C" {
     static mut environ: *const *const c_char;
@@ -19,20 +20,18 @@ pub struct Program {
 }
 
 impl Program {
-    /// `words`, in this process's environment with `variables` laid over it.
+    /// `words`, in this process's environment as `variables` change it.
     ///
     /// # Safety
     /// The process must have only one thread, and must not change its environment while this lives.
-    pub unsafe fn new(
-        words: &[OsString],
-        variables: &BTreeMap<String, String>,
-    ) -> io::Result<Self> {
+    pub unsafe fn new(words: &[OsString], variables: &Variables) -> io::Result<Self> {
         if words.is_empty() {
             return Err(io::ErrorKind::NotFound.into());
         }
         let words = words.iter().map(|word| CString::new(word.as_bytes()));
         let words = words.collect::<Result<Vec<_>, _>>()?;
-        let added = (variables.iter()).map(|(name, value)| CString::new(format!("{name}={value}")));
+        let added =
+            (variables.added.iter()).map(|(name, value)| CString::new(format!("{name}={value}")));
         let added = added.collect::<Result<Vec<_>, _>>()?;
 
         // SAFETY: no other thread writes it.
@@ -41,7 +40,8 @@ impl Program {
         let inherited = unsafe { strings(own_environment) };
         let inherited = inherited.filter(|entry| {
             let name = entry.to_bytes().split(|&byte| byte == b'=').next();
-            !variables.keys().any(|added| name == Some(added.as_bytes()))
+            let mut changed = variables.added.keys().chain(&variables.removed);
+            !changed.any(|changed| name == Some(changed.as_bytes()))
         });
         Ok(Self {
             arguments: list(words.iter().map(CString::as_c_str)),

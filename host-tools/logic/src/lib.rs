@@ -16,6 +16,7 @@ pub mod caller;
 pub mod keeper;
 pub mod leases;
 pub mod names;
+pub mod nested;
 pub mod text;
 
 use aliquot_client::{Code, Error};

@@ -34,6 +34,7 @@ fn only_its_owner_or_an_administrator_touches_a_lease() {
         format!("release --force {held}"),
         format!("renew {held}"),
         format!("adopt {held} --pid 1"),
+        format!("run --lease {held} -- true"),
     ] {
         bo.run(&attempt).fails(77, &format!("{ANA}'s"));
     }

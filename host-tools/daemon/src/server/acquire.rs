@@ -6,7 +6,7 @@ use aliquot_link::{Answer, Edit, Rejection};
 use aliquot_logic::caller::{Asker, ClientId};
 use aliquot_logic::leases::{Application, Arrival, Description};
 use aliquot_logic::names::Wish;
-use aliquot_logic::text;
+use aliquot_logic::{nested, text};
 
 use super::parts::Parts;
 use super::purpose::{Look, Purpose};
@@ -49,6 +49,10 @@ pub(super) fn acquire(parts: &mut Parts, asker: &Asker, asked: Acquire) -> Resul
     parts.leases.vet(&application)?;
     if queue.is_none() {
         return configure::make_queue(parts, asker, application.queue().to_owned(), asked.into());
+    }
+    if let Some(keeper) = asker.peer.process.filter(|_| asker.peer.is_keeper) {
+        let outer = parts.machine.enclosing(keeper);
+        nested::check(parts.lookup().ledger, &outer, request, clock::now_ms())?;
     }
     parts.leases.apply(application);
     parts.ask(

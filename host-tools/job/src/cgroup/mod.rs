@@ -176,6 +176,40 @@ fn name(keeper: ProcessId) -> String {
     format!("aliquot-{}-{}", keeper.pid, keeper.start)
 }
 
+/// The keeper that a cgroup is named after.
+fn keeper_of(folder: &Path) -> Option<ProcessId> {
+    let name = folder.file_name()?.to_str()?.strip_prefix("aliquot-")?;
+    let (pid, start) = name.split_once('-')?;
+    let (pid, start) = (pid.parse().ok()?, start.parse().ok()?);
+    Some(ProcessId { start, pid })
+}
+
+/// Moves the calling process out of the cgroups of all jobs, and says whether it could.
+pub fn leave_outer_jobs() -> bool {
+    let own = Membership::own();
+    let failed = own.folders().filter(|&(tree, folder)| {
+        let place = outside_jobs(tree, folder.to_owned());
+        place != folder && fs::write(place.join("cgroup.procs"), "0").is_err()
+    });
+    failed.count() == 0
+}
+
+/// Where a process in `folder` of `tree` would be if it had been started outside all jobs.
+fn outside_jobs(tree: Option<&str>, mut folder: PathBuf) -> PathBuf {
+    let mut seen = Vec::new();
+    loop {
+        let jobs = (folder.ancestors()).filter_map(|it| Some((keeper_of(it)?, it.parent()?)));
+        let Some((keeper, above)) = jobs.last().filter(|(keeper, _)| !seen.contains(keeper)) else {
+            return folder;
+        };
+        // A keeper is where its caller was. The cgroup above its job may be one that holds no processes.
+        let keepers = Membership::of(keeper.pid);
+        let place = (keepers.folders()).find(|&(other, _)| other == tree && keeper.is_alive());
+        folder = place.map_or(above, |(_, place)| place).to_owned();
+        seen.push(keeper);
+    }
+}
+
 /// The cgroups that `keeper`, running as `user`, made and did not live to remove.
 pub fn left_by(keeper: ProcessId, user: u32) -> Vec<PathBuf> {
     let name = name(keeper);

@@ -1,5 +1,6 @@
 //! Where a process stands in the cgroup trees.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -18,8 +19,19 @@ pub struct Membership {
 impl Membership {
     /// That of the calling process.
     pub fn own() -> Self {
-        let table = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        Self::of("self")
+    }
+
+    /// That of the process with this folder in `/proc`. It is empty if there is none.
+    pub fn of(process: impl Display) -> Self {
+        let table = fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap_or_default();
         Self::parse(Path::new(MOUNT), &table)
+    }
+
+    /// The process's folder in each tree, with the controller if that is a v1 tree.
+    pub fn folders(&self) -> impl Iterator<Item = (Option<&str>, &Path)> {
+        let v1 = (self.v1.iter()).map(|(name, folder)| (Some(name.as_str()), folder.as_path()));
+        v1.chain(self.v2.iter().map(|(_, folder)| (None, folder.as_path())))
     }
 
     /// Reads the lines of `/proc/PID/cgroup`, each `NUMBER:CONTROLLERS:PATH`.

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::adopt::{AdoptError, Checked, MAX_ADOPTED};
 use crate::census::Census;
-use crate::process::{ProcessId, TERMINATE};
+use crate::order::Order;
+use crate::process::ProcessId;
 use crate::{KILL_AGAIN, cgroup, mark};
 
 /// How long after the grace time a keeper has to report, once its job is gone: five seconds. It is
@@ -71,9 +72,11 @@ pub struct Job {
     pub sentinel: Option<OwnedFd>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 struct Ending {
     asked: bool,
+    /// For the processes that no keeper tells.
+    order: Order,
     kill_at: Instant,
     stamp: u32,
     /// How often the keeper was found with no job, after the grace time.
@@ -90,6 +93,12 @@ impl Job {
 
     pub fn record(&self) -> Record {
         self.record.clone()
+    }
+
+    /// The processes whose descendants belong to it.
+    pub fn roots(&self) -> impl Iterator<Item = ProcessId> {
+        let keeper = self.keeper().map(|(id, _)| id);
+        self.record.processes.iter().copied().chain(keeper)
     }
 
     pub fn set_leader(&mut self, leader: Leader) {
@@ -110,8 +119,9 @@ impl Job {
     }
 
     pub fn end(&mut self, grace: Duration, stamp: u32) {
-        self.ending.get_or_insert(Ending {
+        self.ending.get_or_insert_with(|| Ending {
             asked: false,
+            order: Order::new(grace),
             kill_at: Instant::now() + grace,
             stamp,
             idle_rounds: 0,
@@ -125,14 +135,13 @@ impl Job {
         }
     }
 
-    /// When the next round of SIGKILL is due.
-    pub fn kill_at(&self) -> Option<Instant> {
-        let (kill_at, now) = (self.ending?.kill_at, Instant::now());
-        Some(if kill_at > now {
-            kill_at
-        } else {
-            now + KILL_AGAIN
-        })
+    /// When signals may next be due.
+    pub fn next_signal(&self) -> Option<Instant> {
+        let (ending, now) = (self.ending.as_ref()?, Instant::now());
+        let kill_at = Some(ending.kill_at).filter(|&at| at > now);
+        let kill_at = kill_at.unwrap_or(now + KILL_AGAIN);
+        let look_at = ending.order.next_look(super::LOOK_AGAIN);
+        Some(look_at.map_or(kill_at, |at| at.min(kill_at)))
     }
 
     /// Sends the signals that are due, and finds out whether anything is left. The process table is
@@ -218,22 +227,22 @@ impl Job {
         let Some(ending) = &mut self.ending else {
             return;
         };
+        // A keeper passes SIGTERM on to its own, and sees to it that they get only one.
+        let unkept = members - &census.families(keeper);
+        ending.order.tell(census, &unkept, None);
         if !std::mem::replace(&mut ending.asked, true) {
-            // A keeper passes SIGTERM on to its own, and sees to it that they get only one.
-            let kept = census.families(keeper);
             keeper.inspect(|keeper| keeper.terminate_stamped(ending.stamp));
-            for process in members.difference(&kept) {
-                process.signal(TERMINATE);
-            }
         } else if ending.kill_at <= Instant::now() {
-            for process in members {
+            let (keepers, others): (Vec<_>, Vec<_>) =
+                (members.iter().copied()).partition(|&id| census.is_keeper(id));
+            for process in &others {
                 process.signal(&[Signal::KILL]);
             }
-            // The keeper is spared so that it can report the exit status, but a stuck one must not
+            // A keeper is spared so that it can report the exit status, but a stuck one must not
             // hold the slice for ever.
-            ending.idle_rounds += u32::from(members.is_empty());
+            ending.idle_rounds += u32::from(others.is_empty());
             let overdue = ending.idle_rounds > KEEPER_ROUNDS;
-            if let Some(keeper) = keeper {
+            for keeper in keepers.into_iter().chain(keeper) {
                 keeper.signal(&[if overdue { Signal::KILL } else { Signal::CONT }]);
             }
         }

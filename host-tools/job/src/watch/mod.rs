@@ -90,7 +90,7 @@ impl Jobs {
         Ok(())
     }
 
-    /// Ends the job: SIGTERM now, and SIGKILL after `grace`. [`Jobs::poll`] reports the lease when
+    /// Ends the job: SIGTERM to its program now and to its workers later, and SIGKILL after `grace`. [`Jobs::poll`] reports the lease when
     /// its processes are gone, which for an unknown lease is at once. A holder is not waited for.
     /// A keeper's SIGTERM carries `stamp`.
     pub fn end(&mut self, lease: u64, grace: Duration, stamp: u32) {
@@ -153,6 +153,22 @@ impl Jobs {
         members.map(|member| member.pid).collect()
     }
 
+    /// The leases whose jobs `process` was started from.
+    pub fn enclosing(&self, process: ProcessId) -> Vec<u64> {
+        let roots = self.jobs.values().flat_map(Job::roots);
+        // Every job's start waits for this, so `/proc` is read no further back than any job goes.
+        let Some(oldest) = roots.min().filter(|oldest| oldest.start <= process.start) else {
+            return Vec::new();
+        };
+        let ancestors = process
+            .ancestors()
+            .take_while(|it| it.start >= oldest.start);
+        let ancestors: BTreeSet<_> = ancestors.collect();
+        let encloses = |job: &Job| job.roots().any(|root| ancestors.contains(&root));
+        let jobs = self.jobs.iter().filter(|(_, job)| encloses(job));
+        jobs.map(|(&lease, _)| lease).collect()
+    }
+
     /// What to store so that a later daemon, in the same boot, can go on watching.
     pub fn record(&self, lease: u64) -> Option<Record> {
         self.jobs.get(&lease).map(Job::record)
@@ -177,7 +193,7 @@ impl Jobs {
         };
         job.sentinel = None;
         let verdict = job.examine(census);
-        let kill_at = job.kill_at();
+        let next_signal = job.next_signal();
         match verdict {
             Ok(Verdict::Gone) => {
                 self.jobs.remove(&lease);
@@ -187,8 +203,8 @@ impl Jobs {
             Ok(Verdict::Unbound) => {}
             Err(_) => self.look_at(lease, Instant::now() + LOOK_AGAIN),
         }
-        if let Some(kill_at) = kill_at {
-            self.look_at(lease, kill_at);
+        if let Some(when) = next_signal {
+            self.look_at(lease, when);
         }
         false
     }

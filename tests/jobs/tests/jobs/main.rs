@@ -6,6 +6,8 @@ mod detach;
 mod ending;
 mod like_env;
 mod limits;
+mod nested;
+mod order;
 mod restart;
 mod script;
 mod starting;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use aliquot_system_tests::{Rig, binary, eventually};
 use rustix::pty::{self, OpenptFlags};
 
-use crate::script::{assert_all_free, one_gpu};
+use crate::script::{SHORT_GRACE, assert_all_free, one_gpu};
 
 const CTRL_C: &str = "\x03";
 const CTRL_Z: &str = "\x1a";
@@ -181,4 +181,39 @@ fn the_end_of_a_login_ends_a_job_unless_it_is_detached() {
     rig.run(&format!("release {}", left.lease)).ok();
     rig.run(&format!("wait {}", left.lease))
         .fails(143, "status 143");
+}
+
+#[test]
+fn a_shell_is_warned_before_its_time_is_up_and_then_hung_up_on() {
+    let rig = one_gpu("grace = \"3s\"\n", "");
+    let terminal = Terminal::open(&rig);
+    terminal.keys("PS1=inner HISTFILE=history $A run --time 5s -- bash --norc\n");
+    terminal.expect("save your work");
+    terminal.keys("echo typed\n").expect("stopping the job");
+    terminal.expect_status(129);
+    terminal.keys("cat history; stty -a\n").expect("echo typed");
+    terminal.expect(" echo ");
+}
+
+#[test]
+fn the_terminal_is_restored_after_a_job_that_was_cut_short_and_no_other() {
+    let rig = one_gpu(SHORT_GRACE, "");
+    // The shell takes the terminal for a process group of its own. The script goes on after it.
+    rig.write(
+        "job",
+        "set -m; stty -echo raw; trap '' TERM HUP; echo lease=$ALIQUOT_LEASE; sleep 600",
+    );
+    rig.write(
+        "script",
+        "$A run -- bash job; echo listening; read word; echo heard $word",
+    );
+    let terminal = Terminal::open(&rig);
+    terminal.keys("sh script\n").expect("lease=");
+    rig.run(&format!("release {}", terminal.expect("\n"))).ok();
+    terminal.expect("listening");
+    terminal.keys("hello\n").expect("hello\r\nheard hello");
+    terminal.expect(PROMPT);
+
+    terminal.keys("$A run -- stty -echo; stty -a\n");
+    terminal.expect(" -echo echoe");
 }

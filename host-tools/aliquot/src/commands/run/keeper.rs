@@ -14,9 +14,12 @@ use rustix::process::{self, Pid};
 use super::front::{Front, Gone, Phase};
 use super::report::Reporter;
 use super::sleep::sleep_until;
-use super::{Args, detach, program};
+use super::{Args, detach, guest, program};
 use crate::session::Session;
-use crate::{Context, Failure};
+use crate::{Context, Failure, output};
+
+/// How long before its time is up a person at a shell is warned, or half of that time if that is less.
+const FOREWARNING_MS: u64 = 60_000;
 
 /// Sees the job through, and gives the status to exit with.
 pub fn keep(
@@ -26,7 +29,10 @@ pub fn keep(
     channel: UnixStream,
 ) -> Result<u8, Failure> {
     let group = leave_callers_group(args.detach, &signals);
-    let _ = rustix::thread::set_name(KEEPER_NAME);
+    // The daemon tells a keeper of no lease but its own, so a guest takes the name once it has joined.
+    if args.lease.is_none() {
+        let _ = rustix::thread::set_name(KEEPER_NAME);
+    }
     let limits = program::limits(&args.request)?;
     let timeout = args
         .request
@@ -52,6 +58,11 @@ pub fn keep(
         started: Instant::now(),
         failure: None,
     };
+    if let Some(id) = args.lease {
+        let lease = guest::join(&mut surroundings.session, id)?;
+        let _ = rustix::thread::set_name(KEEPER_NAME);
+        return surroundings.serve_as_guest(&lease);
+    }
     let request = Acquire {
         hold: Hold::Processes,
         command: program::shown(&args.command),
@@ -80,7 +91,11 @@ pub fn keep(
 /// the job belongs in.
 fn leave_callers_group(detach: bool, signals: &Signals) -> Option<Pid> {
     if detach {
-        let _ = process::setsid();
+        if !aliquot_job::detach() {
+            output::warning(
+                "the job cannot leave the cgroup of the job that starts it, and so shares its limits",
+            );
+        }
         return None;
     }
     // SAFETY: always safe. It gives 0 for a group outside this pid namespace, which the job could
@@ -112,6 +127,8 @@ struct Job {
     processes: Running,
     /// Its lease, if it runs under MPS.
     mps_lease: Option<LeaseId>,
+    /// When to say that the time of its lease is nearly up.
+    forewarning: Option<(Instant, LeaseId)>,
 }
 
 impl Surroundings<'_> {
@@ -120,6 +137,7 @@ impl Surroundings<'_> {
             keeper.handle(Input::Failed(failure.status()));
         }
         loop {
+            self.forewarn();
             // News of the lease comes first, since it explains a signal from the daemon.
             while let Some(input) =
                 (self.news().or_else(|| self.signal())).or_else(|| self.job_end())
@@ -142,13 +160,7 @@ impl Surroundings<'_> {
                         }
                     }
                     Action::EndJob => {
-                        if let Some(Job {
-                            processes,
-                            mps_lease,
-                        }) = &mut self.job
-                        {
-                            processes.end(|signal| quiesce(&mut self.session, *mps_lease, signal));
-                        }
+                        self.end_job();
                         break;
                     }
                     Action::Exit(exit) => {
@@ -163,16 +175,67 @@ impl Surroundings<'_> {
         }
     }
 
+    /// Runs the job on a lease that something else holds, so there is nothing to ask for or give back.
+    fn serve_as_guest(mut self, lease: &Lease) -> Result<u8, Failure> {
+        self.limits = guest::limits(lease);
+        self.start(lease)?;
+        // Its connection is not the lease's, so it is only a signal that says when to end.
+        let mut is_ending = false;
+        loop {
+            while let Some(input) =
+                (self.news().or_else(|| self.signal())).or_else(|| self.job_end())
+            {
+                match input {
+                    Input::JobEnded(status) => return Ok(status),
+                    Input::Terminate(_) | Input::FrontKilled if !is_ending => {
+                        is_ending = true;
+                        self.end_job();
+                        self.reporter.guest_ending(lease);
+                    }
+                    _ => {}
+                }
+            }
+            self.sleep(None);
+        }
+    }
+
+    fn end_job(&mut self) {
+        if let Some(job) = &mut self.job {
+            job.forewarning = None;
+            (job.processes).end(|signal| quiesce(&mut self.session, job.mps_lease, signal));
+        }
+    }
+
+    /// Gives a person at a shell the time to save their work.
+    fn forewarn(&mut self) {
+        let Some(job) = &mut self.job else {
+            return;
+        };
+        let due = job.forewarning.take_if(|(at, _)| *at <= Instant::now());
+        if let Some((_, lease)) = due.filter(|_| job.processes.is_interactive())
+            && let Ok(lease) = self.session.call(Attach { lease })
+        {
+            match lease.remaining_ms {
+                Some(left_ms @ ..=FOREWARNING_MS) => self.reporter.nearly_up(lease.lease, left_ms),
+                // It has been given more time.
+                _ => job.forewarning = forewarning(&lease),
+            }
+        }
+    }
+
     fn now_ms(&self) -> u64 {
         self.started.elapsed().as_millis() as u64
     }
 
     fn sleep(&self, until_ms: Option<u64>) {
         let own = until_ms.and_then(|ms| self.started.checked_add(Duration::from_millis(ms)));
-        let jobs = self.job.as_ref().and_then(|job| job.processes.deadline());
+        let jobs = self
+            .job
+            .iter()
+            .flat_map(|job| [job.processes.deadline(), job.forewarning.map(|(at, _)| at)]);
         let front = self.front.as_ref().map(AsFd::as_fd);
         let sources = [Some(self.signals.as_fd()), front, self.session.fd()];
-        sleep_until(sources, own.into_iter().chain(jobs).min());
+        sleep_until(sources, own.into_iter().chain(jobs.flatten()).min());
     }
 
     fn news(&mut self) -> Option<Input> {
@@ -227,6 +290,7 @@ impl Surroundings<'_> {
         let Job {
             processes,
             mps_lease,
+            ..
         } = self.job.as_mut()?;
         let finished = processes.advance(|signal| quiesce(&mut self.session, *mps_lease, signal));
         self.reporter.stragglers(processes.take_stragglers());
@@ -284,6 +348,7 @@ impl Surroundings<'_> {
         self.job = Some(Job {
             processes,
             mps_lease,
+            forewarning: forewarning(lease).filter(|_| self.args.lease.is_none()),
         });
         Ok(())
     }
@@ -310,6 +375,12 @@ impl Surroundings<'_> {
             front.tell(phase);
         }
     }
+}
+
+fn forewarning(lease: &Lease) -> Option<(Instant, LeaseId)> {
+    let left_ms = lease.remaining_ms?;
+    let wait = Duration::from_millis(left_ms - FOREWARNING_MS.min(left_ms / 2));
+    Some((Instant::now().checked_add(wait)?, lease.lease))
 }
 
 /// Killing a client of MPS that has work in flight can fail every other job on its device.

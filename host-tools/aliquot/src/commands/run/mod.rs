@@ -12,6 +12,7 @@
 
 mod detach;
 mod front;
+mod guest;
 mod keeper;
 mod program;
 mod report;
@@ -22,6 +23,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use aliquot_client::LeaseId;
 use aliquot_job::{Forked, Signals};
 use clap::ValueHint;
 
@@ -39,7 +41,8 @@ slice in CUDA_VISIBLE_DEVICES, ALIQUOT_GPU and ALIQUOT_LEASE.
 Examples:
   aliquot run --gpu 1/3 -- python infer.py
   aliquot run --queue vision --gpu 2 --time 8h -- torchrun train.py
-  aliquot run --detach --requeue --queue batch --gpu-mem 6GiB -- ./sweep.sh")]
+  aliquot run --detach --requeue --queue batch --gpu-mem 6GiB -- ./sweep.sh
+  aliquot run --lease 17 -- nvidia-smi")]
 pub struct Args {
     /// The program and its arguments
     #[arg(
@@ -61,6 +64,10 @@ pub struct Args {
     /// If the job is preempted, put it back in line and start it again
     #[arg(long)]
     requeue: bool,
+
+    /// Run inside a slice that you already hold, and leave it held
+    #[arg(long, value_name = "LEASE", conflicts_with_all = ["RequestArgs", "detach", "requeue"])]
+    lease: Option<LeaseId>,
 
     /// Print only warnings and errors
     #[arg(long)]

@@ -56,11 +56,21 @@ impl Reporter {
         if self.json {
             return self.state(lease, "");
         }
-        let reason = lease.reason.as_deref().unwrap_or("it must end");
-        let grace = format_duration(Duration::from_millis(lease.grace_ms));
+        stopping(lease, lease.reason.as_deref().unwrap_or("it must end"));
+    }
+
+    /// A job under `--lease` is being ended.
+    pub fn guest_ending(&self, lease: &Lease) {
+        if !self.json {
+            let why = format_args!("`aliquot why {}` says if the lease is ending", lease.lease);
+            stopping(lease, why);
+        }
+    }
+
+    pub fn nearly_up(&self, lease: LeaseId, left_ms: u64) {
+        let left = format_duration(Duration::from_secs(left_ms.div_ceil(1000)));
         output::warning(format_args!(
-            "stopping the job of lease {} (SIGTERM now, SIGKILL in {grace}): {reason}",
-            lease.lease
+            "the time of lease {lease} is up in {left}, and this shell will then be ended; save your work"
         ));
     }
 
@@ -130,6 +140,14 @@ impl Reporter {
             output::note(message);
         }
     }
+}
+
+fn stopping(lease: &Lease, reason: impl Display) {
+    let grace = format_duration(Duration::from_millis(lease.grace_ms));
+    output::warning(format_args!(
+        "stopping the job of lease {} (SIGTERM now, SIGKILL in {grace}): {reason}",
+        lease.lease
+    ));
 }
 
 /// To whole seconds, or below a second to whole milliseconds.

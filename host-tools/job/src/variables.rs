@@ -1,0 +1,84 @@
+//! The variables that a job gets, and those of an outer job that it must not inherit.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+/// Lists what was added for a job, as `NAME:CHECKSUM` with spaces between. The checksum is of the
+/// value, and tells a variable that is merely inherited from one that the job has set anew.
+const ADDED: &str = "ALIQUOT_ADDED";
+
+/// Where the processes of a PyTorch job meet. `torchrun` reads the first, and other launchers the second.
+const PORT_NAMES: [&str; 2] = ["PET_MASTER_PORT", "MASTER_PORT"];
+/// These ports lie above those that Linux gives to outgoing connections, and belong to no service.
+const FIRST_PORT: u32 = 61_000;
+const PORTS: u32 = 4_096;
+
+/// How a job's environment differs from this process's.
+pub struct Variables {
+    /// What is laid over it.
+    pub added: BTreeMap<String, String>,
+    /// What is left out of it.
+    pub removed: Vec<String>,
+    /// Keeps other jobs off this one's port, for as long as it is open.
+    pub port_claim: Option<UnixDatagram>,
+}
+
+impl Variables {
+    /// For a job whose lease has `own`.
+    pub fn new(own: &BTreeMap<String, String>) -> Self {
+        let outer = env::var(ADDED).unwrap_or_default();
+        let entries = outer.split(' ').filter_map(|entry| entry.rsplit_once(':'));
+        let removed: Vec<_> = entries
+            .filter(|(name, sum)| env::var(name).is_ok_and(|value| checksum(&value) == *sum))
+            .map(|(name, _)| name.to_owned())
+            .collect();
+
+        let mut added = own.clone();
+        let is_set = |&name: &&str| {
+            let by_caller = env::var_os(name).is_some_and(|value| !value.is_empty());
+            own.contains_key(name) || (by_caller && !removed.iter().any(|it| it == name))
+        };
+        let port = (!PORT_NAMES.iter().any(is_set)).then(claim_port).flatten();
+        if let Some((port, _)) = &port {
+            added.extend(PORT_NAMES.map(|name| (name.to_owned(), port.to_string())));
+        }
+        let entries = (added.iter()).map(|(name, value)| format!("{name}:{}", checksum(value)));
+        added.insert(ADDED.into(), entries.collect::<Vec<_>>().join(" "));
+        Self {
+            added,
+            removed,
+            port_claim: port.map(|(_, claim)| claim),
+        }
+    }
+}
+
+/// A port that no other job on the box has, whoever's daemon that is under. The claim is a socket
+/// name with no file, which the kernel frees when its holder exits.
+fn claim_port() -> Option<(u32, UnixDatagram)> {
+    // Starting from the pid spreads jobs out, so a port rests long before it is used again.
+    let start = std::process::id();
+    (start..start + PORTS).find_map(|turn| {
+        let port = FIRST_PORT + turn % PORTS;
+        let name = SocketAddr::from_abstract_name(format!("aliquot-port-{port}")).ok()?;
+        Some((port, UnixDatagram::bind_addr(&name).ok()?))
+    })
+}
+
+/// FNV-1a. It must stay as it is, since the outer job may have been started by another version.
+fn checksum(value: &str) -> String {
+    let step = |sum: u32, byte| (sum ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    format!("{:x}", value.bytes().fold(0x811c_9dc5, step))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_is_claimed_is_passed_over() {
+        let (first, second) = (claim_port().unwrap(), claim_port().unwrap());
+        assert_ne!(first.0, second.0);
+    }
+}
