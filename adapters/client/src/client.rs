@@ -176,6 +176,13 @@ impl Client {
             .collect())
     }
 
+    /// Sums up who used the GPUs in a period. It needs the capability `usage`.
+    pub fn usage(&mut self, request: &crate::GetUsage) -> Result<crate::Usage, Error> {
+        let mut request = json!(request);
+        request["op"] = "usage".into();
+        self.exchange(&request, Patience::Brief, None)
+    }
+
     /// Sends a request and waits for its reply. Notices that come meanwhile are kept.
     pub fn call<C: Call>(&mut self, request: C) -> Result<C::Reply, Error> {
         self.call_with(&request.into(), None)

@@ -1,13 +1,16 @@
 //! What has happened since the daemon started, for each queue.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use aliquot_client::{EndReason, Event, EventKind, Status};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+
+use crate::usage::Usage;
 
 /// Queues made on demand come and go without end. Past this many, all counts start again, which
 /// Prometheus takes for a restart.
@@ -27,6 +30,7 @@ pub(crate) struct History {
     waits: Family<Queue, Histogram>,
     preemptions: Family<Queue, Counter>,
     overuses: Family<Queue, Counter>,
+    usage: Arc<Mutex<Usage>>,
 }
 
 impl Default for History {
@@ -36,6 +40,7 @@ impl Default for History {
             waits: Family::new_with_constructor(|| Histogram::new(WAIT_BUCKETS_S)),
             preemptions: Family::default(),
             overuses: Family::default(),
+            usage: Arc::default(),
         }
     }
 }
@@ -43,6 +48,11 @@ impl Default for History {
 impl History {
     pub(crate) fn record(&self, event: &Event) {
         let Some(lease) = &event.lease else { return };
+        match event.kind {
+            EventKind::Granted => self.usage().begin(lease, Instant::now()),
+            EventKind::Ended => self.usage().end(lease.lease, Instant::now()),
+            _ => {}
+        }
         let queue = || self.series(&lease.queue);
         match (event.kind, event.reason) {
             (EventKind::Granted, _) => {
@@ -58,6 +68,10 @@ impl History {
             }
             _ => {}
         }
+    }
+
+    pub(crate) fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The labels of `name`, whose series then all exist: `increase` misses a step from nothing to 1.
@@ -89,6 +103,7 @@ impl History {
         registry.register("queue_preemptions", help, self.preemptions.clone());
         let help = "Times that a job went over its GPU memory";
         registry.register("queue_overuses", help, self.overuses.clone());
+        self.usage().register(registry, Instant::now());
     }
 }
 

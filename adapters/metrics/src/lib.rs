@@ -2,7 +2,7 @@
 //!
 //! Each scrape asks the daemon for its status like any other client, from a thread of its own, so
 //! a slow scraper delays no grant. What happens between scrapes is counted from the daemon's
-//! events. The page names queues and devices, and never a user or a command.
+//! events. The page names users, queues and devices, and never a command.
 //!
 //! This crate is internal to Aliquot, and its API may change in any release.
 
@@ -11,11 +11,13 @@
 mod history;
 mod http;
 mod page;
+mod usage;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::time::Instant;
 
-use aliquot_client::{Client, Event, GetStatus, Home};
+use aliquot_client::{Client, Event, GetStatus, Home, Lease};
 
 use history::History;
 
@@ -51,6 +53,11 @@ impl Metrics {
     /// Counts an event. Give it each one as it happens.
     pub fn record(&self, event: &Event) {
         self.history.record(event);
+    }
+
+    /// Counts the use of a lease that was granted before this daemon started.
+    pub fn take_up(&self, lease: &Lease) {
+        self.history.usage().begin(lease, Instant::now());
     }
 }
 

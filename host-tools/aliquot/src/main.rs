@@ -5,6 +5,7 @@ mod cli;
 mod commands;
 mod context;
 mod failure;
+mod moment;
 mod output;
 mod request;
 mod session;

@@ -31,6 +31,16 @@ pub fn json(value: &impl Serialize) -> Result<(), Failure> {
     line(serde_json::to_string(value).map_err(Failure::other)?)
 }
 
+/// Refuses `--csv` together with `--json`, which as a global option may stand before the command.
+pub fn refuse_two_formats(csv: bool, json: bool) -> Result<(), Failure> {
+    match csv && json {
+        true => Err(Failure::usage(
+            "--csv and --json are two formats; give one of them",
+        )),
+        false => Ok(()),
+    }
+}
+
 /// Whether standard output should be in colour, by the terminal, `NO_COLOR` and `CLICOLOR_FORCE`.
 pub fn colour() -> bool {
     anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never

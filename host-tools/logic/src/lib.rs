@@ -12,6 +12,7 @@
 //! This crate is internal to Aliquot, and its API may change in any release.
 #![forbid(unsafe_code)]
 
+pub mod accounts;
 pub mod caller;
 pub mod keeper;
 pub mod leases;

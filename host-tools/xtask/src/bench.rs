@@ -17,7 +17,7 @@ struct Part {
     run: fn() -> Result<()>,
 }
 
-const PARTS: [Part; 6] = [
+const PARTS: [Part; 7] = [
     Part {
         name: "core",
         title: "The core on the host, beside Spark's allocator",
@@ -42,6 +42,11 @@ const PARTS: [Part; 6] = [
         name: "daemon",
         title: "The daemon with 500 clients, and idle",
         run: daemon,
+    },
+    Part {
+        name: "usage",
+        title: "The accounts of a million jobs",
+        run: usage,
     },
     Part {
         name: "decisions",
@@ -141,6 +146,15 @@ fn daemon() -> Result<()> {
     dist(
         "run",
         "--package aliquot-system-tests --example daemon_bench",
+    )
+    .run()
+}
+
+fn usage() -> Result<()> {
+    build_the_command()?;
+    dist(
+        "run",
+        "--package aliquot-system-tests --example usage_bench",
     )
     .run()
 }

@@ -31,8 +31,7 @@ struct Served {
 }
 
 impl Served {
-    fn start(machine: &Machine) -> Self {
-        let rig = machine.rig();
+    fn on(rig: Rig) -> Self {
         let mut serve = rig.command("serve --metrics 127.0.0.1:0");
         let daemon = serve.stderr(Stdio::null()).spawn().unwrap();
         let mut client = eventually("it listens", || Client::connect(&rig.home()).ok());
@@ -65,7 +64,7 @@ impl Drop for Served {
 /// The page after a preemption, with half a GPU held in `vision` and three quarters waiting.
 fn busy_page() -> String {
     let machine = Machine::with_cards(&[card()]);
-    let served = Served::start(&machine);
+    let served = Served::on(machine.rig());
     let rig = &served.rig;
     rig.apply(CONFIG).ok();
     let mut victim = rig.job("--queue batch --gpu 1").granted();
@@ -106,6 +105,12 @@ fn the_page_has_the_figures_and_every_metric_that_the_alerts_use() {
     }
     assert_eq!(value("aliquot_device_temperature_celsius{"), 40.0);
     assert_eq!(value("aliquot_sensor_temperature_celsius{"), 40.0);
+    for queue in ["batch", "vision"] {
+        let user = page.split("gpu_seconds_total{user=").nth(1).unwrap();
+        let user = user.split(',').next().unwrap();
+        let series = format!("aliquot_gpu_seconds_total{{user={user},queue=\"{queue}\"}}");
+        assert!(value(&series) > 0.0, "{series}");
+    }
     assert!(value("aliquot_link_sent_frames_total") > 0.0);
     assert!(value("aliquot_flash_used_bytes") > 0.0);
 
@@ -114,6 +119,22 @@ fn the_page_has_the_figures_and_every_metric_that_the_alerts_use() {
     let used: Vec<_> = words.filter(|word| word.starts_with("aliquot_")).collect();
     assert!(used.len() >= 10);
     used.into_iter().for_each(|name| _ = value(name));
+}
+
+#[test]
+fn a_lease_from_before_the_daemons_start_goes_on_counting() {
+    let machine = Machine::with_cards(&[card()]);
+    let rig = machine.rig();
+    let user = rig.acquire("--gpu 1/2").user;
+    rig.run("stop").ok();
+    let served = Served::on(rig);
+    let series = format!("aliquot_gpu_seconds_total{{user=\"{user}\",queue=\"default\"}} ");
+    let seconds = || -> f64 {
+        let page = served.scrape();
+        let (_, rest) = page.split_once(&series).expect(&page);
+        rest.lines().next().unwrap().parse().unwrap()
+    };
+    assert!(seconds() < seconds());
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use aliquot_system_tests::Rig;
-use aliquot_system_tests::api::{DeviceState, Gpus};
+use aliquot_system_tests::api::{DeviceState, Gpus, Usage};
 
 const FLASH_BYTES: usize = 1 << 20;
 /// The boot in which the fixture was stored.
@@ -74,6 +74,15 @@ fn all_is_there(rig: &Rig) {
     rig.run("events")
         .prints("entitled vision")
         .prints("exited with status 7");
+    let usage: Usage = rig.run("usage --json --by queue").json();
+    let vision = usage
+        .usage
+        .iter()
+        .find(|it| it.queue.as_deref() == Some("vision"));
+    assert!(
+        vision.is_some_and(|it| it.jobs == 1 && it.gpu_seconds > 0.0),
+        "{usage:?}"
+    );
     assert_eq!(rig.command("wait 1").status().unwrap().code(), Some(7));
     assert!(rig.acquire("--queue vision --gpu 1/8").lease > lease.lease);
     let writes = rig

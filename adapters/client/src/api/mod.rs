@@ -10,6 +10,7 @@ mod request;
 mod status;
 mod tolerant;
 mod units;
+mod usage;
 
 pub use board::*;
 pub use capabilities::*;
@@ -20,3 +21,4 @@ pub use notice::*;
 pub use request::*;
 pub use status::*;
 pub use units::*;
+pub use usage::*;

@@ -1,13 +1,15 @@
 //! `aliquot events`
 
+use std::collections::VecDeque;
 use std::process::ExitCode;
 
 use aliquot_client::{Client, Code, Error, Event, GetEvents, Notice, Subscribe};
+use aliquot_config::name;
 use aliquot_simulate::Trace;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::{Context, Failure, output};
+use crate::{Context, Failure, moment, output};
 
 /// List grants, ends, preemptions, resets and changes of configuration
 ///
@@ -16,6 +18,7 @@ use crate::{Context, Failure, output};
 #[command(after_help = "\
 Examples:
   aliquot events --last 20 --follow
+  aliquot events --since yesterday --user ana
   aliquot events --json > history.jsonl")]
 pub struct Args {
     /// Go on printing events as they happen
@@ -29,18 +32,55 @@ pub struct Args {
     /// Print the leases that have ended as a CSV trace, for a spreadsheet or `aliquot simulate`
     #[arg(long, conflicts_with = "follow")]
     csv: bool,
+
+    #[command(flatten)]
+    filter: Filter,
+}
+
+#[derive(Debug, clap::Args)]
+struct Filter {
+    /// Only events from this time on, such as 2026-03-01, "2026-03-01 09:30" or 2h
+    #[arg(long, value_name = "TIME", value_parser = moment::parse_ms)]
+    since: Option<u64>,
+
+    /// Only events about this user's leases, and what this user did
+    #[arg(long)]
+    user: Option<String>,
+
+    /// Only events about leases in this queue, or below it
+    #[arg(short, long, value_parser = |text: &str| name::queue(text).map(str::to_owned))]
+    queue: Option<String>,
+}
+
+impl Filter {
+    fn admits(&self, event: &Event) -> bool {
+        let lease = event.lease.as_ref();
+        let mut users = lease.map(|it| &it.user).into_iter().chain(&event.by);
+        let mut queues = std::iter::successors(lease.map(|it| &*it.queue), |it| name::parent(it));
+        self.since.is_none_or(|since| since <= event.time_ms)
+            && (self.user.as_ref()).is_none_or(|user| users.any(|it| it == user))
+            && (self.queue.as_ref()).is_none_or(|queue| queues.any(|it| it == queue))
+    }
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
-    let mut client = context.connect()?;
+    output::refuse_two_formats(args.csv, context.json)?;
+    let (mut client, filter) = (context.connect()?, &args.filter);
     let newest = client.call_again(Subscribe::default())?.seq;
-    let last = args.last.or(args.follow.then_some(10));
-    let seen = last.map_or(0, |last| newest.saturating_sub(last));
+    let mut seen = match filter.since {
+        Some(since_ms) => last_before(&mut client, since_ms, newest)?,
+        None => 0,
+    };
+    let usual = (args.follow && filter.since.is_none()).then_some(10);
+    if let Some(last) = args.last.or(usual) {
+        seen = before_last(&mut client, filter, last, seen, newest)?;
+    }
     if args.csv {
-        return export(&mut client, context, seen, newest);
+        return export(&mut client, filter, seen, newest);
     }
     let mut printer = Printer {
         context,
+        filter,
         zone: TimeZone::system(),
         seen,
     };
@@ -51,20 +91,63 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// The number of an event up to which all are older than `since_ms`. It is found by halving.
+fn last_before(client: &mut Client, since_ms: u64, newest: u64) -> Result<u64, Failure> {
+    /// Events are judged in runs, since one that a board reports late is dated before its neighbours.
+    const RUN: u32 = 100;
+    /// An earlier date than the year 2000 is from a box that had yet to learn the time.
+    const CLOCK_SET_MS: u64 = 946_684_800_000;
+    let (mut old, mut recent) = (0, newest);
+    while recent - old > u64::from(RUN) {
+        let middle = old + (recent - old) / 2;
+        let request = GetEvents {
+            after: Some(middle),
+            limit: Some(RUN),
+        };
+        let run = client.call_again(request)?.events;
+        match run.iter().map(|event| event.time_ms).max() {
+            Some(latest_ms) if (CLOCK_SET_MS..since_ms).contains(&latest_ms) => old = middle,
+            _ => recent = middle,
+        }
+    }
+    Ok(old)
+}
+
+/// The number after which `filter` admits just `count` events up to `newest`, or else `oldest`.
+fn before_last(
+    client: &mut Client,
+    filter: &Filter,
+    count: u64,
+    oldest: u64,
+    newest: u64,
+) -> Result<u64, Failure> {
+    let mut reach = count;
+    loop {
+        let after = newest.saturating_sub(reach).max(oldest);
+        let mut found = VecDeque::new();
+        read_history(client, after, newest, |event| {
+            found.extend((event.seq <= newest && filter.admits(&event)).then_some(event.seq));
+            if found.len() as u64 > count {
+                found.pop_front();
+            }
+            Ok(())
+        })?;
+        if found.len() as u64 == count || after == oldest {
+            return Ok(found.front().map_or(newest, |first| first - 1));
+        }
+        reach = reach.saturating_mul(8);
+    }
+}
+
 fn export(
     client: &mut Client,
-    context: &Context,
+    filter: &Filter,
     after: u64,
     newest: u64,
 ) -> Result<ExitCode, Failure> {
-    if context.json {
-        return Err(Failure::usage(
-            "--csv and --json are two formats; give one of them",
-        ));
-    }
     let (mut events, mut csv) = (Vec::new(), Vec::new());
     read_history(client, after, newest, |event| {
-        events.push(event);
+        events.extend(filter.admits(&event).then_some(event));
         Ok(())
     })?;
     Trace::of_events(events)
@@ -95,8 +178,9 @@ fn read_history(
 
 struct Printer<'a> {
     context: &'a Context,
+    filter: &'a Filter,
     zone: TimeZone,
-    /// The number of the last event that was printed.
+    /// The number of the last event that was printed or passed over.
     seen: u64,
 }
 
@@ -133,6 +217,9 @@ impl Printer<'_> {
             return Ok(());
         }
         self.seen = event.seq;
+        if !self.filter.admits(event) {
+            return Ok(());
+        }
         self.context.show(event, || {
             let time = Timestamp::from_millisecond(event.time_ms.cast_signed()).unwrap_or_default();
             let time = time

@@ -22,5 +22,6 @@ pub mod spark;
 pub mod status;
 pub mod stop;
 pub mod top;
+pub mod usage;
 pub mod wait;
 pub mod why;

@@ -3,13 +3,13 @@
 //! The types of that release are frozen in `aliquot-client`. What came later is taken off here, and
 //! the rest of the line is read by them.
 
-use aliquot_client::{Error, LeaseId, Request, line};
+use aliquot_client::{Error, GetUsage, LeaseId, Request, line};
 use aliquot_logic::invalid;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// What `hello` lists, each as the manual describes it.
-pub(crate) const CAPABILITIES: [&str; 3] = ["knows", "ledger", "release_many"];
+pub(crate) const CAPABILITIES: [&str; 4] = ["knows", "ledger", "release_many", "usage"];
 
 /// A line from a client. Even a bad request may have an id to answer to.
 pub(super) struct Incoming {
@@ -31,6 +31,7 @@ pub(crate) enum Op {
     /// A `hello` with the newer words that the client knows.
     Knows(Vec<String>),
     ReleaseMany(ReleaseMany),
+    Usage(GetUsage),
 }
 
 #[derive(Deserialize)]
@@ -64,15 +65,24 @@ fn parse_newer(mut fields: Map<String, Value>) -> Result<Message, Error> {
     let newer = match fields.get("op").and_then(Value::as_str) {
         Some("hello") => (fields.remove("knows")).map(|it| Vec::deserialize(it).map(Op::Knows)),
         Some("release_many") => {
-            let own = ["leases", "done"].map(|name| fields.remove_entry(name));
-            // A `hello` has no fields, so what is left is checked for all that it should be.
-            fields.insert("op".into(), "hello".into());
-            let own = Value::Object(own.into_iter().flatten().collect());
+            let own = take_own(&mut fields, &["leases", "done"]);
             Some(ReleaseMany::deserialize(own).map(Op::ReleaseMany))
+        }
+        Some("usage") => {
+            let own = take_own(&mut fields, &["since_ms", "until_ms", "by"]);
+            Some(GetUsage::deserialize(own).map(Op::Usage))
         }
         _ => None,
     };
     let first = line::parse_request(Value::Object(fields).to_string().as_bytes()).request?;
     let op = newer.transpose().map_err(bad)?.unwrap_or(Op::First(first));
     Ok(Message { op, ledger })
+}
+
+/// Takes the fields of a newer request out. What is left is made a `hello`, which has no fields, so
+/// that it is checked for all that it should be.
+fn take_own(fields: &mut Map<String, Value>, names: &[&str]) -> Value {
+    fields.insert("op".into(), "hello".into());
+    let own = names.iter().filter_map(|&name| fields.remove_entry(name));
+    Value::Object(own.collect())
 }

@@ -8,6 +8,7 @@ use aliquot_logic::leases::{Closed, Effect, Record, ToArbiter, ToClient, ToMachi
 
 use super::parts::Parts;
 use super::purpose::Purpose;
+use super::usage;
 use crate::store::Source;
 
 /// Does every effect that is due. Call it after each input to the leases, while what they refer to
@@ -71,6 +72,9 @@ fn equip(parts: &mut Parts, id: u64, restored: bool) {
     let (view, Some(record)) = (parts.view(), parts.leases.get(id)) else {
         return;
     };
+    if let Some(metrics) = parts.metrics.as_ref().filter(|_| restored) {
+        metrics.take_up(&view.describe(record, false));
+    }
     let least = view.slices(record).map(|(_, slice)| slice.gpu).min();
     let grant = Grant {
         devices: (view.slices(record))
@@ -115,6 +119,9 @@ fn tell(parts: &mut Parts, id: u64, message: ToClient) {
 
 fn close(parts: &mut Parts, closed: &Closed) {
     let (ended, event) = parts.view().end(closed);
+    if closed.at_ms.is_none() {
+        usage::enter_after_reboot(parts, &closed.record, &event);
+    }
     parts.record_from(source(&closed.record), event);
     parts.store.add_outcome(&ended, source(&closed.record));
     parts.machine.forget(ended.lease.0);

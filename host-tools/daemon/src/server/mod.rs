@@ -28,5 +28,6 @@ mod requests;
 mod signs;
 mod start;
 mod turn;
+mod usage;
 
 pub use event_loop::{Options, Server};

@@ -1,6 +1,6 @@
 //! The parts of the daemon, side by side, and the few steps that all of the server's work shares.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::io::Write;
 
 use aliquot_client::{self as api, Code, Error, Event, Home, Notice};
@@ -20,7 +20,7 @@ use crate::clients::{Clients, Message};
 use crate::clock;
 use crate::machine::Machine;
 use crate::present::View;
-use crate::store::{Source, Store};
+use crate::store::{Reading, Source, Store};
 
 pub(super) struct Parts {
     pub home: Home,
@@ -56,6 +56,8 @@ pub(super) struct Pending {
     pub is_reconfiguring: bool,
     /// Until when a request that finds no devices does not look for them again.
     pub no_looking_until_ms: u64,
+    /// The requests for `usage` that are being served.
+    pub readings: VecDeque<(Asker, Reading)>,
     /// The `board use` that is under way.
     pub mover: Option<Asker>,
     /// The leases that are handed over by this turn's replies.

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::parts::Parts;
 use super::purpose::{Errand, Look, Purpose};
-use super::{acquire, board, configure, looks, signs};
+use super::{acquire, board, configure, looks, signs, usage};
 use crate::arbiter::Patience;
 use crate::clients::{CAPABILITIES, Message, Op};
 use crate::limits::{EVENT_PAGE, RELEASED_AT_ONCE};
@@ -88,6 +88,7 @@ fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Er
             (parts.audience.dialects).insert(asker.client, Dialect::of(&words));
             Request::Hello(Default::default())
         }
+        Op::Usage(request) => return usage::begin(parts, asker, &request),
         Op::ReleaseMany(many) => return release_many(parts, asker, &many.leases, many.done),
     };
     if let Some(id) = subject(&request).filter(|id| parts.leases.get(id.0).is_none()) {

@@ -35,7 +35,7 @@ pub(super) fn open(
     registry: &Registry,
 ) -> io::Result<Parts> {
     let (boot, most_clients) = (Boot::this()?, limits::clients().map_err(io::Error::other)?);
-    let (mut store, rows) = Store::open(folder)?;
+    let (mut store, rows) = Store::open(folder, boot.number())?;
     let folder = &mut store.folder;
     let memory: Memory = folder.load(SideFile::Memory)?.unwrap_or_default();
     let stored_choice = folder.load(SideFile::Board)?;
@@ -109,6 +109,7 @@ pub(super) fn close(mut parts: Parts) {
     signs::hear(&mut parts);
     parts.record(plain_event(EventKind::Daemon, "the daemon stopped"));
     parts.machine.gpus.shut_down();
+    parts.store.give_sign_of_life();
     turn::store(&mut parts);
     // A copy of a stopped home may be put back when the board has many more leases.
     let is_submit = |purpose: &Purpose| matches!(purpose, Purpose::Submit(..));

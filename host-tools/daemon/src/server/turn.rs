@@ -7,7 +7,7 @@ use aliquot_client::{Code, Error};
 use aliquot_logic::leases::Record;
 
 use super::parts::{Parts, log};
-use super::{news, requests, signs};
+use super::{news, requests, signs, usage};
 use crate::clients::Turn;
 use crate::clock;
 use crate::machine::Machine;
@@ -28,6 +28,7 @@ pub(super) fn take(parts: &mut Parts) {
             Turn::Request(asker, message) => requests::serve(parts, now_ms, asker, message),
             Turn::Closed(client) => {
                 (parts.pending.deferred).retain(|(_, asker, _)| asker.client != client);
+                (parts.pending.readings).retain(|(asker, _)| asker.client != client);
                 parts.audience.forget(client);
                 parts.leases.disconnected(client);
                 signs::hear(parts);
@@ -36,6 +37,7 @@ pub(super) fn take(parts: &mut Parts) {
         }
     }
     settle(parts);
+    usage::advance(parts);
     store(parts);
     parts.clients.flush();
     for (id, client) in std::mem::take(&mut parts.pending.handovers) {
@@ -44,7 +46,9 @@ pub(super) fn take(parts: &mut Parts) {
         }
     }
     signs::hear(parts);
-    parts.saved.is_trimming = parts.saved.problem.is_none() && parts.store.trim(retention(parts));
+    let is_reading = !parts.pending.readings.is_empty();
+    parts.saved.is_trimming =
+        parts.saved.problem.is_none() && parts.store.trim(retention(parts), is_reading);
 }
 
 /// When the next turn is due, if no descriptor announces one.
@@ -52,10 +56,11 @@ pub(super) fn next_ms(parts: &Parts) -> Option<u64> {
     let has_changes = parts.leases.changes().next().is_some() || parts.store.is_damaged();
     let storing_ms = match parts.saved.problem {
         Some(_) => Some(clock::now_ms() + STORE_AGAIN_MS),
-        None => (has_changes || parts.saved.is_trimming).then_some(0),
+        None if has_changes || parts.saved.is_trimming => Some(0),
+        None => (parts.leases.iter().next()).map(|_| parts.store.sign_of_life_ms()),
     };
     let times = [
-        (parts.clients.ready() > 0).then_some(0),
+        (parts.clients.ready() > 0 || !parts.pending.readings.is_empty()).then_some(0),
         storing_ms,
         parts.arbiter.next_wake_ms(),
         parts.machine.next_deadline_ms(),

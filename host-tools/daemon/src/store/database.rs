@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use aliquot_client::{Ended, Event};
+use aliquot_logic::accounts::{Stay, Tally};
 use rusqlite::{Connection, OptionalExtension};
 
+use super::accounts::{Accounts, LastSeen, Reading};
 use super::checkpoint::Checkpoints;
 use super::folder::{Folder, SideFile, check_version};
 use super::rows::{self, Change, LeaseRow, json};
@@ -36,6 +38,9 @@ pub(crate) struct Store {
     damage: Option<String>,
     events: Unwritten,
     outcomes: Unwritten,
+    accounts: Accounts,
+    /// The number of this boot of the host.
+    boot: u64,
     pace: Pace,
     /// The rule and the time of the last complete look at the history, and the bytes added since.
     trimmed: Option<(Retention, u64)>,
@@ -52,7 +57,7 @@ struct Unwritten {
 
 impl Store {
     /// Opens the database, and gives the leases in it.
-    pub fn open(mut folder: Folder) -> io::Result<(Self, Vec<LeaseRow<'static>>)> {
+    pub fn open(mut folder: Folder, boot: u64) -> io::Result<(Self, Vec<LeaseRow<'static>>)> {
         let path = folder.file("aliquot.db");
         let failed =
             |error: rusqlite::Error| io::Error::other(format!("{}: {error}", path.display()));
@@ -78,7 +83,19 @@ impl Store {
             opened => opened.map_err(failed)?,
         };
         version_1::migrate(&mut folder, &db)?;
-        let ((leases, damaged), events, outcomes) = read(&db).map_err(failed)?;
+        let (db, accounts) = match Accounts::open(&db) {
+            Err(error) if salvage::is_damage(&error) => {
+                drop(db);
+                let db = salvage::replace(&mut folder, &path, &error.to_string())?;
+                let accounts = Accounts::open(&db);
+                (db, accounts)
+            }
+            accounts => (db, accounts),
+        };
+        let accounts = accounts.map_err(failed)?;
+        let ((leases, damaged), mut events, outcomes) = read(&db).map_err(failed)?;
+        // Events that were lost may have been entered, and their numbers must not come again.
+        events.last_seq = events.last_seq.max(accounts.through());
         for id in damaged {
             let _ = rows::write_leases(&db, &[(id, None)]);
         }
@@ -89,6 +106,8 @@ impl Store {
             damage: None,
             events,
             outcomes,
+            accounts,
+            boot,
             pace: Pace::default(),
             trimmed: None,
             added_bytes: 0,
@@ -108,6 +127,39 @@ impl Store {
         let source = self.pace.count(source, clock::now_ms());
         let lease = event.lease.as_ref().map(|it| it.lease.0);
         self.events.push(event.time_ms, source, lease, json(event));
+        self.accounts.add_event(event);
+    }
+
+    /// Enters a lease in the accounts, when the event that is added next will not say how long it was held.
+    pub fn add_stay(&mut self, stay: Stay<'_>) {
+        self.accounts.add(stay, self.events.last_seq + 1);
+        self.accounts.save_soon();
+    }
+
+    /// When the daemon before this one was last seen.
+    pub fn last_seen(&self) -> Option<LastSeen> {
+        self.accounts.last_seen
+    }
+
+    /// While leases are held, commit by this time, which notes that the daemon still runs.
+    pub fn sign_of_life_ms(&self) -> u64 {
+        self.accounts.save_at_ms
+    }
+
+    /// Has the next commit note that the daemon still runs.
+    pub fn give_sign_of_life(&mut self) {
+        self.accounts.save_soon();
+    }
+
+    /// Starts to add the leases that have ended to `tally`. Go on with [`read_on`](Self::read_on).
+    pub fn read_accounts(&self, tally: Tally) -> Reading {
+        self.accounts.read(tally)
+    }
+
+    /// Counts some more, and says whether that was all.
+    pub fn read_on(&mut self, reading: &mut Reading) -> io::Result<bool> {
+        let result = reading.step(&self.db);
+        self.note_damage(result).map_err(io::Error::other)
     }
 
     /// Keeps an outcome for the next commit.
@@ -179,17 +231,21 @@ impl Store {
 
     /// Writes these changes with the new outcomes and events, all or nothing.
     pub fn commit(&mut self, changes: &[Change]) -> io::Result<()> {
-        if changes.is_empty() && self.events.rows.is_empty() && self.outcomes.rows.is_empty() {
+        let is_idle =
+            changes.is_empty() && self.events.rows.is_empty() && self.outcomes.rows.is_empty();
+        let with_accounts = self.accounts.is_due(clock::now_ms());
+        if is_idle && !with_accounts {
             return Ok(());
         }
-        let mut result = self.write(changes);
+        let mut result = self.write(changes, with_accounts);
         if result
             .as_ref()
             .is_err_and(|error| !salvage::is_damage(error))
         {
             // The disk may be all but full, and an event is not worth a job.
             self.events.rows.clear();
-            result = self.write(changes);
+            self.accounts.put_off();
+            result = self.write(changes, false);
         }
         let waiting = self.outcomes.rows.len();
         let written = result
@@ -203,22 +259,31 @@ impl Store {
         self.note_damage(result).map_err(io::Error::other)
     }
 
-    fn write(&self, changes: &[Change]) -> rusqlite::Result<()> {
-        in_transaction(&self.db, |db| {
+    fn write(&mut self, changes: &[Change], with_accounts: bool) -> rusqlite::Result<()> {
+        let saved = in_transaction(&self.db, |db| {
             rows::write_leases(db, changes)?;
             OUTCOMES.add(db, &self.outcomes.rows)?;
-            EVENTS.add(db, &self.events.rows)
-        })
+            EVENTS.add(db, &self.events.rows)?;
+            let saved = with_accounts.then(|| self.accounts.write(db, self.boot));
+            saved.transpose()
+        })?;
+        if let Some(bytes) = saved {
+            self.accounts.saved(bytes);
+        }
+        Ok(())
     }
 
     /// Deletes some of the past that `rule` no longer keeps, and says whether more is due at once.
-    pub fn trim(&mut self, rule: Retention) -> bool {
+    /// The accounts are left alone while they are being read.
+    pub fn trim(&mut self, rule: Retention, is_reading: bool) -> bool {
         let now_ms = clock::now_ms();
         let is_fresh = |(last, at_ms)| last == rule && now_ms < at_ms + TRIM_MS;
         if self.added_bytes < TRIM_BYTES && self.trimmed.is_some_and(is_fresh) {
             return false;
         }
-        let has_more = in_transaction(&self.db, |db| trim(db, rule));
+        let has_more = in_transaction(&self.db, |db| {
+            Ok((!is_reading && self.accounts.trim(db, rule.bytes / 4)?) || trim(db, rule)?)
+        });
         let has_more = self.note_damage(has_more).unwrap_or(false);
         (self.trimmed, self.added_bytes) = ((!has_more).then_some((rule, now_ms)), 0);
         has_more

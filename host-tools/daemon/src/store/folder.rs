@@ -193,9 +193,13 @@ fn mark(id: u64) -> String {
 }
 
 pub(super) fn checksum(text: &str) -> u32 {
+    checksum_of_bytes(text.as_bytes())
+}
+
+pub(super) fn checksum_of_bytes(bytes: &[u8]) -> u32 {
     static CRC: crc::Crc<u32, crc::Table<16>> =
         crc::Crc::<u32, crc::Table<16>>::new(&crc::CRC_32_ISCSI);
-    CRC.checksum(text.as_bytes())
+    CRC.checksum(bytes)
 }
 
 /// A daemon that was just killed may still have its socket, so only an answer counts.

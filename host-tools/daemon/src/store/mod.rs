@@ -5,12 +5,13 @@
 //! | `ledger.flash` | the built-in arbiter's journal | as the journal asks |
 //! | `memory.json` | which ledger is this home's, and a copy of its configuration | always |
 //! | `board.json`, `queues.json` | where that arbiter was found; the names of queues made on demand | always |
-//! | `aliquot.db` | each lease with its processes, how leases ended, and the events | now and then |
+//! | `aliquot.db` | each lease with its processes, how leases ended, the events and the accounts | now and then |
 //! | `lock` | the right to be this home's daemon, and the last lease that it handed over | never |
 //!
 //! Lease records need no sync, because whatever loses them ends their leases too. A power cut can cost
 //! the last events, and never damages the database.
 
+mod accounts;
 mod checkpoint;
 mod database;
 mod folder;
@@ -19,6 +20,7 @@ mod salvage;
 mod shelf;
 mod version_1;
 
+pub(crate) use accounts::Reading;
 pub(crate) use database::{Retention, Store};
 pub(crate) use folder::{Folder, SideFile};
 pub(crate) use rows::LeaseRow;

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::{VERSION, checksum};
 
-/// Each `body` is JSON: a [`LeaseRow`], or the socket API's event or outcome.
+/// Each `body` is JSON: a [`LeaseRow`], or the socket API's event or outcome. Only a page of the
+/// accounts is in `postcard`, since there may be millions of entries.
 const SCHEMA: &str = "
     CREATE TABLE leases (id INTEGER PRIMARY KEY, crc INTEGER NOT NULL, body TEXT NOT NULL);
     CREATE TABLE events (
@@ -20,6 +21,13 @@ const SCHEMA: &str = "
     CREATE TABLE outcomes (
         seq INTEGER PRIMARY KEY, time_ms INTEGER NOT NULL, source INTEGER NOT NULL,
         lease INTEGER NOT NULL UNIQUE, body TEXT NOT NULL);
+    CREATE TABLE accounts (
+        id INTEGER PRIMARY KEY, through INTEGER NOT NULL, first_ms INTEGER NOT NULL,
+        last_ms INTEGER NOT NULL, is_condensed INTEGER NOT NULL, crc INTEGER NOT NULL,
+        body BLOB NOT NULL);
+    CREATE TABLE last_seen (
+        id INTEGER PRIMARY KEY, boot INTEGER NOT NULL, boot_ms INTEGER NOT NULL,
+        seen_ms INTEGER NOT NULL);
     CREATE TABLE sources (
         shelf TEXT, source INTEGER, bytes INTEGER NOT NULL, oldest INTEGER NOT NULL,
         PRIMARY KEY (shelf, source)) WITHOUT ROWID;";

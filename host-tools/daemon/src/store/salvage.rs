@@ -50,7 +50,7 @@ fn copy(from: &Path, db: &Connection) -> rusqlite::Result<()> {
     // This lets SQLite read a file that is shorter than its header says.
     old.pragma_update(None, "writable_schema", true)?;
     let transaction = db.unchecked_transaction()?;
-    for table in ["leases", OUTCOMES.0, EVENTS.0] {
+    for table in ["leases", "accounts", "last_seen", OUTCOMES.0, EVENTS.0] {
         // Each reading stops at the damage, and the two together give what lies on either side of it.
         for order in ["ASC", "DESC"] {
             if copy_rows(&old, db, table, order).is_ok() {

@@ -30,7 +30,8 @@ fn is_formula(text: &str) -> bool {
     text.trim_start_matches('\'').starts_with(FORMULA_STARTS)
 }
 
-fn guarded(text: &str) -> String {
+/// `text` as a cell that a spreadsheet does not run as a formula.
+pub fn guarded(text: &str) -> String {
     if is_formula(text) {
         format!("'{text}")
     } else {

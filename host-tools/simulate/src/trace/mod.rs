@@ -8,6 +8,8 @@ mod plain;
 mod table;
 mod timestamp;
 
+pub use export::guarded;
+
 use std::collections::HashMap;
 use std::fmt::Display;
 

@@ -89,6 +89,7 @@ fn the_first_hour_goes_as_it_says() {
 #[test]
 fn the_pages_on_jobs_and_commands_work() {
     follow("docs/jobs.md").says("ended with status 0");
+    follow("docs/accounts.md").prints("user,gpu_hours,");
     follow("docs/commands.md").says("+ aliquot run");
 }
 

@@ -1,5 +1,6 @@
 //! The seams between the command, the keeper, the daemon and its files, where jobs can be lost.
 
+mod accounts;
 mod damage;
 mod ending;
 mod growth;
