@@ -152,6 +152,7 @@ impl Client {
     /// A job that went back in line is followed to its present lease.
     ///
     /// Gives the refusal for each that is unknown or not the caller's. `done` is as in `Release`.
+    /// It rides out a restart of the daemon, and splits a list that is too long for one request.
     pub fn release_many(
         &mut self,
         leases: &[LeaseId],
@@ -167,20 +168,21 @@ impl Client {
             #[serde(flatten)]
             error: Error,
         }
-        let request = json!({"op": "release_many", "leases": leases, "done": done});
-        let reply: Reply = self.exchange(&request, Patience::Brief, None)?;
-        Ok(reply
-            .refusals
-            .into_iter()
-            .map(|it| (it.lease, it.error))
-            .collect())
+        let mut refusals = Vec::new();
+        // The newest go first, since they are the ones that wait.
+        for leases in leases.rchunks(line::MAX_RELEASED) {
+            let request = json!({"op": "release_many", "leases": leases, "done": done});
+            let reply: Reply = self.again(|it| it.exchange(&request, Patience::Brief, None))?;
+            refusals.extend(reply.refusals.into_iter().map(|it| (it.lease, it.error)));
+        }
+        Ok(refusals)
     }
 
     /// Sums up who used the GPUs in a period. It needs the capability `usage`.
     pub fn usage(&mut self, request: &crate::GetUsage) -> Result<crate::Usage, Error> {
         let mut request = json!(request);
         request["op"] = "usage".into();
-        self.exchange(&request, Patience::Brief, None)
+        self.again(|it| it.exchange(&request, Patience::Brief, None))
     }
 
     /// Sends a request and waits for its reply. Notices that come meanwhile are kept.
@@ -261,13 +263,17 @@ impl Client {
     /// Like [`call`](Self::call), but rides out a restart of the daemon by sending the request again.
     /// Every request is safe to repeat, except an [`Acquire`](crate::Acquire) without a `key`.
     pub fn call_again<C: Call + Clone>(&mut self, request: C) -> Result<C::Reply, Error> {
+        self.again(|it| it.call(request.clone()))
+    }
+
+    fn again<R>(&mut self, attempt: impl Fn(&mut Self) -> Result<R, Error>) -> Result<R, Error> {
         for _ in 0..MAX_RECONNECTS {
-            match self.call(request.clone()) {
+            match attempt(self) {
                 Err(error) if error.code == Code::Disconnected => self.reconnect()?,
                 result => return result,
             }
         }
-        self.call(request)
+        attempt(self)
     }
 
     /// Sends a request without waiting. Its reply is dropped.

@@ -18,6 +18,8 @@ use crate::{API_VERSION, Code, Error, Notice, Request};
 
 /// The longest line that the daemon reads, newline included.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
+/// The most leases in one `release_many` request.
+pub const MAX_RELEASED: usize = 4096;
 
 /// A line from a client. Even a bad request may have an id to answer to.
 #[derive(Debug, PartialEq, Eq)]

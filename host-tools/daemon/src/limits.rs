@@ -16,8 +16,6 @@ pub(crate) const UNREAD_BYTES: usize = 4 << 20;
 pub(crate) const BUFFER_BYTES: usize = 64 << 20;
 /// Events in one reply.
 pub(crate) const EVENT_PAGE: usize = 500;
-/// Leases in one `release_many`.
-pub(crate) const RELEASED_AT_ONCE: usize = 4096;
 
 /// Raises the limit on open files as far as it goes, and says how many clients that allows. Half of
 /// the descriptors are for the daemon's own files and for watching jobs.

@@ -7,13 +7,11 @@ use aliquot_client::{Client, Code, Ended, Error, Hold, Lease, LeaseId, Notice, R
 use super::wait::successor;
 use crate::{Context, Failure, output};
 
-/// The most leases that the daemon takes in one request.
-const AT_ONCE: usize = 4096;
-
 /// End leases, and stop their jobs
 ///
 /// A job gets SIGTERM, then its grace time, then SIGKILL. The command returns once the slices are
-/// free. A job that went back in line is followed to its new lease. Releasing a lease that has already ended is no error.
+/// free. A job that went back in line is followed to its new lease. Releasing a lease that has
+/// already ended is no error.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// The leases, as `status` lists them
@@ -33,20 +31,13 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     });
     // All of them end as one act, so their grace times run side by side and none of them starts.
     if args.leases.len() > 1 {
-        for leases in args.leases.rchunks(AT_ONCE) {
-            match client.release_many(leases, args.force) {
-                // A daemon of the first release, which goes on after an upgrade until it is stopped.
-                Err(error) if error.code == Code::Invalid => {
-                    requests.clone().rev().try_for_each(|it| client.send(it))?;
-                    break;
-                }
-                Err(error) if error.code == Code::Disconnected => {
-                    client.reconnect()?;
-                    client.release_many(leases, args.force)?;
-                }
-                // Each refusal comes again below.
-                result => drop(result?),
+        match client.release_many(&args.leases, args.force) {
+            // A daemon of the first release, which goes on after an upgrade until it is stopped.
+            Err(error) if error.code == Code::Invalid => {
+                requests.clone().rev().try_for_each(|it| client.send(it))?;
             }
+            // Each refusal comes again below.
+            result => drop(result?),
         }
     }
     let mut status = 0;

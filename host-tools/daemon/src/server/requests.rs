@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
+use aliquot_client::line::MAX_RELEASED;
 use aliquot_client::{
     Code, ConfigText, Done, Error, EventPage, GetEvents, Greeting, LeaseId, Request, Subscribe,
     Subscribed,
@@ -18,7 +19,7 @@ use super::purpose::{Errand, Look, Purpose};
 use super::{acquire, board, configure, looks, signs, usage};
 use crate::arbiter::Patience;
 use crate::clients::{CAPABILITIES, Message, Op};
-use crate::limits::{EVENT_PAGE, RELEASED_AT_ONCE};
+use crate::limits::EVENT_PAGE;
 use crate::present::{Dialect, difference};
 
 /// Serves a request that came at `since_ms` or, if it needs an arbiter that is not ready, puts it aside.
@@ -179,10 +180,10 @@ fn release_many(
     ids: &[LeaseId],
     done: bool,
 ) -> Result<(), Error> {
-    if ids.len() > RELEASED_AT_ONCE {
+    if ids.len() > MAX_RELEASED {
         let count = ids.len();
         return Err(invalid(format!(
-            "{count} leases are named, and the limit is {RELEASED_AT_ONCE}"
+            "{count} leases are named, and the limit is {MAX_RELEASED}"
         )));
     }
     // A job that went back in line is followed to the lease that it has now.
