@@ -183,6 +183,7 @@ pub(crate) fn unreachable(home: &Home, error: &io::Error) -> Error {
     }
     let fix = match home.kind() {
         HomeKind::System => "start it with `sudo systemctl start aliquot`".to_owned(),
+        _ if belongs_to_another(home) => "ask the owner of that home to start it".to_owned(),
         _ => format!("its messages are in {}", home.log().display()),
     };
     Error::new(

@@ -201,6 +201,16 @@ fn a_damaged_ledger_is_restored_from_the_daemons_copy() {
 }
 
 #[test]
+fn a_ledger_that_was_deleted_is_named() {
+    let rig = Rig::with_config(ONE_GPU);
+    rig.run("stop").ok();
+    fs::remove_file(rig.home().path().join("state/ledger.flash")).unwrap();
+    rig.run("acquire").fails(69, "state/ledger.flash");
+    rig.run("board use builtin").ok();
+    rig.acquire("");
+}
+
+#[test]
 fn a_daemon_whose_home_is_deleted_stops() {
     let rig = Rig::with_config(ONE_GPU);
     let mut client = rig.client();

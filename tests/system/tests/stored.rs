@@ -55,6 +55,28 @@ fn version_1_is_migrated_and_the_old_files_go() {
 }
 
 #[test]
+fn a_file_of_version_1_with_damaged_lines_is_kept_with_a_warning() {
+    let rig = stored_home(1);
+    let state = rig.home().path().join("state");
+    let events = fs::read_to_string(state.join("events.jsonl")).unwrap();
+    let damaged = events.replace(r#""kind":"link""#, "\0\0");
+    fs::write(state.join("events.jsonl"), &damaged).unwrap();
+    let torn = fs::read_to_string(state.join("outcomes.jsonl")).unwrap() + "[9,{";
+    fs::write(state.join("outcomes.jsonl"), torn).unwrap();
+
+    let status = rig.until("the arbiter is ready", |it| it.arbiter.connected);
+    let [warning] = &status.warnings[..] else {
+        panic!("{:?}", status.warnings)
+    };
+    assert!(warning.contains("events.jsonl was damaged (2 lines could not be read, first line 2)"));
+    assert_eq!(
+        fs::read_to_string(state.join("events.damaged.jsonl")).unwrap(),
+        damaged
+    );
+    rig.run("events").prints("exited with status 7");
+}
+
+#[test]
 fn version_2_opens() {
     all_is_there(&stored_home(2));
 }

@@ -170,6 +170,22 @@ fn a_listed_user_or_group_that_does_not_exist_is_a_warning() {
 }
 
 #[test]
+fn nobody_is_sent_to_a_log_that_they_cannot_read() {
+    let Some([root, ana, _bo]) = shared(ONE_GPU) else {
+        return;
+    };
+    root.run("stop").ok();
+    for command in ["status", "doctor"] {
+        let outcome = ana.run(command);
+        let said = outcome.stdout + &outcome.stderr;
+        assert!(
+            said.contains("ask the owner") && !said.contains("daemon.log"),
+            "{said}"
+        );
+    }
+}
+
+#[test]
 fn nobody_can_have_another_users_process_adopted() {
     let Some([_root, _ana, bo]) = shared(ONE_GPU) else {
         return;

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use aliquot_board::{Address, Port};
 use aliquot_builtin::Builtin;
@@ -50,6 +50,11 @@ impl Line {
             registry,
             token,
         })
+    }
+
+    /// The built-in arbiter's file.
+    pub fn flash(&self) -> &Path {
+        &self.flash
     }
 
     pub fn address(&self) -> Option<&Address> {

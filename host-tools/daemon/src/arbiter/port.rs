@@ -300,6 +300,15 @@ impl Arbiter {
         self.down_since_ms?;
         let name = self.name();
         Some(match (self.link.trouble(), self.line.problem()) {
+            (Some(trouble), _)
+                if trouble.can_take_over() && self.choice.address == Address::Builtin =>
+            {
+                format!(
+                    "{name}: {trouble}. Its ledger is {}; put back the file or the board that this home \
+                 used, or write the daemon's copy of the ledger there with `aliquot board use builtin`",
+                    self.line.flash().display()
+                )
+            }
             (Some(trouble), _) if trouble.can_take_over() => format!(
                 "{name}: {trouble}; go back to the arbiter that this home used, or move the ledger \
                  to this one with `aliquot board use {name}`"

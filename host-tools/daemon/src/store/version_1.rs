@@ -10,8 +10,10 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
+use std::path::Path;
 
 use aliquot_client::{EndReason, Ended, Event, EventKind, Hold, LeaseId};
+use aliquot_config::text;
 use aliquot_link::StoredLease;
 use aliquot_logic::caller::Process;
 use aliquot_logic::leases::{self, Awaiting, Description, Expiry, Facts, Phase};
@@ -104,14 +106,21 @@ pub(super) fn migrate(folder: &mut Folder, db: &Connection) -> io::Result<()> {
     if let Some(memory) = folder.load::<serde_json::Value>(SideFile::Memory)? {
         folder.save(SideFile::Memory, &memory)?;
     }
-    for path in FILES.map(|name| folder.file(name)) {
-        match File::open(&path) {
+    for name in FILES {
+        let path = folder.file(name);
+        let damage = match name {
+            LEASES => damage::<(u64, Option<Record>)>(&path),
+            OUTCOME_LOG => damage::<(u64, Option<Outcome>)>(&path),
+            _ => damage::<Event>(&path),
+        };
+        match damage {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Ok(_) => fs::remove_file(path)?,
+            Ok(()) => fs::remove_file(path)?,
             Err(error) => {
                 let aside = path.with_extension("damaged.jsonl");
                 fs::rename(&path, &aside)?;
-                folder.warn_of_damage(&path, &error.to_string(), &aside, "no job is ended for it");
+                let remedy = "what could be read of it was kept, and no job is ended for it";
+                folder.warn_of_damage(&path, &error.to_string(), &aside, remedy);
             }
         }
     }
@@ -187,6 +196,24 @@ fn lines<T: DeserializeOwned>(folder: &Folder, name: &str) -> impl Iterator<Item
     let lines = File::open(folder.file(name)).map(|file| BufReader::new(file).split(b'\n'));
     let lines = lines.into_iter().flatten().map_while(Result::ok);
     lines.filter_map(|line| serde_json::from_slice(&line).ok())
+}
+
+/// Fails if [`lines`] leaves anything out, except a last line that a crash cut short.
+fn damage<T: DeserializeOwned>(path: &Path) -> io::Result<()> {
+    let bytes = fs::read(path)?;
+    let lines = (1..).zip(bytes.split_inclusive(|&byte| byte == b'\n'));
+    let is_bad = |line: &[u8]| {
+        let is_entry = !matches!(line.trim_ascii(), b"" | br#"{"version":1}"#);
+        is_entry && line.ends_with(b"\n") && serde_json::from_slice::<T>(line).is_err()
+    };
+    let mut bad = lines.filter(|(_, line)| is_bad(line));
+    let Some((first, _)) = bad.next() else {
+        return Ok(());
+    };
+    let count = text::count(1 + bad.count(), "line");
+    Err(io::Error::other(format!(
+        "{count} could not be read, first line {first}"
+    )))
 }
 
 impl Record {

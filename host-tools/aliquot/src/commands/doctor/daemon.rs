@@ -83,6 +83,13 @@ fn unreachable(home: &Home, error: &Error, report: &mut Report) {
     } else if home.kind() == HomeKind::System {
         let fix = "run `sudo systemctl restart aliquot`, and see `journalctl -u aliquot`";
         report.fail("daemon", error, fix);
+    } else if std::fs::File::open(home.log())
+        .is_err_and(|it| it.kind() == std::io::ErrorKind::PermissionDenied)
+    {
+        let fix = format!(
+            "ask the owner of {path} to start the daemon, and to read its log if that fails"
+        );
+        report.fail("daemon", error, fix);
     } else {
         let fix = format!("see {}, or watch `aliquot serve`", home.log().display());
         report.fail("daemon", error, fix);
