@@ -73,6 +73,8 @@ pub struct Running {
     grace: Duration,
     ending: Option<Box<Ending>>,
     stragglers: usize,
+    /// The children that were collected after the process table was last read.
+    unexamined: usize,
     terminal: Option<Terminal>,
     _port_claim: Option<UnixDatagram>,
 }
@@ -98,12 +100,12 @@ impl Running {
     /// The process must have only one thread, as for [`fork`](crate::fork). It should have no
     /// other children, since the job is over only when it has none.
     pub unsafe fn start(launch: Launch<'_>, signals: &Signals) -> Result<Self, StartError> {
-        let variables = Variables::new(launch.variables);
+        let keeper = ProcessId::of(std::process::id())?;
+        let variables = Variables::new(launch.variables, keeper.pid);
         let terminal = launch.group.and_then(Terminal::save);
         // SAFETY: the caller has one thread, and nothing here changes the environment.
         let program = unsafe { Program::new(launch.command, &variables) };
         let program = program.map_err(StartError::Exec)?;
-        let keeper = ProcessId::of(std::process::id())?;
         let mut cgroups = Cgroups::create(&Membership::own(), keeper, launch.limits);
         let entrances = cgroups.entrances();
         let (mut reports, report) = io::pipe()?;
@@ -147,6 +149,7 @@ impl Running {
             grace: launch.grace,
             ending: None,
             stragglers: 0,
+            unexamined: 0,
             terminal,
             _port_claim: variables.port_claim,
         })
@@ -204,24 +207,23 @@ impl Running {
     /// Collects the processes that have exited and goes on with ending the others. Gives the result
     /// once all are gone. `before` is as for [`Running::end`].
     pub fn advance(&mut self, mut before: impl FnMut(Signal)) -> Option<Finished> {
-        let mut any_left = self.collect().any_left;
+        let mut children = self.collect();
+        children.count += std::mem::take(&mut self.unexamined);
         if let Main::Exited(status) = self.main {
-            let mut left = 0;
-            while any_left && left == 0 {
+            let (mut left, mut any_left) = (0, children.any_left);
+            // A job that was detached from this one stays our child. The last of our own processes to
+            // go is a child too, so there is news only when one was collected.
+            while any_left && left == 0 && children.count > 0 {
                 let (census, members) = self.look();
-                left = members.len();
+                (left, children) = (members.len(), self.collect());
                 // One that forked and exited while the table was read may have hidden its child.
-                let Collected {
-                    count,
-                    any_left: now,
-                } = self.collect();
-                any_left = now;
-                if count == 0 {
-                    let mut children = census.children(self.keeper);
-                    any_left &= left > 0 || !children.any(|child| census.is_detached(child));
-                    break;
-                }
+                let is_sure = children.count == 0;
+                let has_detached = census
+                    .children(self.keeper)
+                    .any(|it| census.is_detached(it));
+                any_left = children.any_left && !(is_sure && left == 0 && has_detached);
             }
+            self.unexamined = children.count;
             if !any_left {
                 return Some(self.finish(status));
             }

@@ -26,8 +26,8 @@ pub struct Variables {
 }
 
 impl Variables {
-    /// For a job whose lease has `own`.
-    pub fn new(own: &BTreeMap<String, String>) -> Self {
+    /// For a job whose lease has `own`, and whose keeper has `pid`.
+    pub fn new(own: &BTreeMap<String, String>, pid: u32) -> Self {
         let outer = env::var(ADDED).unwrap_or_default();
         let entries = outer.split(' ').filter_map(|entry| entry.rsplit_once(':'));
         let removed: Vec<_> = entries
@@ -40,7 +40,9 @@ impl Variables {
             let by_caller = env::var_os(name).is_some_and(|value| !value.is_empty());
             own.contains_key(name) || (by_caller && !removed.iter().any(|it| it == name))
         };
-        let port = (!PORT_NAMES.iter().any(is_set)).then(claim_port).flatten();
+        let port = (!PORT_NAMES.iter().any(is_set))
+            .then(|| claim_port(pid))
+            .flatten();
         if let Some((port, _)) = &port {
             added.extend(PORT_NAMES.map(|name| (name.to_owned(), port.to_string())));
         }
@@ -56,10 +58,9 @@ impl Variables {
 
 /// A port that no other job on the box has, whoever's daemon that is under. The claim is a socket
 /// name with no file, which the kernel frees when its holder exits.
-fn claim_port() -> Option<(u32, UnixDatagram)> {
+fn claim_port(pid: u32) -> Option<(u32, UnixDatagram)> {
     // Starting from the pid spreads jobs out, so a port rests long before it is used again.
-    let start = std::process::id();
-    (start..start + PORTS).find_map(|turn| {
+    (pid..pid + PORTS).find_map(|turn| {
         let port = FIRST_PORT + turn % PORTS;
         let name = SocketAddr::from_abstract_name(format!("aliquot-port-{port}")).ok()?;
         Some((port, UnixDatagram::bind_addr(&name).ok()?))
@@ -78,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_port_that_is_claimed_is_passed_over() {
-        let (first, second) = (claim_port().unwrap(), claim_port().unwrap());
+        let (first, second) = (claim_port(7).unwrap(), claim_port(7).unwrap());
         assert_ne!(first.0, second.0);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use aliquot_system_tests::api::{LeaseId, LeaseState};
-use aliquot_system_tests::{Outcome, Rig, binary};
+use aliquot_system_tests::{Outcome, Rig, binary, skip};
 use rustix::process::Signal;
 
 use crate::ending::QUEUES;
@@ -191,4 +191,15 @@ fn a_command_inside_a_lease_is_ended_with_it_and_keeps_the_slice_until_then() {
     rig.run(&format!("release {lease}")).ok();
     assert_eq!(guest.exit(), Some(137));
     assert!(!guest.output().contains("keeper"));
+}
+
+#[test]
+fn a_command_in_another_pid_namespace_cannot_join_a_lease() {
+    let unshare = "unshare --pid --fork --mount-proc";
+    let rig = nesting("", "");
+    if run(&rig, "", &format!("{unshare} true")).status != Some(0) {
+        return skip("making a pid namespace needs root");
+    }
+    let script = format!("{unshare} $A run --lease $ALIQUOT_LEASE -- true");
+    run(&rig, "", &script).fails(2, "cannot see your processes");
 }
