@@ -185,6 +185,21 @@ impl Client {
         self.again(|it| it.exchange(&request, Patience::Brief, None))
     }
 
+    /// Sends a request that has no type in this crate. `may_last` says that the reply can take days.
+    #[doc(hidden)]
+    pub fn call_untyped<R: DeserializeOwned>(
+        &mut self,
+        request: &impl Serialize,
+        may_last: bool,
+    ) -> Result<R, Error> {
+        let patience = if may_last {
+            Patience::Endless
+        } else {
+            Patience::Brief
+        };
+        self.exchange(request, patience, None)
+    }
+
     /// Sends a request and waits for its reply. Notices that come meanwhile are kept.
     pub fn call<C: Call>(&mut self, request: C) -> Result<C::Reply, Error> {
         self.call_with(&request.into(), None)

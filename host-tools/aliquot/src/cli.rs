@@ -74,7 +74,14 @@ impl Cli {
 #[allow(clippy::large_enum_variant, reason = "there is only one")]
 pub enum Command {
     Run(run::Args),
+    Submit(submit::Args),
+    Jobs(jobs::Args),
+    Logs(logs::Args),
     Wait(wait::Args),
+    Cancel(control::Cancel),
+    Hold(control::Hold),
+    Unhold(control::Unhold),
+    Rerun(control::Rerun),
     Acquire(acquire::Args),
     Release(release::Args),
     Renew(renew::Args),
@@ -105,6 +112,13 @@ impl Command {
     pub fn run(self, context: &Context) -> Result<ExitCode, Failure> {
         match self {
             Self::Run(args) => run::run(args, context),
+            Self::Submit(args) => submit::run(args, context),
+            Self::Jobs(args) => jobs::run(args, context),
+            Self::Logs(args) => logs::run(args, context),
+            Self::Cancel(args) => args.run(context),
+            Self::Hold(args) => args.run(context),
+            Self::Unhold(args) => args.run(context),
+            Self::Rerun(args) => args.run(context),
             Self::Wait(args) => wait::run(args, context),
             Self::Acquire(args) => acquire::run(args, context),
             Self::Release(args) => release::run(args, context),

@@ -1,10 +1,12 @@
 //! The `aliquot` command. [`cli`] reads the command line, and each file in [`commands`] carries
 //! out one command.
 
+mod backlog;
 mod cli;
 mod commands;
 mod context;
 mod failure;
+mod launcher;
 mod moment;
 mod output;
 mod request;
@@ -21,6 +23,9 @@ use crate::failure::Failure;
 unsafe extern "C" {}
 
 fn main() -> ExitCode {
+    if std::env::args_os().skip(1).eq(["launch"]) {
+        return launcher::main();
+    }
     let cli = cli::Cli::read();
     cli.command
         .run(&cli.context)

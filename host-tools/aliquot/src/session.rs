@@ -4,6 +4,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use aliquot_client::{Call, Client, Code, Error, Home, Launch, Notice};
+use aliquot_logic::backlog::JobRequest;
+use serde::de::DeserializeOwned;
 
 use crate::context::connect_to;
 use crate::{Context, Failure};
@@ -28,14 +30,19 @@ impl Session {
     /// Connects, and starts the daemon if need be.
     pub fn open(context: &Context) -> Result<Self, Failure> {
         let (home, launch) = (context.home()?, context.launch());
-        Ok(Self {
-            client: connect_to(&home, &launch)?,
+        Ok(Self::over(connect_to(&home, &launch)?, home, launch))
+    }
+
+    /// Goes on with a connection to the daemon of `home`.
+    pub fn over(client: Client, home: Home, launch: Launch) -> Self {
+        Self {
+            client,
             is_connected: true,
             home,
             launch,
             stopped: false,
             start_at: Instant::now(),
-        })
+        }
     }
 
     /// The connection, while there is one.
@@ -50,10 +57,23 @@ impl Session {
 
     /// Sends a request on the present connection.
     pub fn call<C: Call>(&mut self, request: C) -> Result<C::Reply, Error> {
+        self.with_client(|client| client.call(request))
+    }
+
+    /// The same for a request about submitted jobs.
+    pub fn call_job<R: DeserializeOwned>(&mut self, request: &JobRequest) -> Result<R, Error> {
+        let may_last = matches!(request, JobRequest::WaitJobs(_));
+        self.with_client(|client| client.call_untyped(request, may_last))
+    }
+
+    fn with_client<R>(
+        &mut self,
+        call: impl FnOnce(&mut Client) -> Result<R, Error>,
+    ) -> Result<R, Error> {
         if !self.is_connected {
             return Err(Error::new(Code::Disconnected, "the daemon is not running"));
         }
-        let reply = self.client.call(request);
+        let reply = call(&mut self.client);
         if matches!(&reply, Err(error) if error.code == Code::Disconnected) {
             while self.notice().is_some() {}
             self.hang_up();

@@ -4,10 +4,12 @@
 //! | Part | Owns | Does I/O |
 //! |---|---|---|
 //! | [`aliquot_logic::leases`] | each lease's record and phase, and who waits to hear of it | no |
+//! | [`aliquot_logic::backlog`] | submitted jobs, and which to offer to the arbiter next | no |
 //! | [`aliquot_logic::names`] | the catalogue, queues made on demand, access lists | no |
 //! | `present` | status, reasons and refusals in words, from a read-only view | no |
 //! | `arbiter` | the link, the choice of board, and patience with both | yes |
 //! | `machine` | processes and GPUs | yes |
+//! | `launches` | having a submitted job started as its owner | yes |
 //! | `store` | the database and the other files of the home | yes |
 //! | `clients` | the socket | yes |
 //! | `server` | the event loop; the only part that calls the others | yes |
@@ -20,6 +22,7 @@
 mod arbiter;
 mod clients;
 mod clock;
+mod launches;
 mod limits;
 mod machine;
 mod present;

@@ -10,11 +10,19 @@ use xshell::{Shell, cmd};
 use crate::VERSION;
 
 /// Each file or folder of the checkout that is shipped, and the folder that it goes in.
-const SHIPPED: [(&str, &str); 10] = [
+const SHIPPED: [(&str, &str); 12] = [
     ("target/firmware/aliquot-pico.uf2", "share/aliquot/firmware"),
     ("target/firmware/aliquot-pico.elf", "share/aliquot/firmware"),
     ("target/firmware/aliquot-qemu.elf", "share/aliquot/firmware"),
     ("packaging/systemd/aliquot.service", "lib/systemd/system"),
+    (
+        "packaging/systemd/aliquot-launcher.socket",
+        "lib/systemd/system",
+    ),
+    (
+        "packaging/systemd/aliquot-launcher@.service",
+        "lib/systemd/system",
+    ),
     ("packaging/udev/70-aliquot.rules", "lib/udev/rules.d"),
     ("README.md", "share/doc/aliquot"),
     ("LICENSE-MIT", "share/doc/aliquot"),

@@ -6,6 +6,7 @@
 //! | Module | Decides |
 //! |---|---|
 //! | [`leases`] | when a lease's holder is told, when its job is stopped, and when its slice is free |
+//! | [`backlog`] | which submitted jobs the arbiter is offered, and what follows when one ends |
 //! | [`names`] | what a request's words mean in the core's numbers, and who may ask for it |
 //! | [`keeper`] | when a job starts, ends and goes back in line |
 //!
@@ -13,7 +14,9 @@
 #![forbid(unsafe_code)]
 
 pub mod accounts;
+pub mod backlog;
 pub mod caller;
+mod job_id;
 pub mod keeper;
 pub mod leases;
 pub mod names;

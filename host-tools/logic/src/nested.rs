@@ -42,7 +42,7 @@ fn fits_beside(ledger: &Ledger, kept: &[u64], request: Request, now: Instant) ->
     trial.lease(id).is_some_and(|it| !it.state.is_waiting())
 }
 
-fn settle(ledger: &mut Ledger, now: Instant) {
+pub(crate) fn settle(ledger: &mut Ledger, now: Instant) {
     loop {
         match ledger.step(now) {
             Step::Busy => {}

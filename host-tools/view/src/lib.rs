@@ -6,6 +6,8 @@
 //! This crate is internal to Aliquot, and its API may change in any release.
 #![forbid(unsafe_code)]
 
+mod jobs;
+mod overview;
 mod sections;
 mod status;
 mod table;
@@ -13,4 +15,6 @@ mod text;
 pub mod top;
 mod units;
 
+pub use jobs::{job_in_words, jobs};
+pub use overview::Overview;
 pub use status::{Options, status};

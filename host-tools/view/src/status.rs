@@ -8,6 +8,7 @@ use ratatui::crossterm::style::ContentStyle;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 
+use crate::overview::{self, Overview};
 use crate::sections::{devices, leases, queues, sensors, summary};
 use crate::table::Table;
 use crate::text::hanging;
@@ -24,10 +25,16 @@ pub struct Options {
 }
 
 /// The status as lines of text: devices, sensors, queues, then leases.
-pub fn status(status: &Status, options: Options) -> String {
-    let width = options.width;
+pub fn status(overview: impl Into<Overview>, options: Options) -> String {
+    let mut overview = overview.into();
+    overview.fold();
+    let (status, width) = (&overview.status, options.width);
     let mut blocks = vec![
-        summary(status, width),
+        [
+            summary(status, width),
+            overview::lines(&overview.backlog, width),
+        ]
+        .concat(),
         devices::table(status, width).into_lines(),
         sensors::table(status, width).into_lines(),
     ];
@@ -74,7 +81,7 @@ fn advisory(status: &Status, width: usize) -> Vec<Line<'static>> {
     hanging("".into(), &text.dim(), width)
 }
 
-fn paint(line: &Line<'_>, colour: bool) -> String {
+pub(crate) fn paint(line: &Line<'_>, colour: bool) -> String {
     let mut text = String::new();
     for span in line.spans.iter().filter(|span| !span.content.is_empty()) {
         let style: ContentStyle = if colour { span.style } else { Style::new() }.into_crossterm();

@@ -2,13 +2,15 @@
 
 use std::process::ExitCode;
 
-use aliquot_client::GetStatus;
-use aliquot_view::Options;
+use aliquot_client::Code;
+use aliquot_view::{Options, Overview};
 
 use crate::{Context, Failure, output};
 
 /// Where the output is no terminal.
 const DEFAULT_WIDTH: u16 = 80;
+/// How often a daemon that dies before it answers is asked.
+const ATTEMPTS: u32 = 6;
 
 /// Show devices, queues and leases
 ///
@@ -32,7 +34,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
-    let status = context.connect()?.call_again(GetStatus {})?;
+    let mut attempts = 1..ATTEMPTS;
+    let status = loop {
+        match Overview::fetch(&mut context.connect()?) {
+            Err(error) if error.code == Code::Disconnected && attempts.next().is_some() => {}
+            result => break result?,
+        }
+    };
     let width = match args.wide {
         true => usize::MAX,
         false => output::width().unwrap_or(DEFAULT_WIDTH).into(),
@@ -42,6 +50,6 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         colour: output::colour(),
         all: args.all,
     };
-    context.show(&status, || aliquot_view::status(&status, options))?;
+    context.show(&status, || aliquot_view::status(status.clone(), options))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{env, thread};
 
-use aliquot_client::{GetStatus, Home};
+use aliquot_client::Home;
 
 use crate::{Context, Failure, output};
 
@@ -42,7 +42,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         // A client that cannot start the daemon, so that `aliquot stop` is not undone.
         let mut client = aliquot_client::Client::connect(&Home::find()?)?;
         loop {
-            output::json(&client.call(GetStatus {})?)?;
+            output::json(&aliquot_view::Overview::fetch(&mut client)?)?;
             thread::sleep(args.interval);
         }
     }

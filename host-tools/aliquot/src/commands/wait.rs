@@ -9,28 +9,40 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use aliquot_client::{Code, EndReason, Ended, Hello, LeaseId, Wait};
+use aliquot_client::{Code, Done, EndReason, Ended, Hello, LeaseId, Wait};
+use aliquot_logic::backlog::{JobRequest, Listing, Page, Selection, State};
 use aliquot_logic::keeper::{exit_status, is_passing};
 
+use crate::backlog::{self, Pick, Subject};
 use crate::session::Session;
 use crate::{Context, Failure, output};
 
 /// The pause between attempts to reach a daemon that is away.
 const PAUSE: Duration = Duration::from_millis(200);
 
-/// Wait for detached jobs, and exit with their status
+/// Wait for submitted or detached jobs, and exit with their status
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-With several leases, the status is that of the first one that failed. A job that was put back in
-line by --requeue is followed to its end. Ctrl-C stops the waiting, not the job.
+The status is that of the first one that failed, and for submitted jobs it is 0 only if all are
+done. --name and --all count those that have ended already. A job that was put back in line is
+followed to its end. Ctrl-C stops the waiting, not the job.
 
-Example:
+Examples:
+  aliquot wait j17 j18
+  aliquot wait --name sweep
   lease=$(aliquot run --detach --gpu 1/2 -- python train.py)
   aliquot wait $lease")]
 pub struct Args {
-    /// The leases that `run --detach` printed
-    #[arg(required = true, value_name = "LEASE")]
-    leases: Vec<LeaseId>,
+    /// The jobs that `submit` printed, or the leases that `run --detach` did
+    #[arg(
+        value_name = "JOB|LEASE",
+        required_unless_present = "Pick",
+        conflicts_with = "Pick"
+    )]
+    subjects: Vec<Subject>,
+
+    #[command(flatten)]
+    pick: Pick,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
@@ -41,8 +53,18 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     {
         return Err(error.into());
     }
+    let (mut jobs, mut leases) = (Vec::new(), Vec::new());
+    for subject in args.subjects {
+        match subject {
+            Subject::Job(job) => jobs.push(job),
+            Subject::Lease(lease) => leases.push(lease),
+        }
+    }
     let mut first_failure = None;
-    for lease in args.leases {
+    if !jobs.is_empty() || leases.is_empty() {
+        first_failure = wait_for_jobs(&mut session, args.pick.select(jobs), context)?;
+    }
+    for lease in leases {
         let mut ended = wait_for(&mut session, lease)?;
         while let Some(next) = successor(&ended) {
             ended = wait_for(&mut session, next)?;
@@ -57,6 +79,53 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     Ok(ExitCode::from(first_failure.unwrap_or(0)))
 }
 
+/// Gives the status for the first job that is not done, if there is one.
+fn wait_for_jobs(
+    session: &mut Session,
+    select: Selection,
+    context: &Context,
+) -> Result<Option<u8>, Failure> {
+    /// How many jobs are named in a message.
+    const MOST_NAMED: usize = 10;
+    let mut listing = Listing {
+        select,
+        ended: true,
+        ..Listing::default()
+    };
+    let rows = loop {
+        let request = JobRequest::WaitJobs(listing.select.clone());
+        patiently(session, "the jobs", |it| it.call_job::<Done>(&request))?;
+        let rows = backlog::list(session, &listing)?;
+        // More of them may have been submitted or rerun meanwhile.
+        if rows.iter().all(|row| row.state.is_over()) {
+            break rows;
+        }
+    };
+    if let (Some(name), []) = (&listing.select.name, &rows[..]) {
+        return Err(Failure::usage(format_args!(
+            "there is no job named {name:?}"
+        )));
+    }
+    let failed: Vec<_> = rows.iter().filter(|row| row.state != State::Done).collect();
+    let status = failed.first().map(|row| {
+        let status = row.exit_status.and_then(|it| u8::try_from(it).ok());
+        status.filter(|&it| it != 0).unwrap_or(1)
+    });
+    if context.json {
+        listing.tasks = true;
+        let (jobs, next) = (backlog::list(session, &listing)?, None);
+        output::json(&Page { jobs, next })?;
+    } else if rows.len() <= MOST_NAMED {
+        (rows.iter()).for_each(|row| output::note(aliquot_view::job_in_words(row)));
+    } else {
+        let named = failed.iter().take(MOST_NAMED);
+        named.for_each(|row| output::note(aliquot_view::job_in_words(row)));
+        let (all, done) = (rows.len(), rows.len() - failed.len());
+        output::note(format_args!("{done} of {all} jobs are done"));
+    }
+    Ok(status)
+}
+
 /// The lease under which the job went back in line, if it did. The user is told.
 pub fn successor(ended: &Ended) -> Option<LeaseId> {
     let next = ended.requeued_as.filter(|&next| next > ended.lease)?;
@@ -68,12 +137,23 @@ pub fn successor(ended: &Ended) -> Option<LeaseId> {
 }
 
 fn wait_for(session: &mut Session, lease: LeaseId) -> Result<Ended, Failure> {
+    patiently(session, &format!("lease {lease}"), |it| {
+        it.call(Wait { lease })
+    })
+}
+
+/// Makes a call, again and again for as long as the daemon is away.
+fn patiently<R>(
+    session: &mut Session,
+    awaited: &str,
+    call: impl Fn(&mut Session) -> Result<R, aliquot_client::Error>,
+) -> Result<R, Failure> {
     let mut told = false;
     loop {
-        match session.call(Wait { lease }) {
+        match call(session) {
             Err(error) if is_passing(&error) => {
                 if !std::mem::replace(&mut told, true) {
-                    output::note(format_args!("{error}; still waiting for lease {lease}"));
+                    output::note(format_args!("{error}; still waiting for {awaited}"));
                 }
                 thread::sleep(PAUSE);
                 session.reconnect(true)?;

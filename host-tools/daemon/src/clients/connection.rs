@@ -42,7 +42,7 @@ enum Life {
 }
 
 pub(super) struct Connection {
-    stream: UnixStream,
+    pub stream: UnixStream,
     pub peer: Rc<Peer>,
     pub output: Vec<u8>,
     /// It is in the line for a turn.

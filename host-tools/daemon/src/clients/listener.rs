@@ -164,6 +164,11 @@ impl Clients {
         Err(Error::new(Code::Limit, message))
     }
 
+    /// The numbers of a client's own group and of its other groups.
+    pub fn groups(&self, client: ClientId) -> Option<(u32, Vec<u32>)> {
+        peer::groups(&self.connections.get(&client)?.stream)
+    }
+
     /// The name of the user with this id.
     pub fn user_name(&mut self, uid: u32) -> String {
         self.users.name(uid)

@@ -36,6 +36,12 @@ pub(super) fn identify(socket: &impl AsFd, users: &mut Users) -> io::Result<Peer
     })
 }
 
+/// The numbers of the client's own group and of its other groups.
+pub(super) fn groups(socket: &impl AsFd) -> Option<(u32, Vec<u32>)> {
+    let credentials = getsockopt(socket, sockopt::PeerCredentials).ok()?;
+    Some((credentials.gid(), supplementary_groups(socket)))
+}
+
 fn supplementary_groups(socket: &impl AsFd) -> Vec<u32> {
     let mut groups = vec![0; 16];
     loop {

@@ -4,12 +4,13 @@
 //! the rest of the line is read by them.
 
 use aliquot_client::{Error, GetUsage, LeaseId, Request, line};
+use aliquot_logic::backlog::JobRequest;
 use aliquot_logic::invalid;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// What `hello` lists, each as the manual describes it.
-pub(crate) const CAPABILITIES: [&str; 4] = ["knows", "ledger", "release_many", "usage"];
+pub(crate) const CAPABILITIES: [&str; 5] = ["jobs", "knows", "ledger", "release_many", "usage"];
 
 /// A line from a client. Even a bad request may have an id to answer to.
 pub(super) struct Incoming {
@@ -31,6 +32,7 @@ pub(crate) enum Op {
     /// A `hello` with the newer words that the client knows.
     Knows(Vec<String>),
     ReleaseMany(ReleaseMany),
+    Job(JobRequest),
     Usage(GetUsage),
 }
 
@@ -71,6 +73,13 @@ fn parse_newer(mut fields: Map<String, Value>) -> Result<Message, Error> {
         Some("usage") => {
             let own = take_own(&mut fields, &["since_ms", "until_ms", "by"]);
             Some(GetUsage::deserialize(own).map(Op::Usage))
+        }
+        Some(op) if JobRequest::OPS.contains(&op) => {
+            let own = fields.keys().filter(|&name| name != "v" && name != "id");
+            let own: Vec<String> = own.cloned().collect();
+            let own = Map::from_iter(own.iter().filter_map(|name| fields.remove_entry(name)));
+            fields.insert("op".into(), "hello".into());
+            Some(JobRequest::deserialize(Value::Object(own)).map(Op::Job))
         }
         _ => None,
     };

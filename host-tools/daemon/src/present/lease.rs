@@ -116,6 +116,13 @@ impl View<'_> {
         let length =
             |span: Span| format_duration(Duration::from_millis(span.millis().unwrap_or(0)));
         match (ending.reason, ending.exit_status) {
+            (EndReason::Released, _) if record.facts.task.is_some() => {
+                let by = ending.by.as_deref().unwrap_or("its owner");
+                format!("it was cancelled by {by}")
+            }
+            (EndReason::Disconnected, _) if record.facts.task.is_some() => {
+                "its job went back to the backlog".into()
+            }
             (EndReason::Released, _) => {
                 format!(
                     "it was released by {}",

@@ -242,6 +242,8 @@ fn explain_limit(limit: Limit) -> String {
         Limit::Levels => format!("the limit is {size} levels of queues"),
         Limit::Partitions => format!("the limit is {size} partitions"),
         Limit::Users => format!("the limit is {size} users with leases at once; try again later"),
-        Limit::Leases => format!("the limit is {size} leases, held or waiting; try again later"),
+        Limit::Leases => format!(
+            "the limit is {size} leases, held or waiting; try again later, or use `aliquot submit`, which takes thousands"
+        ),
     }
 }

@@ -84,7 +84,7 @@ fn describe(
 }
 
 /// With no devices, looks again, and says whether some are now being added.
-fn look_for_devices(parts: &mut Parts) -> Result<bool, Error> {
+pub(super) fn look_for_devices(parts: &mut Parts) -> Result<bool, Error> {
     if !parts.names.catalog.devices().is_empty() {
         return parts.view().require_unlocked().map(|()| false);
     }

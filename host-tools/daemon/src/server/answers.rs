@@ -7,7 +7,7 @@ use aliquot_logic::caller::Asker;
 
 use super::parts::Parts;
 use super::purpose::{Errand, Purpose};
-use super::{acquire, configure, looks};
+use super::{acquire, configure, looks, offers};
 use crate::arbiter::Failure;
 use crate::present::act;
 
@@ -22,6 +22,18 @@ pub(super) fn take(parts: &mut Parts, purpose: Purpose, answer: Result<Answer, F
     };
     match purpose {
         Purpose::Submit(client, request) => acquire::answered(parts, client, request, answer),
+        Purpose::Offer(id, request, terms) => offers::answered(parts, id, request, &terms, answer),
+        Purpose::QueueForOffer(id, queue) => {
+            let error = in_words(parts, answer).err();
+            let error = error.filter(|_| parts.lookup().queue_id(&queue).is_none());
+            parts.backlog.refused(id, error.as_ref());
+        }
+        Purpose::QueueForJob(asker, queue, request) => match in_words(parts, answer) {
+            Err(error) if parts.lookup().queue_id(&queue).is_none() => {
+                parts.clients.fail(&asker, &error)
+            }
+            _ => parts.defer_job(asker, request),
+        },
         Purpose::Survey(look) => match answer {
             Ok(Answer::Survey(survey)) => looks::finish(parts, look, Some(&survey)),
             _ => looks::finish(parts, look, None),

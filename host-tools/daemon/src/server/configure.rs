@@ -150,8 +150,16 @@ pub(super) fn make_queue(
     queue: String,
     request: Request,
 ) -> Result<(), Error> {
+    let edit = prepare_queue(parts, &queue)?;
+    let purpose = Purpose::AddQueue(asker.clone(), queue, Box::new(request));
+    parts.ask(edit, purpose);
+    Ok(())
+}
+
+/// Stores the name of a queue that is to be made, and gives the edit that makes it.
+pub(super) fn prepare_queue(parts: &mut Parts, queue: &str) -> Result<Edit, Error> {
     let names = parts.lookup();
-    let new = names.new_queue(&queue)?;
+    let new = names.new_queue(queue)?;
     let (parent, identity) = (new.parent, new.identity);
     // The queue is there already if only its name was lost.
     let is_there = names
@@ -171,9 +179,7 @@ pub(super) fn make_queue(
         })?;
         parts.names.made = made;
     }
-    let purpose = Purpose::AddQueue(asker.clone(), queue, Box::new(request));
-    parts.ask(Edit::AddQueue { parent, identity }, purpose);
-    Ok(())
+    Ok(Edit::AddQueue { parent, identity })
 }
 
 pub(super) fn entitle(parts: &mut Parts, asker: &Asker, request: Entitle) -> Result<(), Error> {

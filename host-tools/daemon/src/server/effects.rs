@@ -4,7 +4,7 @@ use aliquot_client::{Error, Hold, Lease, Notice};
 use aliquot_core::{self as core, Amount};
 use aliquot_gpu::Grant;
 use aliquot_link::Edit;
-use aliquot_logic::leases::{Closed, Effect, Record, ToArbiter, ToClient, ToMachine};
+use aliquot_logic::leases::{Closed, Effect, Happening, Record, ToArbiter, ToClient, ToMachine};
 
 use super::parts::Parts;
 use super::purpose::Purpose;
@@ -23,6 +23,9 @@ pub(super) fn run(parts: &mut Parts) {
                 if let Some(record) = parts.leases.get(id) {
                     let event = parts.view().happening(record, what);
                     parts.record_from(source(record), event);
+                }
+                if what == Happening::Granted {
+                    parts.backlog.granted(id);
                 }
             }
             Effect::Fail(asker, error) => parts.clients.fail(&asker, &error),
@@ -125,6 +128,7 @@ fn close(parts: &mut Parts, closed: &Closed) {
     parts.record_from(source(&closed.record), event);
     parts.store.add_outcome(&ended, source(&closed.record));
     parts.machine.forget(ended.lease.0);
+    parts.backlog.lease_ended(&ended);
     for asker in &closed.answered {
         parts.clients.reply(asker, &ended);
     }

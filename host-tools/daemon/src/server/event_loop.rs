@@ -13,8 +13,8 @@ use mio::{Events, Interest, Poll, Token};
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 
 use super::parts::Parts;
-use super::start::{self, GPUS, LISTENER, PORT};
-use super::turn;
+use super::start::{self, GPUS, LAUNCHES, LISTENER, PORT};
+use super::{offers, turn};
 use crate::clients::{Backlog, SocketFile};
 use crate::clock;
 use crate::store::Folder;
@@ -122,6 +122,7 @@ impl Server {
                     SIGNALS => parts.is_stopping = true,
                     HOME => parts.is_stopping |= !self.socket.is_there(),
                     JOBS => parts.machine.reap(),
+                    LAUNCHES => offers::hear_launches(parts),
                     GPUS => parts.machine.read_gpus(),
                     PORT => parts.arbiter.port_is_ready(),
                     LISTENER => backlog = Backlog::More,

@@ -1,11 +1,22 @@
 //! Answers that need the arbiter's own figures, or its sensors' present readings.
 
-use aliquot_client::Explanation;
+use aliquot_client::{Explanation, Status};
 use aliquot_link::{Command, Survey};
+use aliquot_logic::backlog::Pile;
+use serde::Serialize;
 
 use super::parts::Parts;
 use super::purpose::{Look, Purpose};
 use crate::present::View;
+
+/// The reply to `status`.
+#[derive(Serialize)]
+struct Overview {
+    #[serde(flatten)]
+    status: Status,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    backlog: Vec<Pile>,
+}
 
 /// Reads the figures and then finishes `look`, or does without them if the arbiter is out of reach.
 pub(super) fn begin(parts: &mut Parts, look: Look) {
@@ -34,7 +45,8 @@ pub(super) fn finish(parts: &mut Parts, look: Look, survey: Option<&Survey>) {
             status
                 .warnings
                 .extend_from_slice(&parts.store.folder.warnings);
-            parts.reply_with_leases(&asker, &status);
+            let backlog = parts.backlog.piles();
+            parts.reply_with_leases(&asker, &Overview { status, backlog });
         }
         Look::Why(asker, lease) => {
             let live = view.leases.get(lease.0).map(|record| view.explain(record));

@@ -6,6 +6,7 @@
 //! requests    from a request to the code that serves it
 //! news        what the arbiter tells                  answers what comes of a command to it
 //! acquire, configure, board, looks, signs             the work, by subject
+//! jobs, listing, offers                               the same for submitted jobs
 //! effects     what the leases want done
 //! parts       the parts, side by side
 //! purpose, audience, logs                             plain data
@@ -18,10 +19,12 @@ mod board;
 mod configure;
 mod effects;
 mod event_loop;
-
+mod jobs;
+mod listing;
 mod logs;
 mod looks;
 mod news;
+mod offers;
 mod parts;
 mod purpose;
 mod requests;

@@ -123,6 +123,8 @@ fn link_is_up(parts: &mut Parts, choice: StoredChoice) {
         parts.saved.handed_over = Some(last);
     }
     parts.leases.arbiter_ready();
+    signs::hear(parts);
+    parts.backlog.reconcile(&parts.leases);
     if !parts.pending.is_reconfiguring {
         configure::refresh(parts);
     }

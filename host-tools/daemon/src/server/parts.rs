@@ -5,6 +5,7 @@ use std::io::Write;
 
 use aliquot_client::{self as api, Code, Error, Event, Home, Notice};
 use aliquot_link::{Command, Memory, Ticket};
+use aliquot_logic::backlog::{Backlog, JobRequest};
 use aliquot_logic::caller::{Asker, ClientId};
 use aliquot_logic::leases::{self, Leases};
 use aliquot_logic::names::{Lookup, Names};
@@ -14,20 +15,23 @@ use serde::Serialize;
 
 use super::audience::Audience;
 use super::logs::Logs;
-use super::purpose::Purpose;
+use super::purpose::{JobReply, Purpose};
 use crate::arbiter::{Arbiter, Patience, StoredChoice};
-use crate::clients::{Clients, Message};
+use crate::clients::{Clients, Message, Op};
 use crate::clock;
+use crate::launches::Launches;
 use crate::machine::Machine;
 use crate::present::View;
-use crate::store::{Reading, Source, Store};
+use crate::store::{JobStore, Reading, Source, Store};
 
 pub(super) struct Parts {
     pub home: Home,
     pub leases: Leases,
+    pub backlog: Backlog,
     pub names: Names,
     pub arbiter: Arbiter,
     pub machine: Machine,
+    pub launches: Launches,
     pub clients: Clients,
     pub metrics: Option<Metrics>,
     pub audience: Audience,
@@ -39,6 +43,7 @@ pub(super) struct Parts {
     pub pending: Pending,
     pub saved: Saved,
     pub is_stopping: bool,
+    pub job_store: JobStore,
     /// Last, so that the home's lock outlives everything else.
     pub store: Store,
 }
@@ -58,6 +63,8 @@ pub(super) struct Pending {
     pub no_looking_until_ms: u64,
     /// The requests for `usage` that are being served.
     pub readings: VecDeque<(Asker, Reading)>,
+    /// The replies about submitted jobs that wait for the end of this turn.
+    pub job_replies: Vec<(Asker, JobReply)>,
     /// The `board use` that is under way.
     pub mover: Option<Asker>,
     /// The leases that are handed over by this turn's replies.
@@ -112,6 +119,12 @@ impl Parts {
         self.pending
             .deferred
             .push((clock::now_ms(), asker, message));
+    }
+
+    /// The same for a request about submitted jobs.
+    pub fn defer_job(&mut self, asker: Asker, request: JobRequest) {
+        let (op, ledger) = (Op::Job(request), None);
+        (self.pending.deferred).push((clock::now_ms(), asker, Message { op, ledger }));
     }
 
     /// Records an event that is about no lease.

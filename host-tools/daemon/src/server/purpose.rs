@@ -1,8 +1,11 @@
 //! What is to be done with the arbiter's answer to a command.
 
+use std::rc::Rc;
+
 use aliquot_client::{ConfigApply, LeaseId, Request};
 use aliquot_config::Found;
 use aliquot_core::{self as core, Cause, DeviceId};
+use aliquot_logic::backlog::{Changed, JobId, JobRequest, Terms};
 use aliquot_logic::caller::{Asker, ClientId};
 
 use crate::arbiter::Failure;
@@ -12,6 +15,12 @@ use crate::arbiter::Failure;
 pub(super) enum Purpose {
     /// This client asks for a lease.
     Submit(ClientId, core::Request),
+    /// This task of a submitted job is offered, on these terms.
+    Offer(JobId, core::Request, Rc<Terms>),
+    /// The queue with this name is made, and the task is then offered again.
+    QueueForOffer(JobId, String),
+    /// The queue with this name is made, and the request about a job is then served again.
+    QueueForJob(Asker, String, JobRequest),
     /// The lease with this id is given back.
     Free(u64, Cause),
     /// The daemon takes over the deadline of the lease with this id.
@@ -26,6 +35,23 @@ pub(super) enum Purpose {
     Survey(Look),
     /// A request is served that fails if the command does.
     Serve(Asker, Errand),
+}
+
+impl Purpose {
+    /// Whether the arbiter may make a new lease of it.
+    pub fn may_admit(&self) -> bool {
+        matches!(self, Self::Submit(..) | Self::Offer(..))
+    }
+}
+
+/// The reply to a request about submitted jobs, which is sent once the turn's changes are stored.
+pub(super) enum JobReply {
+    Done,
+    Changed(Changed),
+    /// The row of the job with this number.
+    Row(u32),
+    /// What it takes to run this task on this lease, or this job's `--notify`.
+    Brief(JobId, Option<LeaseId>),
 }
 
 /// A request that takes one command.

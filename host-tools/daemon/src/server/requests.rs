@@ -9,6 +9,7 @@ use aliquot_client::{
 };
 use aliquot_core as core;
 use aliquot_link::Edit;
+use aliquot_logic::backlog::JobRequest;
 use aliquot_logic::caller::Asker;
 use aliquot_logic::invalid;
 use aliquot_logic::names::parse_time;
@@ -16,7 +17,7 @@ use serde_json::json;
 
 use super::parts::Parts;
 use super::purpose::{Errand, Look, Purpose};
-use super::{acquire, board, configure, looks, signs, usage};
+use super::{acquire, board, configure, jobs, looks, signs, usage};
 use crate::arbiter::Patience;
 use crate::clients::{CAPABILITIES, Message, Op};
 use crate::limits::EVENT_PAGE;
@@ -46,6 +47,7 @@ fn must_wait(parts: &Parts, since_ms: u64, op: &Op) -> bool {
         Op::First(ConfigApply(_) | ConfigDiff(_) | BoardRead(_) | BoardBootloader(_)) => {
             Patience::Request
         }
+        Op::Job(JobRequest::Submit(_) | JobRequest::UpdateJob(_)) => Patience::Look,
         Op::First(request) if subject(request).is_some_and(|id| may_turn_up(parts, id)) => {
             Patience::Request
         }
@@ -90,6 +92,7 @@ fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Er
             Request::Hello(Default::default())
         }
         Op::Usage(request) => return usage::begin(parts, asker, &request),
+        Op::Job(request) => return jobs::serve(parts, asker, request),
         Op::ReleaseMany(many) => return release_many(parts, asker, &many.leases, many.done),
     };
     if let Some(id) = subject(&request).filter(|id| parts.leases.get(id.0).is_none()) {

@@ -6,6 +6,7 @@ use aliquot_board::Address;
 use aliquot_client::{EventKind, Home, Notice};
 use aliquot_core::LeaseId;
 use aliquot_link::{Host, HostBoot, Link, Memory};
+use aliquot_logic::backlog::Backlog;
 use aliquot_logic::leases::{Leases, Record};
 use aliquot_logic::names::Names;
 use aliquot_metrics::Metrics;
@@ -13,17 +14,19 @@ use mio::{Registry, Token, Waker};
 
 use super::parts::{Parts, Saved, log};
 use super::purpose::Purpose;
-use super::{news, signs, turn};
+use super::{news, offers, signs, turn};
 use crate::arbiter::{Arbiter, Choice, Line};
 use crate::clients::Clients;
 use crate::clock::{self, Boot};
+use crate::launches::Launches;
 use crate::limits;
 use crate::machine::Machine;
 use crate::present::plain_event;
-use crate::store::{Folder, SideFile, Store};
+use crate::store::{Folder, JobStore, SideFile, Store};
 
 pub(super) const GPUS: Token = Token(2);
 pub(super) const PORT: Token = Token(3);
+pub(super) const LAUNCHES: Token = Token(usize::MAX);
 /// Clients have the tokens above this one.
 pub(super) const LISTENER: Token = Token(5);
 
@@ -74,6 +77,9 @@ pub(super) fn open(
     let mut parts = Parts {
         home: home.clone(),
         leases: Leases::new(boot.number(), clock::now_ms()),
+        backlog: Backlog::new(boot.number(), clock::unix_ms()),
+        launches: Launches::new(registry, LAUNCHES)?,
+        job_store: JobStore::open(&store.folder)?,
         names: Names { catalog, made },
         arbiter: Arbiter::new(link, line, choice),
         machine,
@@ -92,6 +98,7 @@ pub(super) fn open(
         is_stopping: false,
         store,
     };
+    offers::load(&mut parts)?;
     let message = format!("the daemon started (version {})", env!("CARGO_PKG_VERSION"));
     parts.record(plain_event(EventKind::Daemon, message));
     for warning in parts.store.folder.warnings.clone() {
@@ -99,9 +106,12 @@ pub(super) fn open(
     }
     signs::configure(&mut parts);
     for record in records {
+        parts.backlog.recover(&record);
         parts.leases.recover(record);
         signs::hear(&mut parts);
     }
+    parts.backlog.reconcile(&parts.leases);
+    offers::run(&mut parts);
     Ok(parts)
 }
 
@@ -112,9 +122,8 @@ pub(super) fn close(mut parts: Parts) {
     parts.store.give_sign_of_life();
     turn::store(&mut parts);
     // A copy of a stopped home may be put back when the board has many more leases.
-    let is_submit = |purpose: &Purpose| matches!(purpose, Purpose::Submit(..));
     if parts.saved.handed_over.is_some()
-        && !parts.pending.calls.values().any(is_submit)
+        && !parts.pending.calls.values().any(Purpose::may_admit)
         && let Err(error) = parts.store.folder.set_handed_over(None)
     {
         log(format_args!("cannot write to the home's lock: {error}"));

@@ -7,7 +7,7 @@ use aliquot_client::{Code, Error};
 use aliquot_logic::leases::Record;
 
 use super::parts::{Parts, log};
-use super::{news, requests, signs, usage};
+use super::{jobs, news, offers, requests, signs, usage};
 use crate::clients::Turn;
 use crate::clock;
 use crate::machine::Machine;
@@ -15,12 +15,15 @@ use crate::store::{LeaseRow, Retention};
 
 /// How soon files that could not be written are tried again.
 const STORE_AGAIN_MS: u64 = 1_000;
+/// How often the calendar is looked at while a submitted job waits for a time.
+const CALENDAR_MS: u64 = 60_000;
 
 /// Gives each ready client one request. Under load, one commit so serves hundreds of them.
 pub(super) fn take(parts: &mut Parts) {
     let now_ms = clock::now_ms();
     parts.leases.advance(now_ms);
     parts.machine.advance(now_ms);
+    parts.backlog.advance(clock::unix_ms());
     signs::hear(parts);
     settle(parts);
     for _ in 0..parts.clients.ready() {
@@ -31,12 +34,16 @@ pub(super) fn take(parts: &mut Parts) {
                 (parts.pending.readings).retain(|(asker, _)| asker.client != client);
                 parts.audience.forget(client);
                 parts.leases.disconnected(client);
+                parts.backlog.disconnected(client);
                 signs::hear(parts);
             }
             Turn::Nothing => {}
         }
     }
     settle(parts);
+    while offers::fill(parts) {
+        settle(parts);
+    }
     usage::advance(parts);
     store(parts);
     parts.clients.flush();
@@ -53,13 +60,21 @@ pub(super) fn take(parts: &mut Parts) {
 
 /// When the next turn is due, if no descriptor announces one.
 pub(super) fn next_ms(parts: &Parts) -> Option<u64> {
-    let has_changes = parts.leases.changes().next().is_some() || parts.store.is_damaged();
+    let has_changes = parts.leases.changes().next().is_some()
+        || parts.store.is_damaged()
+        || parts.backlog.has_changes()
+        || parts.job_store.is_damaged();
     let storing_ms = match parts.saved.problem {
         Some(_) => Some(clock::now_ms() + STORE_AGAIN_MS),
         None if has_changes || parts.saved.is_trimming => Some(0),
         None => (parts.leases.iter().next()).map(|_| parts.store.sign_of_life_ms()),
     };
+    // The backlog goes by the calendar, which may be set while the daemon sleeps.
+    let backlog_ms = (parts.backlog.next_deadline_ms())
+        .map(|at_ms| clock::now_ms() + at_ms.saturating_sub(clock::unix_ms()).min(CALENDAR_MS));
     let times = [
+        backlog_ms,
+        (parts.backlog.has_effects() || offers::is_due(parts)).then_some(0),
         (parts.clients.ready() > 0 || !parts.pending.readings.is_empty()).then_some(0),
         storing_ms,
         parts.arbiter.next_wake_ms(),
@@ -88,12 +103,16 @@ pub(super) fn store(parts: &mut Parts) {
             format!("the daemon cannot store its state in {home}: {error}; make room on its disk");
         Error::new(Code::Unreachable, message)
     };
+    // First, so that a lease never leaves the disk before what came of its job is there.
+    let backlog = offers::commit(parts).map_err(|error| failed(parts, error));
     let mut committed = commit(parts);
     if committed.is_err() && parts.store.is_damaged() {
         committed = commit(parts);
     }
     let committed = committed.map_err(|error| failed(parts, error));
     parts.leases.stored(committed.as_ref().copied());
+    let committed = committed.and(backlog);
+    jobs::answer(parts, committed.as_ref().copied());
     signs::hear(parts);
     let remembered = news::save_memory(parts).map_err(|error| failed(parts, error));
     let problem = committed.and(remembered).err();

@@ -1,6 +1,6 @@
 //! Going on after the database was damaged, with all of it that can still be read.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rusqlite::types::Value;
@@ -27,8 +27,8 @@ pub(super) fn is_damage(error: &rusqlite::Error) -> bool {
     }
 }
 
-/// Sets the database at `path` aside, and makes a new one from what it still gives. It must be closed.
-pub(super) fn replace(folder: &mut Folder, path: &Path, cause: &str) -> io::Result<Connection> {
+/// Moves the database at `path`, which must be closed, and gives its new path.
+pub(super) fn set_aside(path: &Path) -> io::Result<PathBuf> {
     let aside = path.with_extension("damaged.db");
     for suffix in ["db-shm", "db-wal", "db"] {
         let _ = fs::remove_file(aside.with_extension(suffix));
@@ -37,20 +37,38 @@ pub(super) fn replace(folder: &mut Folder, path: &Path, cause: &str) -> io::Resu
             _ => {}
         }
     }
+    Ok(aside)
+}
+
+/// Sets the database at `path` aside, and makes a new one from what it still gives. It must be closed.
+pub(super) fn replace(folder: &mut Folder, path: &Path, cause: &str) -> io::Result<Connection> {
+    let aside = set_aside(path)?;
     let remedy = "what could be read of it was kept, and no job is ended for it";
     folder.warn_of_damage(path, cause, &aside, remedy);
     let (db, _) = connect(path, false).map_err(io::Error::other)?;
     // If this fails, the daemon still has an empty database to go on with.
-    let _ = copy(&aside, &db);
+    let _ = refill(&aside, &db);
     Ok(db)
 }
 
-fn copy(from: &Path, db: &Connection) -> rusqlite::Result<()> {
+fn refill(from: &Path, db: &Connection) -> rusqlite::Result<()> {
+    let transaction = db.unchecked_transaction()?;
+    copy(
+        from,
+        db,
+        &["leases", "accounts", "last_seen", OUTCOMES.0, EVENTS.0],
+    )?;
+    OUTCOMES.recount(db)?;
+    EVENTS.recount(db)?;
+    transaction.commit()
+}
+
+/// Copies what can be read of these tables.
+pub(super) fn copy(from: &Path, db: &Connection, tables: &[&str]) -> rusqlite::Result<()> {
     let old = Connection::open(from)?;
     // This lets SQLite read a file that is shorter than its header says.
     old.pragma_update(None, "writable_schema", true)?;
-    let transaction = db.unchecked_transaction()?;
-    for table in ["leases", "accounts", "last_seen", OUTCOMES.0, EVENTS.0] {
+    for table in tables {
         // Each reading stops at the damage, and the two together give what lies on either side of it.
         for order in ["ASC", "DESC"] {
             if copy_rows(&old, db, table, order).is_ok() {
@@ -58,9 +76,7 @@ fn copy(from: &Path, db: &Connection) -> rusqlite::Result<()> {
             }
         }
     }
-    OUTCOMES.recount(db)?;
-    EVENTS.recount(db)?;
-    transaction.commit()
+    Ok(())
 }
 
 fn copy_rows(old: &Connection, db: &Connection, table: &str, order: &str) -> rusqlite::Result<()> {

@@ -235,6 +235,7 @@ impl Record {
         let holder =
             |job: serde_json::Value| Process::deserialize(&job["leader"]["holder"]["id"]).ok();
         let facts = Facts {
+            task: None,
             boot: self.boot,
             uid: self.uid,
             about: Description {

@@ -82,7 +82,7 @@ impl Leases {
         }
         let message = format!(
             "you hold or wait for {theirs} leases, and only {free} of the {LEASES} are left for \
-             everyone; let some finish first"
+             everyone; let some finish first, or use `aliquot submit`, which takes thousands"
         );
         Err(Error::new(Code::Limit, message))
     }

@@ -205,7 +205,7 @@ impl Leases {
 
 impl Entry<'_> {
     /// Ends a lease because somebody other than its holder released it.
-    fn cancel(&mut self, released: Ending) {
+    pub(super) fn cancel(&mut self, released: Ending) {
         let is_job = self.record.facts.hold == Hold::Processes;
         match self.record.ending_mut() {
             // A release outweighs a preemption, after which the job might go back in line.

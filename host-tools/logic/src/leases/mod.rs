@@ -8,7 +8,7 @@
 //! effect.rs  what comes out
 //! entry.rs   the steps from phase to phase
 //! table.rs   all leases, the clock and the store
-//! admit.rs, follow.rs, tend.rs, end.rs   what goes in
+//! admit.rs, follow.rs, tend.rs, end.rs, task.rs   what goes in
 //! ```
 
 mod admit;
@@ -18,6 +18,7 @@ mod entry;
 mod follow;
 mod record;
 mod table;
+mod task;
 mod tend;
 
 pub use admit::Arrival;

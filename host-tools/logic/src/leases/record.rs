@@ -5,6 +5,7 @@ use aliquot_core as core;
 use serde::{Deserialize, Serialize};
 
 use crate::caller::{Asker, ClientId, Process};
+use crate::job_id::JobId;
 
 /// One lease.
 #[derive(Debug)]
@@ -57,6 +58,9 @@ pub struct Facts {
     /// The arbiter has it, but the daemon had no record of it, and does not know what runs on it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_in_doubt: bool,
+    /// The submitted job that it is for. Until that has a keeper, the daemon holds the lease itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<JobId>,
     /// Where it is in its life.
     pub phase: Phase,
 }

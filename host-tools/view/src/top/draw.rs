@@ -8,6 +8,7 @@ use ratatui::text::{Line, Span, Text};
 
 use super::dialog;
 use super::screen::{Pane, Screen};
+use crate::overview;
 use crate::sections::{devices, leases, queues, sensors, summary};
 use crate::table::{Column, Row, Table};
 use crate::text::{clip, hanging, plain};
@@ -47,6 +48,7 @@ impl Screen {
 
     fn heading(&self, width: usize, height: usize) -> Vec<Line<'static>> {
         let mut lines = summary(&self.status, width);
+        lines.extend(overview::lines(&self.backlog, width));
         if let Some(reason) = &self.lost {
             let text = format!(
                 "{}. Shown here is the last that was known.",

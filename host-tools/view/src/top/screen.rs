@@ -1,9 +1,11 @@
 //! What the live view knows, and what each key does.
 
 use aliquot_client::{Event, Explanation, Lease, LeaseId, Status};
+use aliquot_logic::backlog::Pile;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::history::History;
+use crate::overview::Overview;
 use crate::sections::leases;
 
 /// How many rows Page Up and Page Down move.
@@ -13,7 +15,7 @@ const PAGE: isize = 10;
 #[derive(Debug)]
 pub enum Input {
     /// The daemon answered. The events are the latest, oldest first.
-    Refreshed(Box<Status>, Vec<Event>),
+    Refreshed(Box<Overview>, Vec<Event>),
     /// It did not, for this reason.
     Lost(String),
     /// The answer to [`Action::Explain`].
@@ -68,6 +70,7 @@ pub(super) enum Dialog {
 #[derive(Debug, Default)]
 pub struct Screen {
     pub(super) status: Status,
+    pub(super) backlog: Vec<Pile>,
     /// Newest first.
     pub(super) events: Vec<Event>,
     pub(super) history: History,
@@ -103,7 +106,10 @@ impl Screen {
         None
     }
 
-    fn refresh(&mut self, status: Status, mut events: Vec<Event>) -> Option<Action> {
+    fn refresh(&mut self, mut overview: Overview, mut events: Vec<Event>) -> Option<Action> {
+        overview.fold();
+        let status = overview.status;
+        self.backlog = overview.backlog;
         let chosen = self.chosen_lease();
         events.reverse();
         self.history.record(Some(&status));

@@ -5,13 +5,14 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use aliquot_client::{Call, Client, Error, GetEvents, GetStatus, Home, Release, Why};
+use aliquot_client::{Call, Client, Error, GetEvents, Home, Release, Why};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::{Action, Input, Screen};
+use crate::overview::Overview;
 
 /// How long past a refresh the daemon may stay silent before the screen says so.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -130,7 +131,7 @@ fn refresh(home: &Home, connection: &mut Option<Client>) -> Input {
         let mut client = connection
             .take()
             .map_or_else(|| Client::connect(home), Ok)?;
-        let status = client.call(GetStatus {})?;
+        let status = Overview::fetch(&mut client)?;
         // The status is worth showing even when the events cannot be had.
         let page = client.call(GetEvents {
             after: None,

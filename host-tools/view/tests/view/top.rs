@@ -17,7 +17,7 @@ fn refresh(screen: &mut Screen, status: Status) -> Option<Action> {
         ..Event::default()
     };
     screen.handle(Input::Refreshed(
-        Box::new(status),
+        Box::new((&status).into()),
         (1..30).rev().map(event).collect(),
     ))
 }

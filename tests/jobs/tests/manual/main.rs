@@ -35,10 +35,14 @@ fn misspelling(rig: &Rig, line: &str) -> Option<String> {
     if !(before.trim().is_empty() || starts.iter().any(|start| before.ends_with(start))) {
         return None;
     }
+    let is_about_jobs = ["--after", "logs ", "cancel "]
+        .iter()
+        .any(|it| after.contains(it));
     let words = shlex::split(after).unwrap_or_default();
     let words = words
         .iter()
         .map(|word| match word.trim_end_matches([')', ';']) {
+            word if word.starts_with('$') && is_about_jobs => "j1",
             // A number will do for a variable, whether that holds a lease, a name or an amount.
             word if word.starts_with('$') => "1",
             word => word,

@@ -94,6 +94,14 @@ fn the_pages_on_jobs_and_commands_work() {
 }
 
 #[test]
+fn the_recipes_for_submitted_jobs_work() {
+    follow("docs/submit.md")
+        .says("is done: 12 done")
+        .says("j4 is done")
+        .says("+ aliquot cancel --name api");
+}
+
+#[test]
 fn every_command_on_every_page_is_spelt_right() {
     let rig = Rig::new();
     let blocks = pages().into_iter().flat_map(|page| blocks(&page));

@@ -14,6 +14,7 @@ use rustix::process::{self, Pid};
 use super::front::{Front, Gone, Phase};
 use super::report::Reporter;
 use super::sleep::sleep_until;
+use super::warden::Warden;
 use super::{Args, detach, guest, program};
 use crate::session::Session;
 use crate::{Context, Failure, output};
@@ -57,6 +58,7 @@ pub fn keep(
         limits,
         started: Instant::now(),
         failure: None,
+        warden: None,
     };
     if let Some(id) = args.lease {
         let lease = guest::join(&mut surroundings.session, id)?;
@@ -85,6 +87,38 @@ pub fn keep(
     };
     let keeper = Keeper::new(plan, lease, surroundings.now_ms());
     surroundings.serve(keeper)
+}
+
+/// The same for a task of a submitted job, whose lease is granted already.
+pub fn keep_task(
+    args: &Args,
+    session: Session,
+    signals: Signals,
+    lease: Lease,
+    warden: Warden,
+    failure: Option<Failure>,
+) -> Result<u8, Failure> {
+    let surroundings = Surroundings {
+        args,
+        session,
+        was_connected: true,
+        signals,
+        front: None,
+        job: None,
+        reporter: Reporter::new(false, false),
+        group: None,
+        limits: program::limits(&args.request)?,
+        started: Instant::now(),
+        failure,
+        warden: Some(warden),
+    };
+    let plan = Plan {
+        request: Acquire::default(),
+        requeue: false,
+        is_detached: true,
+        give_up_ms: None,
+    };
+    surroundings.serve(Keeper::new(plan, lease, 0))
 }
 
 /// Gets out of the way of signals that are sent to the caller's process group, and says which group
@@ -121,6 +155,8 @@ struct Surroundings<'a> {
     started: Instant,
     /// Why the job cannot be started.
     failure: Option<Failure>,
+    /// Present if the job was submitted.
+    warden: Option<Warden>,
 }
 
 struct Job {
@@ -142,7 +178,15 @@ impl Surroundings<'_> {
             while let Some(input) =
                 (self.news().or_else(|| self.signal())).or_else(|| self.job_end())
             {
+                if let Some(warden) = &mut self.warden {
+                    warden.hear(&input);
+                }
                 keeper.handle(input);
+            }
+            if let (Some(warden), Some(job)) = (&mut self.warden, &self.job)
+                && warden.advance(&job.processes)
+            {
+                self.end_job();
             }
             loop {
                 match keeper.next(self.now_ms()) {
@@ -151,6 +195,9 @@ impl Surroundings<'_> {
                     Action::Call { call, may_start } => {
                         let reply = self.call(call, may_start);
                         self.was_connected = self.session.fd().is_some();
+                        if let (Some(warden), Ok(input)) = (&mut self.warden, &reply) {
+                            warden.hear(input);
+                        }
                         break keeper.answered(reply, self.now_ms());
                     }
                     Action::Start(lease) => {
@@ -160,7 +207,9 @@ impl Surroundings<'_> {
                         }
                     }
                     Action::EndJob => {
-                        self.end_job();
+                        if !self.warden.as_ref().is_some_and(Warden::defers_end) {
+                            self.end_job();
+                        }
                         break;
                     }
                     Action::Exit(exit) => {
@@ -235,7 +284,15 @@ impl Surroundings<'_> {
             .flat_map(|job| [job.processes.deadline(), job.forewarning.map(|(at, _)| at)]);
         let front = self.front.as_ref().map(AsFd::as_fd);
         let sources = [Some(self.signals.as_fd()), front, self.session.fd()];
-        sleep_until(sources, own.into_iter().chain(jobs.flatten()).min());
+        let warning = self
+            .job
+            .as_ref()
+            .and(self.warden.as_ref())
+            .and_then(Warden::deadline);
+        sleep_until(
+            sources,
+            own.into_iter().chain(warning).chain(jobs.flatten()).min(),
+        );
     }
 
     fn news(&mut self) -> Option<Input> {
@@ -308,7 +365,13 @@ impl Surroundings<'_> {
 
     fn call(&mut self, call: Call, may_start: bool) -> Result<Input, Error> {
         let session = &mut self.session;
+        if let Some(warden) = self.warden.as_mut().filter(|_| may_start) {
+            warden.leave();
+        }
         session.reconnect(may_start)?;
+        if let Some(warden) = &mut self.warden {
+            warden.before(&call, self.failure.as_ref(), session)?;
+        }
         Ok(match call {
             Call::Acquire(request) => Input::Lease(session.call(*request)?.into()),
             Call::Attach(lease) => Input::Lease(session.call(Attach { lease })?.into()),

@@ -17,6 +17,8 @@ mod keeper;
 mod program;
 mod report;
 mod sleep;
+mod submitted;
+mod warden;
 
 use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
@@ -30,10 +32,12 @@ use clap::ValueHint;
 use crate::request::RequestArgs;
 use crate::{Context, Failure};
 pub use front::status_after;
+pub use program::check as check_program;
 pub use sleep::sleep_until;
+pub use submitted::serve_warrant;
 
 /// Wait for a slice, run a command on it, and give it back
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 #[command(after_help = "\
 The command gets your terminal, streams and signals, and its exit status is passed on. It finds its
 slice in CUDA_VISIBLE_DEVICES, ALIQUOT_GPU and ALIQUOT_LEASE.

@@ -1,0 +1,162 @@
+//! The process that the launcher has become: a task's keeper, or what runs a job's `--notify`. It has
+//! the rights of the job's owner and no others.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
+use std::{env, io, thread};
+
+use aliquot_client::{Client, Error, Home, Launch, LeaseId};
+use aliquot_job::{KEEPER_NAME, Signals};
+use aliquot_logic::backlog::{Brief, Duty, JobId, JobRequest, Row, Warrant};
+use aliquot_logic::keeper::is_passing;
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{self, Resource, Rlimit};
+use rustix::stdio;
+
+use super::warden::{self, Warden};
+use super::{Args, keeper};
+use crate::Failure;
+use crate::request::RequestArgs;
+use crate::session::Session;
+
+/// The pause between attempts to reach a daemon that is away.
+const PAUSE: Duration = Duration::from_millis(200);
+
+/// Does what the daemon has launched this process for.
+pub fn serve_warrant(warrant: Warrant) -> ExitCode {
+    let _ = process::setsid();
+    // SAFETY: the default runs no code. The daemon ignores this signal, and a job would inherit that.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_DFL) };
+    let home = Home::at(OsString::from(warrant.home));
+    let status = match warrant.duty {
+        Duty::Run(lease) => keep(home, lease),
+        Duty::Notify(job) => notify(home, job),
+    };
+    status.map_or_else(Failure::report, ExitCode::from)
+}
+
+/// Asks until the daemon answers: it may have stored that this process is the one, and then died.
+fn ask(home: Home, request: &JobRequest) -> Result<(Session, Brief), Error> {
+    // With no connection so far, the next daemon launches another.
+    let client = Client::connect(&home)?;
+    let mut session = Session::over(client, home, Launch::this_program(None));
+    loop {
+        match session.call_job(request) {
+            Err(error) if is_passing(&error) => {
+                thread::sleep(PAUSE);
+                session.reconnect(true)?;
+            }
+            result => return result.map(|brief| (session, brief)),
+        }
+    }
+}
+
+fn keep(home: Home, lease: LeaseId) -> Result<u8, Failure> {
+    let _ = rustix::thread::set_name(KEEPER_NAME);
+    let signals = Signals::catch()?;
+    let (session, mut brief) = ask(home, &JobRequest::StartJob { lease })?;
+    let mut lease = brief.lease.take().unwrap_or_default();
+    lease.env.extend(variables(&brief.row));
+    let warden = Warden::new(&lease, brief.setting.warning);
+    stdio::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
+    let failure = settle_in(&brief).err();
+    let request = brief.request;
+    let args = Args {
+        command: brief.setting.command.into_iter().map(Into::into).collect(),
+        request: RequestArgs {
+            cpu: request.cpu,
+            mem: request.mem,
+            strict: request.strict,
+            ..RequestArgs::default()
+        },
+        ..Args::default()
+    };
+    keeper::keep_task(&args, session, signals, lease, warden, failure)
+}
+
+fn notify(home: Home, job: u32) -> Result<u8, Failure> {
+    let job = JobId::whole(job);
+    let (_, brief) = ask(home, &JobRequest::NotifyJob { job })?;
+    // That the folder or the log is gone may be the very news.
+    let _ = settle_in(&brief);
+    let Brief { row, setting, .. } = brief;
+    let mut shell = Command::new("/bin/sh");
+    shell.arg("-c").arg(setting.notify.unwrap_or_default());
+    shell.stdin(Stdio::null()).envs(variables(&row));
+    shell.env("ALIQUOT_STATE", row.state.to_string());
+    shell.env("ALIQUOT_REASON", row.reason.unwrap_or_default());
+    shell.env("ALIQUOT_LOG", OsString::from(row.log.unwrap_or_default()));
+    shell.env(
+        "ALIQUOT_EXIT_STATUS",
+        row.exit_status.map(|it| it.to_string()).unwrap_or_default(),
+    );
+    // This process stays, since the daemon counts a user's commands by their open sockets.
+    Ok(u8::from(!shell.status()?.success()))
+}
+
+fn variables(row: &Row) -> impl Iterator<Item = (String, String)> {
+    let variables = [
+        ("ALIQUOT_JOB", Some(JobId::whole(row.job.job).to_string())),
+        ("ALIQUOT_JOB_NAME", Some(row.name.clone())),
+        ("ALIQUOT_TASK", row.job.task.map(|it| it.to_string())),
+        ("ALIQUOT_TRY", Some(row.tries.to_string())),
+    ];
+    (variables.into_iter()).filter_map(|(name, value)| Some((name.to_owned(), value?)))
+}
+
+/// Takes on the surroundings of the submission, and sends all output to the log.
+fn settle_in(brief: &Brief) -> Result<(), Failure> {
+    let setting = &brief.setting;
+    warden::set_environment(
+        setting
+            .environment
+            .iter()
+            .cloned()
+            .map(|(name, value)| (name.into(), value.into())),
+    );
+    process::umask(Mode::from_bits_truncate(setting.umask.unwrap_or(0o077)));
+    let maximum = process::getrlimit(Resource::Nofile).maximum;
+    if let Some(files) = setting.open_files {
+        let current = Some(files.min(maximum.unwrap_or(u64::MAX)));
+        let _ = process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    }
+    let folder = PathBuf::from(OsString::from(brief.folder.clone()));
+    env::set_current_dir(&folder).map_err(|error| {
+        Failure::new(
+            126,
+            format_args!("cannot enter its folder, {}: {error}", folder.display()),
+        )
+    })?;
+    let path = PathBuf::from(OsString::from(brief.row.log.clone().unwrap_or_default()));
+    let open = || -> io::Result<()> {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        // Opening a named pipe that nobody reads would otherwise hold the slice for ever.
+        let flags =
+            OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let log = rustix::fs::open(
+            &path,
+            flags | OFlags::NONBLOCK,
+            Mode::from_bits_truncate(0o666),
+        )?;
+        rustix::fs::fcntl_setfl(&log, OFlags::APPEND)?;
+        let disk = rustix::fs::fstatvfs(&log)?;
+        let free = if process::geteuid().is_root() {
+            disk.f_bfree
+        } else {
+            disk.f_bavail
+        };
+        if disk.f_blocks > 0 && free == 0 {
+            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+        }
+        Ok(stdio::dup2_stdout(&log).and_then(|()| stdio::dup2_stderr(&log))?)
+    };
+    open().map_err(|error| {
+        Failure::new(
+            126,
+            format_args!("cannot write its log, {}: {error}", path.display()),
+        )
+    })
+}

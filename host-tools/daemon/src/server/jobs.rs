@@ -1,0 +1,335 @@
+//! Serving the requests about submitted jobs.
+
+use aliquot_client::{Code, Done, Error, LeaseId};
+use aliquot_core::Refusal;
+use aliquot_link::Rejection;
+use aliquot_logic::backlog::{
+    Array, Brief, Changed, Duty, JobId, JobRequest, Owner, Selection, Submit, Terms, Update,
+};
+use aliquot_logic::caller::Asker;
+use aliquot_logic::{invalid, leases, text};
+
+use super::listing::{self, find, unreadable};
+use super::parts::Parts;
+use super::purpose::{JobReply, Purpose};
+use super::{acquire, configure, offers};
+use crate::arbiter::Failure;
+use crate::clock;
+
+pub(super) fn serve(parts: &mut Parts, asker: &Asker, request: JobRequest) -> Result<(), Error> {
+    let reply = match &request {
+        JobRequest::Submit(asked) => match submit(parts, asker, asked)? {
+            Some(job) => JobReply::Row(job),
+            None => return Ok(()),
+        },
+        JobRequest::Jobs(asked) => {
+            // On a full disk, the jobs are listed as they were last stored.
+            let _ = offers::commit(parts);
+            let page = listing::page(parts, asker, asked)?;
+            parts.clients.reply(asker, &page);
+            return Ok(());
+        }
+        JobRequest::Cancel(selection)
+        | JobRequest::Hold(selection)
+        | JobRequest::Unhold(selection)
+        | JobRequest::Rerun(selection) => {
+            JobReply::Changed(change(parts, asker, selection, &request)?)
+        }
+        JobRequest::UpdateJob(asked) => JobReply::Changed(update(parts, asker, asked)?),
+        JobRequest::WaitJobs(selection) => {
+            let ids = resolve(parts, asker, selection, false, None)?;
+            parts.clients.settle(asker.client, false)?;
+            parts.clients.park(asker);
+            parts.backlog.wait(asker, &ids);
+            return Ok(());
+        }
+        &JobRequest::StartJob { lease } => {
+            parts.clients.settle(asker.client, true)?;
+            let record = parts
+                .leases
+                .get(lease.0)
+                .ok_or_else(|| leases::unknown(lease))?;
+            let id = parts.backlog.start(record, &asker.peer)?;
+            parts.launches.forget(Duty::Run(lease));
+            offers::run(parts);
+            parts.leases.listen(asker, lease.0);
+            JobReply::Brief(id, Some(lease))
+        }
+        JobRequest::ReportJob(trouble) => {
+            parts.backlog.report(&asker.peer, trouble);
+            JobReply::Done
+        }
+        &JobRequest::NotifyJob { job } => {
+            // Once the right is given it is spent, so a disk that is known to be full refuses first.
+            parts.saved.problem.clone().map_or(Ok(()), Err)?;
+            parts.backlog.start_notice(job.job, &asker.peer)?;
+            JobReply::Brief(JobId::whole(job.job), None)
+        }
+    };
+    parts.pending.job_replies.push((asker.clone(), reply));
+    offers::run(parts);
+    Ok(())
+}
+
+/// Stores a job and gives its number, unless the request is to be served again later.
+fn submit(parts: &mut Parts, asker: &Asker, asked: &Submit) -> Result<Option<u32>, Error> {
+    let (peer, again) = (&asker.peer, || JobRequest::Submit(asked.clone().into()));
+    parts.launches.check(peer.uid)?;
+    let key = text::label("key", asked.request.key.as_deref())?;
+    let known = parts.job_store.with_key(peer.uid, key.as_deref());
+    if let Some(job) = known.map_err(unreadable)? {
+        return Ok(Some(job));
+    }
+    if parts.arbiter.is_ready() && acquire::look_for_devices(parts)? {
+        parts.defer_job(asker.clone(), again());
+        return Ok(None);
+    }
+    let groups = parts.clients.groups(asker.client);
+    let (gid, gids) =
+        groups.ok_or_else(|| Error::new(Code::Disconnected, "nobody waits for this job"))?;
+    let owner = Owner {
+        uid: peer.uid,
+        user: peer.user.clone(),
+        gid,
+        gids,
+        groups: peer.groups.clone(),
+    };
+    let queue = (parts.lookup()).open_queue(asker, &peer.user, asked.request.queue.as_deref())?;
+    let (mut saved, about) = parts.backlog.draft(asked, owner, queue)?;
+    for need in &about.after {
+        find(parts, need.job)?;
+    }
+    vet(parts, &saved.terms)?;
+    // Only then can the request be checked against that queue's limits.
+    if parts.arbiter.is_ready() && parts.lookup().queue_id(saved.terms.queue()).is_none() {
+        let queue = saved.terms.queue().to_owned();
+        let edit = configure::prepare_queue(parts, &queue)?;
+        parts.ask(edit, Purpose::QueueForJob(asker.clone(), queue, again()));
+        return Ok(None);
+    }
+    let added = (parts.job_store).add(&saved, &about, &asked.setting, key.as_deref());
+    let job = added.map_err(|error| {
+        let message =
+            format!("the job could not be stored: {error}; make room on the daemon's disk");
+        Error::new(Code::Unreachable, message)
+    })?;
+    saved.job = job;
+    parts.backlog.insert(saved, []);
+    Ok(Some(job))
+}
+
+/// Refuses terms that could never be granted, as far as the daemon's copy of the ledger can tell.
+fn vet(parts: &Parts, terms: &Terms) -> Result<(), Error> {
+    let (view, request) = (parts.view(), offers::resolve(parts, terms)?);
+    if !parts.arbiter.is_ready() || view.names.queue_id(terms.queue()).is_none() {
+        return Ok(());
+    }
+    if terms.request.strict {
+        view.strict_devices(&request, terms.owner.uid)?;
+    }
+    match view.names.refusal_of(&request, clock::now_ms()) {
+        None | Some(Refusal::Full(_)) => Ok(()),
+        Some(refusal) => {
+            let failure = Failure::Rejected(Rejection::Refused(refusal));
+            Err(view.explain_failure(failure, Some(&request)))
+        }
+    }
+}
+
+/// All of the selected jobs. With a `verb`, they must be the caller's to change.
+fn resolve(
+    parts: &mut Parts,
+    asker: &Asker,
+    selection: &Selection,
+    closed: bool,
+    verb: Option<&str>,
+) -> Result<Vec<JobId>, Error> {
+    let ids = listing::select(
+        parts,
+        asker,
+        selection,
+        closed,
+        (JobId::default(), u32::MAX),
+    )?;
+    if selection.jobs.is_empty() && (verb.is_none() || selection.user.is_none()) {
+        return Ok(ids);
+    }
+    for &id in &ids {
+        let owner = find(parts, id)?.0.terms.owner;
+        if let Some(verb) = verb.filter(|_| owner.uid != asker.peer.uid && !asker.is_admin) {
+            let message = format!(
+                "{id} is {}'s; only they or an administrator may {verb} it",
+                owner.user
+            );
+            return Err(Error::new(Code::NotPermitted, message));
+        }
+    }
+    Ok(ids)
+}
+
+fn change(
+    parts: &mut Parts,
+    asker: &Asker,
+    selection: &Selection,
+    request: &JobRequest,
+) -> Result<Changed, Error> {
+    let is_rerun = matches!(request, JobRequest::Rerun(_));
+    let verb = match request {
+        JobRequest::Cancel(_) => "cancel",
+        JobRequest::Rerun(_) => "rerun",
+        _ => "hold or unhold",
+    };
+    let mut ids = resolve(parts, asker, selection, is_rerun, Some(verb))?;
+    if is_rerun {
+        offers::commit(parts).map_err(unreadable)?;
+    } else {
+        // The last in line go first, since the head of a line may be what holds them back.
+        ids.reverse();
+    }
+    let mut changed = Changed::default();
+    for id in ids {
+        let tasks = match request {
+            JobRequest::Cancel(_) => parts.backlog.cancel(id, &asker.peer.user),
+            JobRequest::Rerun(_) => rerun(parts, asker, id, !selection.jobs.is_empty())?,
+            _ => (parts.backlog).hold(id, matches!(request, JobRequest::Hold(_))),
+        };
+        changed.jobs += u32::from(tasks > 0);
+        changed.tasks += tasks;
+        if matches!(request, JobRequest::Cancel(_))
+            && parts.backlog.state(id).is_some_and(|it| !it.is_over())
+        {
+            changed.stopping.push(id);
+        }
+    }
+    Ok(changed)
+}
+
+/// Changes the terms of a job's tasks that have yet to start.
+fn update(parts: &mut Parts, asker: &Asker, asked: &Update) -> Result<Changed, Error> {
+    let id = asked.job;
+    let selection = Selection {
+        jobs: vec![id],
+        ..Selection::default()
+    };
+    resolve(parts, asker, &selection, false, Some("update"))?;
+    if id.task.is_some() {
+        return Err(invalid(format!(
+            "an array is updated as a whole; name it as j{}",
+            id.job
+        )));
+    }
+    let terms = parts
+        .backlog
+        .terms(id.job)
+        .filter(|_| parts.backlog.state(id).is_some_and(|it| !it.is_over()));
+    let has_ended = || {
+        Error::new(
+            Code::Conflict,
+            format!("{id} has ended; `aliquot rerun {id}` puts it back in line"),
+        )
+    };
+    let mut terms = Terms::clone(terms.ok_or_else(has_ended)?);
+    let request = &mut terms.request;
+    request.priority = asked.priority.unwrap_or(request.priority);
+    if let Some(time) = &asked.time {
+        (request.time, request.service) = (Some(time.clone()), false);
+    }
+    if let Some(queue) = &asked.queue {
+        request.queue = Some(
+            parts
+                .lookup()
+                .open_queue(asker, &terms.owner.user, Some(queue))?,
+        );
+    }
+    vet(parts, &terms)?;
+    let tasks = parts.backlog.update(id.job, terms);
+    for (_, lease) in parts.backlog.leases_of(id) {
+        parts.backlog.offer_again(lease);
+    }
+    Ok(Changed {
+        jobs: 1,
+        tasks,
+        ..Changed::default()
+    })
+}
+
+fn rerun(parts: &mut Parts, asker: &Asker, id: JobId, is_named: bool) -> Result<u32, Error> {
+    let (saved, about) = find(parts, id)?;
+    let counts = saved.head.counts;
+    if !is_named && counts.done == counts.total() {
+        return Ok(0);
+    }
+    // It would run a command as its owner at a time that they did not choose.
+    if saved.terms.owner.uid != asker.peer.uid && !asker.peer.is_superior {
+        let message = format!(
+            "{id} is {}'s; only they or root may rerun it",
+            saved.terms.owner.user
+        );
+        return Err(Error::new(Code::NotPermitted, message));
+    }
+    let mut after = about.after;
+    after.retain(|need| !matches!(parts.job_store.state(need.job), Ok(None)));
+    let tasks = parts
+        .job_store
+        .tasks(id.job, 0, u32::MAX)
+        .map_err(unreadable)?;
+    Ok(parts.backlog.rerun(saved, tasks, after, id.task, is_named))
+}
+
+/// Sends the replies that waited for this turn's changes to be stored.
+pub(super) fn answer(parts: &mut Parts, stored: Result<(), &Error>) {
+    for (asker, reply) in std::mem::take(&mut parts.pending.job_replies) {
+        let sent = match (reply, stored) {
+            // A submission was stored by itself.
+            (JobReply::Row(job), _) => {
+                let id = JobId::whole(job);
+                let row = find(parts, id).and_then(|job| listing::row(parts, id, &job));
+                row.map(|row| parts.clients.reply(&asker, &row))
+            }
+            (_, Err(error)) => Err(error.clone()),
+            (JobReply::Done, _) => {
+                parts.clients.reply(&asker, &Done {});
+                continue;
+            }
+            (JobReply::Changed(changed), _) => {
+                parts.clients.reply(&asker, &changed);
+                continue;
+            }
+            (JobReply::Brief(id, lease), _) => {
+                brief(parts, id, lease).map(|brief| parts.reply_with_leases(&asker, &brief))
+            }
+        };
+        if let Err(error) = sent {
+            parts.clients.fail(&asker, &error);
+        }
+    }
+}
+
+fn brief(parts: &mut Parts, id: JobId, lease: Option<LeaseId>) -> Result<Brief, Error> {
+    let job = find(parts, JobId::whole(id.job))?;
+    let mut row = listing::row(parts, id, &job)?;
+    let (saved, about) = job;
+    if row.log.is_none() {
+        let array = Array::parse(saved.head.array.as_deref()).map_err(invalid)?;
+        row.log = array
+            .tasks_from(0)
+            .next()
+            .map(|it| about.log_of(saved.head.id(id.job, it)));
+    }
+    let describe = |lease: LeaseId| {
+        let record = parts
+            .leases
+            .get(lease.0)
+            .ok_or_else(|| leases::unknown(lease))?;
+        Ok::<_, Error>(parts.view().describe(record, true))
+    };
+    let lease = lease.map(describe).transpose()?;
+    let setting = parts.job_store.setting(id.job).map_err(unreadable)?;
+    Ok(Brief {
+        row,
+        folder: about.folder,
+        setting: setting.ok_or_else(|| invalid(format!("the command of {id} is lost")))?,
+        request: saved.terms.request,
+        lease,
+    })
+}

@@ -1,0 +1,126 @@
+//! Dependencies, times, and what users do to their jobs.
+
+use aliquot_system_tests::{ONE_GPU, Outcome, Rig};
+
+use crate::{Submitted, UNTIL_GO};
+
+#[test]
+fn only_done_satisfies_after_and_a_failure_cancels_the_whole_chain() {
+    let rig = Rig::with_config(ONE_GPU);
+    rig.submit("--hold --array 0-1", "exit $ALIQUOT_TASK");
+    for flags in [
+        "--after j1",
+        "--after j2",
+        "--after j1_0",
+        "--after-any j1,j3",
+    ] {
+        rig.submit(flags, "echo $ALIQUOT_JOB >>ran");
+    }
+    rig.run("why j3").prints("j3 is pending: it follows j2");
+    rig.run("unhold j1").ok();
+    rig.run("wait --all")
+        .fails(1, "j2 was cancelled: it was to follow j1, which failed");
+    assert_eq!(
+        rig.states("j2 j3 j4 j5"),
+        ["cancelled", "cancelled", "done", "done"]
+    );
+
+    // It is the same when the job that it follows has ended already.
+    rig.try_submit("--after j1_1", "echo late >>ran")
+        .ok()
+        .says("which failed");
+    rig.submit("--after j1_0,j5", "echo $ALIQUOT_JOB >>ran");
+    rig.run("wait j7").ok();
+    let mut ran = rig.lines("ran");
+    ran.sort();
+    assert_eq!(ran, ["j4", "j5", "j7"]);
+}
+
+#[test]
+fn rerun_takes_what_did_not_succeed_and_keeps_ids_and_order() {
+    let rig = Rig::with_config(ONE_GPU);
+    rig.submit(
+        "-n x --array 0-2",
+        "echo $ALIQUOT_TASK >>ran; [ $ALIQUOT_TASK != 1 -o -e mended ]",
+    );
+    rig.submit("-n x --after j1", "echo report >>ran");
+    rig.run("wait --name x").fails(1, "j1 failed");
+    rig.write("mended", "");
+    rig.run("rerun --name x").says("2 jobs");
+    rig.run("wait --name x").ok();
+    rig.run("rerun --all").says("nothing has changed");
+    rig.run("rerun j1_2").ok();
+    rig.run("wait j1").ok();
+    rig.run("rerun j2").ok();
+    rig.run("wait j2").ok();
+    assert_eq!(
+        rig.lines("ran"),
+        ["0", "1", "2", "1", "report", "2", "report"]
+    );
+    rig.run("wait --name y").fails(2, "no job named");
+}
+
+#[test]
+fn tasks_are_held_let_go_and_cancelled_one_by_one_or_all_at_once() {
+    let rig = Rig::with_config(ONE_GPU);
+    rig.submit("--array 0-3", UNTIL_GO);
+    rig.reach("j1", &["running", "pending", "pending", "pending"]);
+    rig.run("hold j1").says("3 tasks");
+    rig.until("the held tasks have left the line", |it| {
+        it.leases.len() == 1
+    });
+    rig.run("unhold j1_2").ok();
+    rig.run("cancel j1_3").ok();
+    rig.write("go", "");
+    rig.reach("j1", &["done", "held", "done", "cancelled"]);
+    rig.run("jobs").prints("1 held, 1 cancelled, 2 done");
+    rig.run("cancel --all").ok();
+    rig.run("rerun j1_3").ok();
+    rig.reach("j1", &["done", "cancelled", "done", "done"]);
+}
+
+#[test]
+fn a_job_starts_no_earlier_than_begin_and_waits_no_longer_than_timeout() {
+    let rig = Rig::with_config(ONE_GPU);
+    rig.submit("--begin 2h", "true");
+    rig.run("why j1").prints("it may start in");
+    rig.submit("--begin 1s", "true");
+    rig.run("wait j2").ok();
+    let time = |name: &str| rig.rows("j2")[0][name].as_u64().unwrap();
+    assert!(time("started_ms") >= time("submitted_ms") + 500);
+    let _all = rig.acquire("--gpu 1");
+    rig.submit("--timeout 1s", "true");
+    rig.run("wait j3").fails(1, "did not start within");
+    assert_eq!(rig.states("j1"), ["pending"]);
+}
+
+#[test]
+fn a_bad_submission_is_refused_at_once_and_stores_nothing() {
+    let rig = Rig::with_config(ONE_GPU);
+    for (flags, status, text) in [
+        ("--gpu 2", 65, "never"),
+        ("--gpu 1.5", 2, "--count"),
+        ("--queue nope", 2, "no queue"),
+        ("--array 0-100000", 2, "at most 100000"),
+        ("--array 9-1", 2, "not an array"),
+        ("--after j9", 2, "no job j9"),
+        ("--after 9", 2, "try j17"),
+        ("--log %x", 2, "%j"),
+        ("--signal KILL", 2, "catch"),
+        ("--begin soon", 2, "22:00"),
+        ("--no-wait", 2, "made to wait"),
+    ] {
+        rig.try_submit(flags, "true").fails(status, text);
+    }
+    rig.run("submit -- no-such-program").fails(127, "not found");
+    let large = ["A", "B", "C"].map(|name| (name, "x".repeat(100_000)));
+    Outcome::of(rig.command("submit -- true").envs(large)).fails(2, "262144");
+    rig.run("cancel").fails(2, "JOB");
+    assert_eq!(rig.submit("", "true"), "j1");
+    rig.run("wait j1").ok();
+
+    for _ in 0..10 {
+        rig.submit("--hold --array 1-100000", "true");
+    }
+    rig.try_submit("", "true").fails(75, "1000000");
+}
