@@ -3,7 +3,8 @@
 //!
 //! A [`Rig`] is one host, one cable and one board, for tests that tell a story. A [`World`] adds a
 //! seeded workload, seeded faults, and a plain model of what the host was promised. [`simulate_leases`]
-//! adds the daemon's leases, keepers and processes. Like any test code, all of it panics when something is wrong.
+//! adds the daemon's leases, keepers and processes, and [`simulate_backlog`] submitted jobs and reboots.
+//! Like any test code, all of it panics when something is wrong.
 
 mod board;
 mod cable;
@@ -19,6 +20,6 @@ mod world;
 pub use board::{Board, Pins};
 pub use cable::{Cable, Noise};
 pub use client::{Client, configuration, device, queue, request};
-pub use leases::simulate_leases;
+pub use leases::{simulate_backlog, simulate_leases};
 pub use rig::Rig;
 pub use world::{Totals, World, simulate};

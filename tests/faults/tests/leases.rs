@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aliquot_faults::simulate_leases;
+use aliquot_faults::{simulate_backlog, simulate_leases};
 
 /// A deadline lease is granted and handed to the daemon while the disk is full, and then that crashes.
 #[test]
@@ -12,11 +12,20 @@ fn a_deadline_that_was_taken_over_and_never_stored_still_acts() {
 
 #[test]
 fn the_seeds_keep_every_promise() {
+    check_coverage((0..300).flat_map(|seed| simulate_leases(seed, 120)), 13);
+}
+
+#[test]
+fn the_seeds_with_submitted_jobs_keep_every_promise() {
+    check_coverage((0..150).flat_map(|seed| simulate_backlog(seed, 120)), 15);
+}
+
+fn check_coverage(counts: impl Iterator<Item = (&'static str, u64)>, kinds: usize) {
     let mut totals = BTreeMap::new();
-    for (name, count) in (0..300).flat_map(|seed| simulate_leases(seed, 120)) {
+    for (name, count) in counts {
         *totals.entry(name).or_insert(0) += count;
     }
-    assert_eq!(totals.len(), 13, "{totals:#?}");
+    assert_eq!(totals.len(), kinds, "{totals:#?}");
     for (name, count) in totals {
         assert!(count >= 10, "these seeds have too few {name}: {count}");
     }

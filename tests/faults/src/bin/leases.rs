@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use aliquot_faults::simulate_leases;
+use aliquot_faults::{simulate_backlog, simulate_leases};
 use clap::Parser;
 
 /// Runs the daemon's leases and real keepers through seeded faults, against the manual's promises.
@@ -17,13 +17,21 @@ struct Args {
     /// For how many seconds of virtual time clients and faults come in each
     #[arg(long, default_value_t = 120)]
     seconds: u64,
+    /// Add submitted jobs, and power cuts of the host
+    #[arg(long)]
+    backlog: bool,
 }
 
 fn main() {
     let args = Args::parse();
+    let simulate = if args.backlog {
+        simulate_backlog
+    } else {
+        simulate_leases
+    };
     let mut totals = BTreeMap::new();
     for seed in (args.first..).take(args.seeds as usize) {
-        for (name, count) in simulate_leases(seed, args.seconds) {
+        for (name, count) in simulate(seed, args.seconds) {
             *totals.entry(name).or_insert(0) += count;
         }
     }

@@ -6,14 +6,16 @@ use std::time::Duration;
 use aliquot_client::{self as api, Acquire, Code, Ended, Error, Notice, Request};
 use aliquot_core::{self as core, Cause, LeaseId, Refusal, UserId};
 use aliquot_link::{Answer, Edit, Event, Failure, Memory, Rejection, Ticket};
+use aliquot_logic::backlog::{Backlog, JobId};
 use aliquot_logic::caller::{Asker, ClientId};
 use aliquot_logic::keeper::Stamp;
 use aliquot_logic::leases::{
-    self, Application, Arrival, Closed, Description, Effect, Facts, Leases, Record, ToArbiter,
-    ToClient, ToMachine,
+    self, Application, Arrival, Closed, Description, Effect, Facts, Happening, Leases, Record,
+    ToArbiter, ToClient, ToMachine,
 };
 use aliquot_logic::names::{Names, Wish, parse_time};
 
+use super::backlog::JobRows;
 use super::kernel::{Ask, GRACE_MS, Kernel, Message, Reply};
 use super::machine::{Job, Machine, Processes};
 use crate::Rig;
@@ -28,6 +30,11 @@ pub struct Disk {
     pub rows: BTreeMap<u64, Row>,
     pub outcomes: BTreeMap<u64, Ended>,
     pub handed_over: u64,
+    /// The submitted jobs as they were last written, and as they were last synced.
+    pub jobs: JobRows,
+    pub synced_jobs: JobRows,
+    /// How often the host has rebooted.
+    pub reboots: u64,
     /// Writes of the database fail.
     pub is_full: bool,
 }
@@ -39,15 +46,17 @@ pub struct Row {
     watched: Option<Processes>,
 }
 
-/// How far a turn gets before the daemon dies: short of its commit, its mark or its replies.
+/// How far a turn gets before the daemon dies: short of its commits, the second of them, its mark or its replies.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Crash {
     Uncommitted,
+    HalfCommitted,
     Unmarked,
     Unanswered,
 }
 
-enum Purpose {
+pub enum Purpose {
+    Offer(JobId),
     Submit(ClientId),
     Free(u64, Cause),
     Rebind(u64),
@@ -64,10 +73,13 @@ pub struct Host<'a> {
 
 pub struct Daemon {
     pub leases: Leases,
+    pub backlog: Backlog,
+    /// The keepers that may start their tasks once this turn is stored.
+    pub starters: Vec<(Asker, api::LeaseId)>,
     /// How many leases had been told to end by the time that they were admitted.
     pub stillborn: u64,
     machine: Machine,
-    calls: BTreeMap<Ticket, (u64, Purpose)>,
+    pub calls: BTreeMap<Ticket, (u64, Purpose)>,
     deferred: Vec<(u64, Asker, Ask)>,
     /// The connections with a request in progress, whose closing is not yet looked at.
     busy: BTreeSet<ClientId>,
@@ -79,8 +91,11 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn start(host: &mut Host) -> Self {
+        let boot = host.disk.reboots + 1;
         let mut daemon = Self {
-            leases: Leases::new(1, host.kernel.now_ms),
+            leases: Leases::new(boot, host.kernel.now_ms),
+            backlog: Backlog::new(boot, host.kernel.now_ms),
+            starters: Vec::new(),
             stillborn: 0,
             machine: Machine::default(),
             calls: BTreeMap::new(),
@@ -91,16 +106,18 @@ impl Daemon {
             is_ready: false,
         };
         daemon.leases.set_grace(Duration::from_millis(GRACE_MS));
+        daemon.load_jobs(&host.disk.jobs);
         let mut in_ledger = Vec::new();
         for (&id, row) in &host.disk.rows {
             let record = Record::new(row.lease, row.facts.clone());
-            if record.is_in_ledger() {
+            if record.facts.boot == boot && record.is_in_ledger() {
                 in_ledger.push(row.lease);
                 let restored =
                     |stored: &Option<Processes>| stored.clone().map(|it| (id, Job::new(it)));
                 daemon.machine.jobs.extend(restored(&row.job));
                 daemon.machine.watched.extend(restored(&row.watched));
             }
+            daemon.backlog.recover(&record);
             daemon.leases.recover(record);
         }
         host.rig.events.clear();
@@ -110,12 +127,16 @@ impl Daemon {
             .keep_unknown_through(LeaseId(host.disk.handed_over));
         host.kernel.is_listening = true;
         daemon.run_effects(host);
+        daemon.backlog.reconcile(&daemon.leases);
+        daemon.run_backlog(host);
         daemon
     }
 
     /// Takes the inputs, does the effects, stores, and then replies, unless it crashes first.
     pub fn turn(&mut self, host: &mut Host, step_ms: u64, crash: Option<Crash>) {
         self.leases.advance(host.kernel.now_ms);
+        self.backlog.advance(host.kernel.now_ms);
+        self.run_backlog(host);
         self.run_effects(host);
         self.machine.reap(host.kernel, &mut self.leases, step_ms);
         self.run_effects(host);
@@ -129,7 +150,12 @@ impl Daemon {
             self.serve(host, since_ms, asker, ask);
             self.run_effects(host);
         }
+        self.fill(host);
         if crash == Some(Crash::Uncommitted) {
+            return;
+        }
+        self.commit_jobs(host.disk);
+        if crash == Some(Crash::HalfCommitted) {
             return;
         }
         let committed = self.commit(host.disk, crash != Some(Crash::Unmarked));
@@ -137,6 +163,7 @@ impl Daemon {
             return;
         }
         self.leases.stored(committed.as_ref().copied());
+        self.answer_starters(committed.as_ref().copied());
         self.run_effects(host);
         for (client, message, handed) in std::mem::take(&mut self.outbox) {
             match (host.kernel.sockets.get_mut(&client), handed) {
@@ -237,6 +264,7 @@ impl Daemon {
                 return self.answer(&asker, reply);
             }
             (None, Ask::One(request)) => self.dispatch(host, &asker, request),
+            (None, Ask::StartJob(lease)) => self.start_job(host, &asker, lease),
             (None, Ask::ReleaseMany(ids)) => {
                 self.leases.release_many(&asker, &ids, false);
                 return self.answer(&asker, Ok(Reply::Done));
@@ -295,7 +323,7 @@ impl Daemon {
         Ok(())
     }
 
-    fn ask(&mut self, host: &mut Host, edit: Edit, purpose: Purpose) {
+    pub(super) fn ask(&mut self, host: &mut Host, edit: Edit, purpose: Purpose) {
         let ticket = host.rig.link.call(edit);
         self.calls.insert(ticket, (host.kernel.now_ms, purpose));
     }
@@ -305,6 +333,8 @@ impl Daemon {
             Event::Ready => {
                 self.is_ready = true;
                 self.leases.arbiter_ready();
+                self.run_effects(host);
+                self.backlog.reconcile(&self.leases);
             }
             Event::Lost | Event::Trouble(_) => self.is_ready = false,
             Event::Remember => host.disk.memory = host.rig.link.memory(),
@@ -334,6 +364,8 @@ impl Daemon {
 
     fn finish(&mut self, purpose: Purpose, answer: Result<Answer, Error>) {
         match (purpose, answer) {
+            (Purpose::Offer(id), Ok(Answer::Lease { lease, .. })) => self.admit_task(id, lease),
+            (Purpose::Offer(id), answer) => self.backlog.refused(id, answer.err().as_ref()),
             (Purpose::Submit(client), Ok(Answer::Lease { lease, why })) => {
                 self.stillborn += u64::from(lease.state.is_ending());
                 self.leases.admitted(client, lease, why, None);
@@ -378,7 +410,7 @@ impl Daemon {
         self.run_effects(host);
     }
 
-    fn run_effects(&mut self, host: &mut Host) {
+    pub(super) fn run_effects(&mut self, host: &mut Host) {
         while let Some(effect) = self.leases.poll_effect() {
             match effect {
                 Effect::Arbiter(id, ToArbiter::Free(cause)) => {
@@ -395,6 +427,7 @@ impl Daemon {
                 }
                 Effect::Machine(id, work) => self.work(id, work, host.kernel.now_ms),
                 Effect::Tell(id, message) => self.tell(id, message),
+                Effect::Happened(id, Happening::Granted) => self.backlog.granted(id),
                 Effect::Happened(..) => {}
                 Effect::Fail(asker, error) => self.answer(&asker, Err(error)),
                 Effect::Park(asker) => _ = self.busy.remove(&asker.client),
@@ -468,6 +501,7 @@ impl Daemon {
             requeued_as: closed.ending.requeued_as,
         };
         self.machine.forget(ended.lease.0);
+        self.backlog.lease_ended(&ended);
         for asker in &closed.answered {
             self.answer(asker, Ok(Reply::Ended(ended.clone())));
         }
@@ -480,14 +514,14 @@ impl Daemon {
         self.outcomes.insert(ended.lease.0, ended);
     }
 
-    fn answer(&mut self, asker: &Asker, reply: Result<Reply, Error>) {
+    pub(super) fn answer(&mut self, asker: &Asker, reply: Result<Reply, Error>) {
         self.busy.remove(&asker.client);
         self.outbox
             .push((asker.client, Message::Reply(reply), None));
     }
 }
 
-fn describe(record: &Record) -> api::Lease {
+pub fn describe(record: &Record) -> api::Lease {
     api::Lease {
         lease: api::LeaseId(record.id()),
         state: record.state(),

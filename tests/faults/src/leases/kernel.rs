@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use aliquot_client::{Code, Ended, Error, Lease, LeaseId, Notice, Request};
+use aliquot_logic::backlog::JobId;
 use aliquot_logic::caller::{ClientId, Peer, Process};
 use aliquot_logic::keeper::Stamp;
 
@@ -36,6 +37,7 @@ pub struct Task {
 pub enum Ask {
     One(Request),
     ReleaseMany(Vec<LeaseId>),
+    StartJob(LeaseId),
 }
 
 #[derive(Debug)]
@@ -68,7 +70,9 @@ pub struct Kernel {
     pub sockets: BTreeMap<ClientId, Socket>,
     /// A daemon's socket takes connections.
     pub is_listening: bool,
-    last_number: u32,
+    /// The keepers that the daemon has asked for, each by its task and lease.
+    pub launches: Vec<(JobId, u64)>,
+    pub last_number: u32,
 }
 
 impl Kernel {

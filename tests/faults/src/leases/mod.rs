@@ -7,15 +7,18 @@
 //! world    the seed's workload and faults        oracle   the manual's promises
 //! run      `aliquot run`, and `wait` for it      holders  other clients, and the administrator
 //! daemon   the server's turn, and its disk       machine  watching and signalling processes
-//! kernel   processes and sockets
+//! kernel   processes and sockets                 backlog  the server's work for submitted jobs
+//! submitters  users of `aliquot submit`, and what they are promised
 //! ```
 
+mod backlog;
 mod daemon;
 mod holders;
 mod kernel;
 mod machine;
 mod oracle;
 mod run;
+mod submitters;
 mod world;
 
-pub use world::simulate_leases;
+pub use world::{simulate_backlog, simulate_leases};

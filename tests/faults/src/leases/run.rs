@@ -1,10 +1,11 @@
 //! `aliquot run` around the real keeper, with an `aliquot wait` that follows its job.
 
 use aliquot_client::{Acquire, Attach, Code, Hold, LeaseId, Notice, Wait};
+use aliquot_logic::backlog::JobId;
 use aliquot_logic::keeper::{Action, Call, Input, Keeper, Plan, Report, exit_status, is_passing};
 use fastrand::Rng;
 
-use super::kernel::{GRACE_MS, Kernel, Line, Reply, Task};
+use super::kernel::{Ask, GRACE_MS, Kernel, Line, Reply, Task};
 use super::oracle::Oracle;
 
 /// The status of a job that has done its work.
@@ -29,6 +30,17 @@ pub struct Run {
     waited: Option<u8>,
     pub starts: u64,
     pub requeues: u64,
+    /// Present if the daemon launched it for a submitted job.
+    pub launch: Option<Launch>,
+}
+
+pub struct Launch {
+    pub task: JobId,
+    pub lease: u64,
+    /// What the task exits with.
+    pub status: u8,
+    /// The keeper and the main process of a start, until the submitters have been told of it.
+    pub start: Option<(u32, u32)>,
 }
 
 struct Waiter {
@@ -59,7 +71,16 @@ impl Run {
             waited: None,
             starts: 0,
             requeues: 0,
+            launch: None,
         }
+    }
+
+    /// The keeper of a submitted job.
+    pub fn launched(kernel: &mut Kernel, uid: u32, launch: Launch, rng: &mut Rng) -> Self {
+        let mut run = Self::new(kernel, uid, Acquire::default(), rng);
+        (run.plan.requeue, run.plan.is_detached) = (false, true);
+        run.launch = Some(launch);
+        run
     }
 
     /// The user presses Ctrl-C, or kills the keeper.
@@ -106,12 +127,16 @@ impl Run {
                     self.keeper = Some(Keeper::new(self.plan.clone(), *lease, now_ms));
                 }
                 (None, Err(error)) if error.code == Code::Disconnected => {}
+                (None, Err(error)) if is_passing(&error) && self.launch.is_some() => {}
                 (None, _) => return kernel.exit(pid, 75),
             }
         }
         let Some(mut keeper) = self.keeper.take() else {
             self.is_calling = true;
-            return self.line.call(kernel, self.plan.request.clone());
+            return match &self.launch {
+                Some(it) => self.line.send(kernel, Ask::StartJob(LeaseId(it.lease))),
+                None => self.line.call(kernel, self.plan.request.clone()),
+            };
         };
         while let Some(notice) = self.line.notice(kernel) {
             keeper.handle(match notice {
@@ -136,6 +161,10 @@ impl Run {
         while !self.is_calling {
             match keeper.next(now_ms) {
                 Action::Sleep(_) => break,
+                Action::Call {
+                    call: Call::Acquire(_),
+                    ..
+                } if self.launch.is_some() => return kernel.exit(pid, 2),
                 Action::Call { call, .. } => self.call(kernel, call),
                 Action::Start(lease) => self.start(kernel, lease.lease.0, oracle, rng),
                 Action::EndJob => self.end_job(kernel),
@@ -151,7 +180,7 @@ impl Run {
     }
 
     fn take_lease(&mut self, kernel: &mut Kernel, lease: LeaseId) {
-        if self.leases.is_empty() && self.plan.is_detached {
+        if self.leases.is_empty() && self.plan.is_detached && self.launch.is_none() {
             let mut line = Line::spawn(kernel, 0, false);
             line.call(kernel, Wait { lease });
             self.waiter = Some(Waiter { line, lease });
@@ -180,12 +209,16 @@ impl Run {
             !oracle.cancelled.contains(&lease),
             "lease {lease} was released while it waited, and its job starts"
         );
-        let end_ms = kernel.now_ms + rng.u64(..12_000);
+        let (longest_ms, status) = self
+            .launch
+            .as_ref()
+            .map_or((12_000, DONE), |it| (3_000, it.status));
+        let end_ms = kernel.now_ms + rng.u64(..longest_ms);
         let mut spawn = |end_ms, rng: &mut Rng| {
             kernel.spawn(Task {
                 keeper: Some(self.line.pid),
                 uses: Some(lease),
-                exit: Some((end_ms, DONE)),
+                exit: Some((end_ms, status)),
                 obeys_in_ms: (rng.u8(..4) > 0).then(|| rng.u64(..GRACE_MS)),
                 awaits_sigterm: true,
                 ..Task::default()
@@ -196,6 +229,9 @@ impl Run {
             spawn(end_ms + 30_000, rng);
         }
         self.starts += 1;
+        if let (Some(launch), Some((main, _))) = (&mut self.launch, self.job) {
+            launch.start = Some((self.line.pid, main));
+        }
     }
 
     fn end_job(&mut self, kernel: &mut Kernel) {
@@ -248,7 +284,11 @@ impl Run {
 
     /// Nothing but its user, its time or a preemption ends a job, and `--requeue` outlasts the last.
     fn check_end(&self, status: u8, oracle: &Oracle) {
-        let Some(last) = self.leases.last().filter(|_| !self.is_interrupted) else {
+        let Some(last) = self
+            .leases
+            .last()
+            .filter(|_| !self.is_interrupted && self.launch.is_none())
+        else {
             return;
         };
         let leases = &self.leases;

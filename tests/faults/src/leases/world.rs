@@ -14,7 +14,8 @@ use super::daemon::{Crash, Daemon, Disk, Host};
 use super::holders::{Holder, Manner};
 use super::kernel::{Ask, GRACE_MS, Kernel, Line};
 use super::oracle::Oracle;
-use super::run::Run;
+use super::run::{Launch, Run};
+use super::submitters::Submitters;
 use crate::{Noise, Rig};
 
 const STEP_MS: u64 = 25;
@@ -52,32 +53,53 @@ struct World {
     commands: Vec<(Line, Vec<LeaseId>)>,
     doubt_since: BTreeMap<u64, u64>,
     oracle: Oracle,
+    /// Present if jobs are submitted, and the host reboots.
+    submitters: Option<Submitters>,
+    is_draining: bool,
     totals: BTreeMap<&'static str, u64>,
 }
 
 /// Runs one seed for so many seconds of virtual time, and counts what happened. It panics, naming the
 /// seed, if a promise is broken.
 pub fn simulate_leases(seed: u64, seconds: u64) -> BTreeMap<&'static str, u64> {
-    struct Blame(u64, u64);
+    simulate(seed, seconds, None)
+}
+
+/// The same with submitted jobs, power cuts of the host, and crashes between the daemon's two commits.
+pub fn simulate_backlog(seed: u64, seconds: u64) -> BTreeMap<&'static str, u64> {
+    simulate(seed, seconds, Some(Submitters::default()))
+}
+
+fn simulate(
+    seed: u64,
+    seconds: u64,
+    submitters: Option<Submitters>,
+) -> BTreeMap<&'static str, u64> {
+    struct Blame(u64, u64, &'static str);
     impl Drop for Blame {
         fn drop(&mut self) {
             if std::thread::panicking() {
-                let Self(seed, seconds) = self;
+                let Self(seed, seconds, flag) = self;
                 eprintln!(
                     "to repeat: cargo run -p aliquot-faults --bin leases -- --first {seed} --seeds 1 \
-                     --seconds {seconds}"
+                     --seconds {seconds}{flag}"
                 );
             }
         }
     }
-    let _blame = Blame(seed, seconds);
-    let mut world = World::new(seed);
+    let _blame = Blame(
+        seed,
+        seconds,
+        submitters.as_ref().map_or("", |_| " --backlog"),
+    );
+    let mut world = World::new(seed, submitters);
     let end_ms = world.rig.now_ms + seconds * 1_000;
     while world.rig.now_ms < end_ms {
         world.bring_clients();
         let crash = world.bring_fault();
         world.step(crash);
     }
+    world.is_draining = true;
     while !world.is_empty() {
         assert!(
             world.rig.now_ms < end_ms + DRAINING_MS,
@@ -85,6 +107,10 @@ pub fn simulate_leases(seed: u64, seconds: u64) -> BTreeMap<&'static str, u64> {
             world.daemon.map(|it| it.leases)
         );
         world.step(None);
+    }
+    if let Some(submitters) = world.submitters.take() {
+        let done = submitters.check_end(&world.disk, &world.kernel, &world.oracle);
+        world.count("tasks done", done);
     }
     world.count("victims", world.oracle.victims.len() as u64);
     world.count(
@@ -95,7 +121,7 @@ pub fn simulate_leases(seed: u64, seconds: u64) -> BTreeMap<&'static str, u64> {
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, submitters: Option<Submitters>) -> Self {
         let settings = Settings::parse(&format!("grace = \"{GRACE_MS}ms\"{BOX}"));
         let compiled = compile(&settings.expect("settings"), &[], None, &[]).expect("a box");
         let rig = Rig::configured(Configuration {
@@ -127,6 +153,8 @@ impl World {
             commands: Vec::new(),
             doubt_since: BTreeMap::new(),
             oracle: Oracle::default(),
+            submitters,
+            is_draining: false,
             totals: BTreeMap::new(),
         }
     }
@@ -173,6 +201,10 @@ impl World {
             }
             50 if !self.runs.is_empty() => {
                 let index = self.rng.usize(..self.runs.len());
+                let launch = self.runs[index].launch.as_ref();
+                if let Some((submitters, launch)) = self.submitters.as_mut().zip(launch) {
+                    submitters.cut_off(launch.task);
+                }
                 self.runs[index].interrupt(&mut self.kernel, self.rng.bool());
             }
             51 | 52 => {
@@ -194,7 +226,9 @@ impl World {
         let longest_ms = if self.rng.u8(..4) == 0 { 15_000 } else { 1_500 };
         let until_ms = self.rig.now_ms + self.rng.u64(..longest_ms);
         let crashes = [Crash::Uncommitted, Crash::Unmarked, Crash::Unanswered];
-        let kind = self.rng.usize(..9);
+        let kind = self
+            .rng
+            .usize(..if self.submitters.is_some() { 11 } else { 9 });
         let what = match kind {
             0..=3 => {
                 self.away_ms = until_ms;
@@ -216,6 +250,16 @@ impl World {
                 self.rig.board.flash().fail_after(0, Fault::Error);
                 "failed flash writes"
             }
+            9 => {
+                self.away_ms = until_ms;
+                self.count("daemon crashes", 1);
+                return Some(Crash::HalfCommitted);
+            }
+            10 => {
+                self.away_ms = until_ms;
+                self.cut_power();
+                "power cuts of the host"
+            }
             _ => {
                 self.rig.reset_board();
                 "board resets"
@@ -223,6 +267,28 @@ impl World {
         };
         self.count(what, 1);
         crashes.get(kind).copied()
+    }
+
+    /// Every process goes, and so may all that was not synced.
+    fn cut_power(&mut self) {
+        for pid in Vec::from_iter(self.kernel.tasks.keys().copied()) {
+            self.kernel.exit(pid, 137);
+        }
+        self.kernel.launches.clear();
+        self.runs.clear();
+        self.holders.clear();
+        self.commands.clear();
+        self.hang_up();
+        if let Some(submitters) = &mut self.submitters {
+            submitters.lose_power(&mut self.disk);
+        }
+        if self.rng.bool() {
+            self.disk.rows.clear();
+        }
+        self.disk.reboots += 1;
+        self.rig.reboot_host();
+        // The simulated processes have only the one clock.
+        self.rig.set_host_ms(self.rig.now_ms);
     }
 
     fn step(&mut self, crash: Option<Crash>) {
@@ -253,10 +319,37 @@ impl World {
 
     fn run_clients(&mut self) {
         let (kernel, rng) = (&mut self.kernel, &mut self.rng);
+        if let Some(submitters) = &mut self.submitters {
+            for (task, lease) in std::mem::take(&mut kernel.launches) {
+                let ((uid, status), start) = (submitters.launched(task, lease), None);
+                let launch = Launch {
+                    task,
+                    lease,
+                    status,
+                    start,
+                };
+                self.runs.push(Run::launched(kernel, uid, launch, rng));
+            }
+        }
         let over = self
             .runs
             .extract_if(.., |it| !it.step(kernel, &self.oracle, rng));
         let over: Vec<_> = over.collect();
+        if let Some(submitters) = &mut self.submitters {
+            for launch in self.runs.iter_mut().filter_map(|it| it.launch.as_mut()) {
+                if let Some((keeper, main)) = launch.start.take() {
+                    submitters.started(launch.task, keeper, main, kernel);
+                }
+            }
+        }
+        // A daemon sees the socket of a keeper that it launched close.
+        if let Some(daemon) = &mut self.daemon {
+            for launch in over.iter().filter_map(|it| it.launch.as_ref()) {
+                daemon
+                    .backlog
+                    .not_launched(launch.lease, "it has gone", true);
+            }
+        }
         let left: Vec<_> = self
             .holders
             .extract_if(.., |it| !it.step(kernel, rng))
@@ -271,6 +364,7 @@ impl World {
     }
 
     fn run_daemon(&mut self, crash: Option<Crash>) {
+        let request = (self.submitters.is_some() && !self.is_draining).then(|| self.draw_request());
         let mut host = Host {
             rig: &mut self.rig,
             kernel: &mut self.kernel,
@@ -291,7 +385,13 @@ impl World {
             .map(|(_, sweep)| std::mem::take(sweep));
         let waiting: Vec<_> = sweeps.flatten().filter(is_waiting).collect();
         let is_quiet = host.rig.events.is_empty() && daemon.leases.is_current();
+        if let Some(submitters) = &mut self.submitters {
+            submitters.act(daemon, host.disk, request, &mut self.rng);
+        }
         daemon.turn(&mut host, STEP_MS, crash);
+        if let Some(submitters) = &mut self.submitters {
+            submitters.end_turn(crash.is_none() && !self.disk.is_full, &self.kernel);
+        }
         if crash.is_none() && is_quiet && !self.disk.is_full {
             let is_cancelled = |id: &u64| {
                 daemon
@@ -313,12 +413,16 @@ impl World {
         }
     }
 
-    fn bury_daemon(&mut self) {
+    fn hang_up(&mut self) {
         (self.daemon, self.kernel.is_listening) = (None, false);
         self.kernel
             .sockets
             .values_mut()
             .for_each(|it| it.has_daemon = false);
+    }
+
+    fn bury_daemon(&mut self) {
+        self.hang_up();
         let mut lost = 0;
         if self.rng.u8(..4) == 0 {
             lost = self
@@ -330,6 +434,7 @@ impl World {
         if lost > 0 || self.rig.now_ms <= self.full_ms + 2 * STEP_MS {
             self.oracle.forgetful_ms = self.rig.now_ms;
             self.oracle.cancelled.clear();
+            (self.submitters.iter_mut()).for_each(|it| it.has_lost_records = true);
         }
         self.count("records lost", lost as u64);
     }
@@ -378,5 +483,7 @@ impl World {
             && self.kernel.tasks.is_empty()
             && self.disk.rows.is_empty()
             && self.runs.is_empty()
+            && self.kernel.launches.is_empty()
+            && self.disk.jobs.jobs.values().all(|it| it.head.is_closed())
     }
 }
