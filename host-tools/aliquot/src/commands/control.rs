@@ -1,10 +1,10 @@
-//! `aliquot cancel`, `hold`, `unhold` and `rerun`
+//! `aliquot cancel`, `hold`, `unhold` and `rerun`, and `update` for a submitted job
 
 use std::process::ExitCode;
 
 use aliquot_client::Done;
 use aliquot_config::text::count;
-use aliquot_logic::backlog::{Changed, JobId, JobRequest, Selection};
+use aliquot_logic::backlog::{Changed, JobId, JobRequest, Selection, State, Update};
 
 use crate::backlog::{self, Pick};
 use crate::session::Session;
@@ -106,6 +106,15 @@ impl Rerun {
             "none of that has ended badly",
         )
     }
+}
+
+pub fn update(update: Update, context: &Context) -> Result<ExitCode, Failure> {
+    let (mut session, job) = (Session::open(context)?, update.job);
+    let changed = backlog::call(&mut session, &JobRequest::UpdateJob(update))?;
+    if backlog::row_of(&mut session, job)?.state == State::Running {
+        output::warning("what runs now keeps its old terms until its next try");
+    }
+    report(context, &changed, "updated", "it has ended")
 }
 
 fn report(

@@ -26,6 +26,7 @@ pub mod status;
 pub mod stop;
 pub mod submit;
 pub mod top;
+pub mod update;
 pub mod usage;
 pub mod wait;
 pub mod why;

@@ -124,3 +124,26 @@ fn a_bad_submission_is_refused_at_once_and_stores_nothing() {
     }
     rig.try_submit("", "true").fails(75, "1000000");
 }
+
+#[test]
+fn an_update_changes_a_pending_job_in_place_or_else_nothing() {
+    let queues = "[[queue]]\nname = \"a\"\n[[queue]]\nname = \"b\"\nmax-time = \"1h\"\n";
+    let rig = Rig::with_config(&format!("{ONE_GPU}{queues}"));
+    let all = rig.acquire("-q a").lease;
+    for _ in 0..12 {
+        rig.submit("-q a", "echo $ALIQUOT_JOB >>order");
+    }
+    rig.submit("-q a --hold", UNTIL_GO);
+    rig.run("update j12 --priority 2").ok();
+    rig.run("update j2 --priority 1").ok();
+    rig.run("update j13 -q b --time 2h").fails(65, "max-time");
+    rig.run("update j13").fails(2, "--priority");
+    assert_eq!(rig.rows("j13")[0]["queue"], "a");
+    rig.run("update j13 -q b --time 1s").ok();
+    rig.kill_daemon();
+    rig.run(&format!("release {all}")).ok();
+    assert_eq!(rig.until_lines("order", 12)[..4], ["j12", "j2", "j1", "j3"]);
+    rig.run("unhold j13").ok();
+    assert_eq!(rig.reach("--all -q b", &["timeout"])["job"], "j13");
+    rig.run("update j13 --time 1m").fails(2, "rerun");
+}

@@ -116,7 +116,7 @@ fn another_user_neither_changes_a_job_nor_sees_its_environment() {
         .env("TOKEN", "hunter2")
         .submit("--array 0-1", UNTIL_GO);
     ana.reach("j1", &["running", "pending"]);
-    for verb in ["cancel", "hold", "unhold", "rerun"] {
+    for verb in ["cancel", "hold", "unhold", "rerun", "update --priority 1"] {
         bo.run(&format!("{verb} j1")).fails(77, "61001's");
     }
     bo.run("cancel --user 61001").fails(77, "61001's");
