@@ -63,6 +63,8 @@ pub(crate) struct JobStore {
     db: Option<Connection>,
     /// Why the database must be replaced, if it must.
     damage: Option<String>,
+    /// Where the damaged one is, until its replacement has been made.
+    aside: Option<PathBuf>,
     next_trim_ms: u64,
 }
 
@@ -72,6 +74,7 @@ impl JobStore {
             path: folder.file("jobs.db"),
             db: None,
             damage: None,
+            aside: None,
             next_trim_ms: 0,
         };
         if store.path.exists() {
@@ -111,11 +114,16 @@ impl JobStore {
             return Ok(false);
         };
         self.db = None;
-        let aside = salvage::set_aside(&self.path)?;
+        let aside = self
+            .aside
+            .take()
+            .map_or_else(|| salvage::set_aside(&self.path), Ok)?;
+        if let Err(error) = self.connect() {
+            self.aside = Some(aside);
+            return Err(self.failure(&error));
+        }
         let remedy = "the jobs that could be read were kept; check them with `aliquot jobs`";
         folder.warn_of_damage(&self.path, &cause, &aside, remedy);
-        self.damage = None;
-        self.connect().map_err(|error| self.failure(&error))?;
         // If this fails, the daemon still has an empty database to go on with.
         let _ = self.write(true, |db| {
             salvage::copy(&aside, db, &["jobs", "settings", "tasks"])?;
@@ -134,6 +142,9 @@ impl JobStore {
         setting: &Setting,
         key: Option<&str>,
     ) -> io::Result<u32> {
+        if let Some(cause) = &self.damage {
+            return Err(io::Error::other(cause.clone()));
+        }
         if self.db.is_none() {
             self.connect().map_err(|error| self.failure(&error))?;
         }
