@@ -40,6 +40,9 @@ fn date_in_the_future(state: &Path, version: u32) {
     let later =
         "UPDATE events SET time_ms = 5 * time_ms; UPDATE outcomes SET time_ms = 5 * time_ms";
     db.execute_batch(later).unwrap();
+    let db = rusqlite::Connection::open(state.join("jobs.db")).unwrap();
+    db.execute_batch("UPDATE jobs SET closed_ms = 5 * closed_ms")
+        .unwrap();
 }
 
 #[test]
@@ -78,7 +81,17 @@ fn a_file_of_version_1_with_damaged_lines_is_kept_with_a_warning() {
 
 #[test]
 fn version_2_opens() {
-    all_is_there(&stored_home(2));
+    let rig = stored_home(2);
+    all_is_there(&rig);
+    rig.run("why j1_0").prints("is done");
+    rig.run("wait j1_1").fails(1, "exited with status 1");
+    rig.run("jobs --user *")
+        .prints("1 held, 1 failed, 1 done")
+        .prints("it follows j1");
+    let row = rig.run("jobs j2 --json").prints(r#""name":"kept""#);
+    row.prints(r#""log":"/logs/kept.log""#)
+        .prints(r#""priority":3"#);
+    rig.run("submit -q vision --hold -- true").prints("j3");
 }
 
 fn all_is_there(rig: &Rig) {

@@ -188,3 +188,15 @@ impl Drop for Frozen {
         let _ = kill_process(self.0, Signal::CONT);
     }
 }
+
+#[test]
+fn top_shows_ten_thousand_pending_jobs_in_a_line() {
+    let rig = Rig::with_config(ONE_GPU);
+    rig.acquire("--gpu 1");
+    rig.run("submit --array 1-10000 -- true").ok();
+    let Some(terminal) = Terminal::top(&rig) else {
+        return;
+    };
+    terminal.shows("submitted: 10000 pending");
+    terminal.shows("1 waiting");
+}

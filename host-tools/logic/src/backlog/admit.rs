@@ -263,3 +263,43 @@ impl Backlog {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_at_the_limit_of_jobs_is_refused_until_one_ends_and_others_are_not() {
+        let mut submit = Submit {
+            folder: Bytes::Text("/".into()),
+            ..Submit::default()
+        };
+        submit.setting.command.push(Bytes::default());
+        let draft = |backlog: &Backlog, uid| {
+            let drafted = backlog.draft(
+                &submit,
+                Owner {
+                    uid,
+                    ..Owner::default()
+                },
+                "q".into(),
+            );
+            drafted.map(|it| it.0).map_err(|it| it.code)
+        };
+        let mut backlog = Backlog::default();
+        for job in 1..=10_000 {
+            backlog.insert(
+                Saved {
+                    job,
+                    ..draft(&backlog, 1).unwrap()
+                },
+                [],
+            );
+        }
+        assert_eq!(draft(&backlog, 1).err(), Some(Code::Limit));
+        assert!(draft(&backlog, 2).is_ok());
+        backlog.cancel(JobId::whole(7), "them");
+        backlog.stored();
+        assert!(draft(&backlog, 1).is_ok());
+    }
+}

@@ -1,6 +1,6 @@
 //! What the arbiter sees of a backlog.
 
-use aliquot_system_tests::api::LeaseState;
+use aliquot_system_tests::api::{Acquire, LeaseState};
 use aliquot_system_tests::{ONE_GPU, Rig};
 
 use crate::{Submitted, UNTIL_GO};
@@ -79,4 +79,18 @@ fn a_queue_is_made_on_demand_and_a_job_fails_if_its_queue_goes() {
         .ok();
     rig.run("unhold j2").ok();
     rig.run("wait j2").fails(1, "no queue \"old\"");
+}
+
+#[test]
+fn a_full_table_points_to_submit_which_waits_for_room_in_it() {
+    let rig = Rig::with_config(ONE_GPU);
+    let mut client = rig.client();
+    for _ in 0..512 {
+        client.call(Acquire::default()).unwrap();
+    }
+    rig.run("run -- true").fails(75, "aliquot submit");
+    rig.submit("", "true");
+    rig.run("why j1").prints("table");
+    drop(client);
+    rig.run("wait j1").ok();
 }
