@@ -36,7 +36,6 @@ impl Amount {
 
     /// This share of `whole`, rounded down. The share is at most one device, and `whole` at most
     /// [`DEVICE_MEM_MIB`](crate::limits::DEVICE_MEM_MIB).
-    #[inline(always)]
     pub(crate) fn of(self, whole: u32) -> u32 {
         if cfg!(target_pointer_width = "64") {
             (u64::from(self.0) * u64::from(whole) / UNITS) as u32

@@ -6,6 +6,7 @@ use core::ops::{BitAnd, BitOr, Not, Sub};
 
 use serde::{Deserialize, Serialize};
 
+use crate::bits::{Bits, Members};
 use crate::limits;
 
 /// A handle that is past the end of its table.
@@ -106,50 +107,98 @@ impl fmt::Display for LeaseId {
     }
 }
 
+/// A set of queues.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct QueueSet(Bits<{ QueueId::COUNT.div_ceil(32) }>);
+
+impl QueueSet {
+    pub const EMPTY: Self = Self(Bits::EMPTY);
+
+    pub const fn contains(&self, queue: QueueId) -> bool {
+        self.0.contains(queue.index())
+    }
+
+    pub const fn set(&mut self, queue: QueueId, member: bool) {
+        self.0.set(queue.index(), member);
+    }
+}
+
 /// A set of devices.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct DeviceSet(u64);
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "Word", into = "Word")]
+pub struct DeviceSet(Bits<2>);
 
 const _: () = assert!(limits::DEVICES == u64::BITS as usize);
 
+/// A [`DeviceSet`] as it is serialized and printed: a bit for each handle.
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "DeviceSet")]
+struct Word(u64);
+
+impl From<DeviceSet> for Word {
+    fn from(DeviceSet(Bits([low, high])): DeviceSet) -> Self {
+        Self(u64::from(high) << 32 | u64::from(low))
+    }
+}
+
+impl From<Word> for DeviceSet {
+    fn from(Word(word): Word) -> Self {
+        Self(Bits([word as u32, (word >> 32) as u32]))
+    }
+}
+
+impl fmt::Debug for DeviceSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_tuple("DeviceSet").field(&Word::from(*self).0)).finish()
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for DeviceSet {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        defmt::write!(f, "DeviceSet({=u64})", Word::from(*self).0);
+    }
+}
+
+impl Default for DeviceSet {
+    fn default() -> Self {
+        Self::EMPTY
+    }
+}
+
 impl DeviceSet {
     /// No device.
-    pub const EMPTY: Self = Self(0);
+    pub const EMPTY: Self = Self(Bits::EMPTY);
 
     /// One device.
     pub const fn of(device: DeviceId) -> Self {
-        Self(1 << device.index())
+        let (bit, is_low) = (1 << (device.index() % 32), device.index() < 32);
+        Self(Bits(if is_low { [bit, 0] } else { [0, bit] }))
     }
 
     /// Whether `device` is in the set.
     pub const fn contains(self, device: DeviceId) -> bool {
-        if cfg!(target_pointer_width = "64") {
-            return self.0 >> device.index() & 1 != 0;
-        }
-        // A 64-bit shift is a call on a Cortex-M0, and scans do this for every device.
-        let half = if device.index() < 32 {
-            self.0 as u32
-        } else {
-            (self.0 >> 32) as u32
-        };
-        half >> (device.index() % 32) & 1 != 0
+        self.0.contains(device.index())
     }
 
     /// Puts `device` in the set, or takes it out.
     pub fn set(&mut self, device: DeviceId, member: bool) {
-        let one = Self::of(device);
-        *self = if member { *self | one } else { *self - one };
+        self.0.set(device.index(), member);
     }
 
     /// Whether the set has no device.
     pub const fn is_empty(self) -> bool {
-        self.0 == 0
+        self.0.0[0] | self.0.0[1] == 0
     }
 
     /// How many devices the set has.
     pub const fn len(self) -> u8 {
-        self.0.count_ones() as u8
+        (self.0.0[0].count_ones() + self.0.0[1].count_ones()) as u8
+    }
+
+    fn zip(self, other: Self, f: impl Fn(u32, u32) -> u32) -> Self {
+        let (own, theirs) = (self.0.0, other.0.0);
+        Self(Bits([f(own[0], theirs[0]), f(own[1], theirs[1])]))
     }
 
     /// The device with the lowest handle.
@@ -159,12 +208,7 @@ impl DeviceSet {
 
     /// The devices, by rising handle.
     pub fn iter(self) -> impl Iterator<Item = DeviceId> + Clone {
-        let mut left = self.0;
-        core::iter::from_fn(move || {
-            let lowest = (left != 0).then(|| DeviceId(left.trailing_zeros() as u8))?;
-            left &= left - 1;
-            Some(lowest)
-        })
+        Members::of(self.0.0, 0).map(|index| DeviceId(index as u8))
     }
 }
 
@@ -181,7 +225,7 @@ impl BitOr for DeviceSet {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+        self.zip(other, u32::bitor)
     }
 }
 
@@ -189,7 +233,7 @@ impl BitAnd for DeviceSet {
     type Output = Self;
 
     fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
+        self.zip(other, u32::bitand)
     }
 }
 
@@ -197,7 +241,7 @@ impl Sub for DeviceSet {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
+        self & !other
     }
 }
 
@@ -205,6 +249,6 @@ impl Not for DeviceSet {
     type Output = Self;
 
     fn not(self) -> Self {
-        Self(!self.0)
+        self.zip(self, |word, _| !word)
     }
 }

@@ -76,12 +76,6 @@ impl Request {
         }
     }
 
-    /// Whether it is the usual kind: one slice for a job, and nothing of the host.
-    #[inline(always)]
-    pub(crate) const fn is_plain(&self) -> bool {
-        self.count == 1 && self.cpu | self.mem == 0 && !self.service
-    }
-
     /// The deadline of a lease on this request that is granted at `now`.
     pub(crate) fn deadline_if_granted(&self, now: Instant) -> Instant {
         now.after(match self.hold {

@@ -15,6 +15,7 @@
 extern crate std;
 
 mod amount;
+mod bits;
 mod books;
 mod change;
 mod config;

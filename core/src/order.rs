@@ -38,7 +38,8 @@ impl Standing {
     /// `Less` if this contender goes before `other`, where there is `total` to share. Among
     /// contenders of different ages this is a strict total order.
     pub fn cmp(&self, other: &Self, policy: Policy, total: Resources) -> Ordering {
-        self.rank(policy, total).cmp(&other.rank(policy, total))
+        let by_rank = self.rank(policy, total).cmp(&other.rank(policy, total));
+        by_rank.then(self.age.cmp(&other.age))
     }
 
     /// The costly half of a comparison, which depends on one contender alone. That is also why the
@@ -49,7 +50,6 @@ impl Standing {
             class,
             keys,
             weight,
-            age: self.age,
         };
         if self.demand == Demand::default() {
             return rank(Class::NoDemand, only(Ratio::ZERO), 1);
@@ -102,14 +102,13 @@ enum Class {
     NoDemand,
 }
 
-/// A contender's place in the order: by class, then by each key over the weight, then by age.
+/// A contender's place in the order: by class, then by each key over the weight.
 #[derive(Clone, Copy)]
 pub(crate) struct Rank {
     class: Class,
     keys: [Ratio; 4],
     /// Never zero.
     weight: u32,
-    age: u64,
 }
 
 impl Rank {
@@ -121,9 +120,6 @@ impl Rank {
                 .find(|order| order.is_ne())
                 .unwrap_or(Ordering::Equal)
         };
-        self.class
-            .cmp(&other.class)
-            .then_with(by_keys)
-            .then(self.age.cmp(&other.age))
+        self.class.cmp(&other.class).then_with(by_keys)
     }
 }

@@ -52,7 +52,7 @@ impl<T: Copy> Resources<T> {
     }
 
     /// The value that `f` gives for each resource.
-    #[inline(always)]
+    #[inline]
     pub fn from_fn(mut f: impl FnMut(Resource) -> T) -> Self {
         Self {
             gpu: f(Resource::Gpu),
@@ -63,13 +63,13 @@ impl<T: Copy> Resources<T> {
     }
 
     /// Applies `f` to each value.
-    #[inline(always)]
+    #[inline]
     pub fn map<U: Copy>(self, f: impl Fn(T) -> U) -> Resources<U> {
         self.zip(self, |value, _| f(value))
     }
 
     /// Applies `f` to each resource's pair of values.
-    #[inline(always)]
+    #[inline]
     pub fn zip<U: Copy, V: Copy>(self, other: Resources<U>, f: impl Fn(T, U) -> V) -> Resources<V> {
         Resources {
             gpu: f(self.gpu, other.gpu),
@@ -122,7 +122,7 @@ impl Resources {
 impl<T> Index<Resource> for Resources<T> {
     type Output = T;
 
-    #[inline(always)]
+    #[inline]
     fn index(&self, resource: Resource) -> &T {
         match resource {
             Resource::Gpu => &self.gpu,
@@ -134,7 +134,7 @@ impl<T> Index<Resource> for Resources<T> {
 }
 
 impl<T> IndexMut<Resource> for Resources<T> {
-    #[inline(always)]
+    #[inline]
     fn index_mut(&mut self, resource: Resource) -> &mut T {
         match resource {
             Resource::Gpu => &mut self.gpu,

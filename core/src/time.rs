@@ -1,5 +1,7 @@
 //! Time. The core has no clock: its caller passes the time in.
 
+use core::fmt;
+
 use serde::{Deserialize, Serialize};
 
 pub(crate) const HOUR_MS: u64 = 3_600_000;
@@ -33,28 +35,53 @@ impl Instant {
 /// A length of time, in four bytes because every lease holds three.
 ///
 /// It is exact to the millisecond up to 24 days, and rounded up to a second from there to 68 years.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(from = "Shifted<u32>", into = "Shifted<u32>")]
-pub struct Span(u32);
+pub struct Span(Packed);
+
+/// Without the padding that a `u32` would need in a [`Hold`](crate::Hold), a lease is 8 bytes smaller.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(Rust, packed(2))]
+struct Packed(u32);
+
+impl fmt::Debug for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Span").field(&self.raw()).finish()
+    }
+}
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for Span {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        defmt::write!(f, "Span({=u32})", self.raw());
+    }
+}
 
 impl Span {
     /// No time at all.
-    pub const ZERO: Self = Self(0);
+    pub const ZERO: Self = Self::from_raw(0);
     /// No bound.
-    pub const FOREVER: Self = Self(u32::MAX);
+    pub const FOREVER: Self = Self::from_raw(u32::MAX);
 
     /// Values below this are milliseconds. The others are this plus seconds.
     const SECONDS: u32 = 1 << 31;
 
+    const fn from_raw(raw: u32) -> Self {
+        Self(Packed(raw))
+    }
+
+    const fn raw(self) -> u32 {
+        self.0.0
+    }
+
     /// A span of `millis`. Past 68 years it is [`Span::FOREVER`].
     pub const fn from_millis(millis: u64) -> Self {
         if millis < Self::SECONDS as u64 {
-            return Self(millis as u32);
+            return Self::from_raw(millis as u32);
         }
         let seconds = millis.div_ceil(1000);
         if seconds < Self::SECONDS as u64 {
-            Self(Self::SECONDS + seconds as u32)
+            Self::from_raw(Self::SECONDS + seconds as u32)
         } else {
             Self::FOREVER
         }
@@ -67,7 +94,7 @@ impl Span {
 
     /// The length, unless it is [`Span::FOREVER`].
     pub const fn millis(self) -> Option<u64> {
-        match self.0 {
+        match self.raw() {
             u32::MAX => None,
             millis @ 0..Self::SECONDS => Some(millis as u64),
             seconds => Some((seconds - Self::SECONDS) as u64 * 1000),
@@ -80,24 +107,29 @@ impl Span {
 #[serde(transparent)]
 struct Shifted<T>(T);
 
-macro_rules! shifted {
-    ($name:ident, $raw:ty) => {
-        impl From<Shifted<$raw>> for $name {
-            fn from(shifted: Shifted<$raw>) -> Self {
-                Self(shifted.0.wrapping_sub(1))
-            }
-        }
-
-        impl From<$name> for Shifted<$raw> {
-            fn from(value: $name) -> Self {
-                Self(value.0.wrapping_add(1))
-            }
-        }
-    };
+impl From<Shifted<u64>> for Instant {
+    fn from(shifted: Shifted<u64>) -> Self {
+        Self(shifted.0.wrapping_sub(1))
+    }
 }
 
-shifted!(Instant, u64);
-shifted!(Span, u32);
+impl From<Instant> for Shifted<u64> {
+    fn from(instant: Instant) -> Self {
+        Self(instant.0.wrapping_add(1))
+    }
+}
+
+impl From<Shifted<u32>> for Span {
+    fn from(shifted: Shifted<u32>) -> Self {
+        Self::from_raw(shifted.0.wrapping_sub(1))
+    }
+}
+
+impl From<Span> for Shifted<u32> {
+    fn from(span: Span) -> Self {
+        Self(span.raw().wrapping_add(1))
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -7,7 +7,7 @@ use crate::config::{Config, Queue};
 use crate::ids::{DeviceSet, PartitionId, QueueId};
 use crate::resolve::{self, Bounds, Family};
 use crate::resources::{Resource, Resources};
-use crate::share::{Percent, Share};
+use crate::share::{Percent, Share, Shares};
 
 /// Which devices a limit is worked out from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub struct Tree {
     bounds: [[Bounds; QueueId::COUNT]; PartitionId::COUNT],
     /// The limits on [`Basis::Configured`]. Those of the host's resources are the same on both.
     configured: [[Slice; QueueId::COUNT]; PartitionId::COUNT],
+    /// [`Books::user_ceiling`] on [`Basis::Current`], which takes four divisions.
+    user_ceilings: [Resources; QueueId::COUNT],
     is_stale: bool,
     /// The next piece to resolve, as places among the partitions, the parents and the resources.
     next: (usize, usize, usize),
@@ -33,6 +35,7 @@ impl Tree {
         Self {
             bounds: [[Bounds::ZERO; QueueId::COUNT]; PartitionId::COUNT],
             configured: [[Slice::ZERO; QueueId::COUNT]; PartitionId::COUNT],
+            user_ceilings: [Resources::ZERO; QueueId::COUNT],
             is_stale: false,
             next: (0, 0, 0),
         }
@@ -59,8 +62,7 @@ impl Tree {
         let config = &layout.config;
         let (at_partition, at_parent, at_resource) = self.next;
         let Some(partition) = config.partition_ids().nth(at_partition) else {
-            self.is_stale = false;
-            return;
+            return self.cap_users(layout, at_parent);
         };
         self.next = match (
             resolve::parents(config).nth(at_parent),
@@ -88,6 +90,17 @@ impl Tree {
         };
     }
 
+    /// Works out the users' ceilings in some queues from the place `from` on. It is the last piece.
+    fn cap_users(&mut self, layout: &Layout, from: usize) {
+        const PER_STEP: usize = 16;
+        let queues = &layout.config.queues;
+        for leaf in queues.iter().skip(from).take(PER_STEP) {
+            self.user_ceilings[leaf.id.index()] = self.user_ceiling(layout, leaf, Basis::Current);
+        }
+        self.next.1 = from + PER_STEP;
+        self.is_stale = self.next.1 < queues.len();
+    }
+
     fn limit_as_configured(&mut self, config: &Config, partition: PartitionId, parent: QueueId) {
         let limits = &mut self.configured[partition.index()];
         if parent == QueueId::ROOT {
@@ -103,16 +116,14 @@ impl Tree {
             };
         }
     }
-}
 
-impl Books {
     #[inline]
-    fn limit(&self, queue: QueueId, partition: PartitionId, basis: Basis) -> Resources {
-        let limit = self.tree.get(queue, partition).limit;
+    pub fn limit(&self, queue: QueueId, partition: PartitionId, basis: Basis) -> Resources {
+        let limit = self.get(queue, partition).limit;
         match basis {
             Basis::Current => limit,
             Basis::Configured => {
-                let Slice { gpu, gpu_mem } = self.tree.configured[partition.index()][queue.index()];
+                let Slice { gpu, gpu_mem } = self.configured[partition.index()][queue.index()];
                 Resources {
                     gpu,
                     gpu_mem,
@@ -122,15 +133,35 @@ impl Books {
         }
     }
 
+    fn user_ceiling(&self, layout: &Layout, leaf: &Queue, basis: Basis) -> Resources {
+        if leaf.user_limit == Shares::ALL {
+            return Resources::splat(u32::MAX);
+        }
+        let limits = (layout.config.partition_ids()).map(|it| self.limit(leaf.id, it, basis));
+        // Devices add up across partitions. The host is the same in each.
+        let whole = limits.fold(Resources::ZERO, |sum, limit| Resources {
+            cpu: sum.cpu.max(limit.cpu),
+            mem: sum.mem.max(limit.mem),
+            ..sum.plus(limit)
+        });
+        let host = layout.host_ceiling();
+        Resources::from_fn(|resource| match (resource, leaf.user_limit.get(resource)) {
+            (Resource::Cpu | Resource::Mem, _) if host[resource] == u32::MAX => u32::MAX,
+            (_, Share::Percent(percent)) if percent >= Percent::ALL => u32::MAX,
+            (_, share) => share.as_limit(whole[resource]),
+        })
+    }
+}
+
+impl Books {
     /// The limit of `queue` where it is the queue's own, and `u32::MAX` elsewhere.
     ///
     /// A limit that only repeats the parent's is none: a queue that has filled the box is short of
     /// room, and may reserve some, rather than at its limit. An absolute limit that a drain has
     /// clamped is still the queue's own, since leases on the drained device count against it.
-    #[inline]
     pub fn ceiling(&self, queue: QueueId, partition: PartitionId, basis: Basis) -> Resources {
-        let own = self.limit(queue, partition, basis);
-        let above = self.limit(self.layout.parent(queue), partition, basis);
+        let own = self.tree.limit(queue, partition, basis);
+        let above = self.tree.limit(self.layout.parent(queue), partition, basis);
         let mut ceiling = own.zip(above, |own, above| if own < above { own } else { u32::MAX });
         if basis == Basis::Current && !self.out().is_empty() {
             for resource in [Resource::Gpu, Resource::GpuMem] {
@@ -148,33 +179,10 @@ impl Books {
 
     /// The most that one user may hold in `leaf`, and `u32::MAX` where there is no such limit.
     pub fn user_ceiling(&self, leaf: &Queue, basis: Basis) -> Resources {
-        let limits = self
-            .layout
-            .config
-            .partition_ids()
-            .map(|it| self.limit(leaf.id, it, basis));
-        // Devices add up across partitions. The host is the same in each.
-        let whole = limits.fold(Resources::ZERO, |sum, limit| Resources {
-            cpu: sum.cpu.max(limit.cpu),
-            mem: sum.mem.max(limit.mem),
-            ..sum.plus(limit)
-        });
-        let host = self.host_ceiling();
-        Resources::from_fn(|resource| match (resource, leaf.user_limit.get(resource)) {
-            (Resource::Cpu | Resource::Mem, _) if host[resource] == u32::MAX => u32::MAX,
-            (_, Share::Percent(percent)) if percent >= Percent::ALL => u32::MAX,
-            (_, share) => share.as_limit(whole[resource]),
-        })
-    }
-
-    /// The host's totals, and `u32::MAX` for what is not counted or is not the host's.
-    pub fn host_ceiling(&self) -> Resources {
-        let settings = &self.layout.config.settings;
-        let counted = |total: Option<u32>| total.unwrap_or(u32::MAX);
-        Resources {
-            cpu: counted(settings.cpu),
-            mem: counted(settings.mem),
-            ..Resources::splat(u32::MAX)
+        if !self.tree.is_stale && (basis == Basis::Current || self.out().is_empty()) {
+            self.tree.user_ceilings[leaf.id.index()]
+        } else {
+            self.tree.user_ceiling(&self.layout, leaf, basis)
         }
     }
 }

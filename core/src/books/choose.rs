@@ -5,7 +5,7 @@ use heapless::binary_heap::{BinaryHeap, Max};
 use super::fit::Room;
 use super::load::{Footprint, Load};
 use super::slice::Slice;
-use crate::config::{Config, Device, Placement};
+use crate::config::{Device, Placement};
 use crate::ids::{DeviceId, DeviceSet};
 use crate::lease::Request;
 use crate::limits::DEVICES;
@@ -13,6 +13,8 @@ use crate::limits::DEVICES;
 /// Which of the devices with room to take.
 #[derive(Clone, Copy)]
 pub enum Prefer<'a> {
+    /// The first that are found, for a caller that only asks whether there are enough.
+    Any,
     /// As the configured placement says, but these only if there are too few others.
     Placement { avoid: DeviceSet },
     /// Those where the request comes to the least, but these only if there are too few others.
@@ -27,10 +29,22 @@ pub enum Prefer<'a> {
     },
 }
 
+fn touched_by(load: Option<&Load>) -> DeviceSet {
+    load.map_or(DeviceSet::EMPTY, |load| load.touched)
+}
+
 impl Room<'_> {
-    /// The slice that `request` would have of `device` and what is free there, if it has the room.
-    #[inline(always)]
-    fn offer(&self, request: &Request, device: &Device) -> Option<(Slice, Slice)> {
+    /// The devices that `request` would take and that are not known to be full.
+    fn open_to(&self, request: &Request) -> DeviceSet {
+        let kept_whole = self.kept.map_or(DeviceSet::EMPTY, |kept| kept.filled);
+        let full = (self.used.filled - touched_by(self.freed)) | (kept_whole - self.guest_on);
+        self.devices - request.excluded - full
+    }
+
+    /// The slice that `request` would have of a device and what is free there, if it has the room.
+    #[inline]
+    fn offer(&self, request: &Request, id: DeviceId) -> Option<(Slice, Slice)> {
+        let device = self.books.layout.device(id)?;
         let free = self.free(device);
         if !Slice::least(request).fits_in(free) {
             return None;
@@ -41,83 +55,82 @@ impl Room<'_> {
 
     /// The devices that have room for a slice of `request`.
     pub fn fitting(&self, request: &Request) -> DeviceSet {
-        let devices = self
-            .books
-            .layout
-            .devices_in(self.devices - request.excluded);
-        let fitting = devices.filter(|device| self.offer(request, device).is_some());
-        fitting.map(|device| device.id).collect()
+        let (layout, open) = (&self.books.layout, self.open_to(request));
+        if open.is_empty() {
+            return open;
+        }
+        // Most devices have room to spare or far too little, which takes no arithmetic to see.
+        let (least, most) = (Slice::least(request), layout.largest_slice(request));
+        let has_room = |device: &Device| {
+            let free = self.free(device);
+            let is_exact_fit =
+                || (layout.slice(request, device)).is_some_and(|it| it.fits_in(free));
+            least.fits_in(free) && (most.fits_in(free) && !device.whole_only || is_exact_fit())
+        };
+        (open.iter())
+            .filter(|&id| layout.device(id).is_some_and(has_room))
+            .collect()
     }
 
     /// The best devices with room, whatever the caps and the host say. Of equals, those listed first.
-    #[inline(always)]
     pub(super) fn choose<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
-        match self.prefer {
-            Prefer::Placement { avoid }
-                if request.count == 1 && avoid.is_empty() && self.books.layout.is_uniform =>
+        let open = self.open_to(request);
+        let (devices, sum) = match (self.prefer, request.count) {
+            (Prefer::Any, _) => self.choose_any(request, open)?,
+            (_, 1) => self.choose_one(request, open)?,
+            (_, _) => self.choose_several(request, open)?,
+        };
+        Some(Footprint::of_sum(request, devices, sum))
+    }
+
+    fn choose_any(&self, request: &Request, open: DeviceSet) -> Option<(DeviceSet, Slice)> {
+        let mut offers = (open.iter()).filter_map(|id| Some((id, self.offer(request, id)?.0)));
+        (0..request.count).try_fold((DeviceSet::EMPTY, Slice::ZERO), |(chosen, sum), _| {
+            let (id, slice) = offers.next()?;
+            Some((chosen | DeviceSet::of(id), sum.plus(slice)))
+        })
+    }
+
+    fn choose_one(&self, request: &Request, mut open: DeviceSet) -> Option<(DeviceSet, Slice)> {
+        let layout = &self.books.layout;
+        // Of like devices that are idle, only the first needs a look. So the cost is in the few that
+        // packing leaves partly used.
+        if layout.is_uniform
+            && let Prefer::Placement { avoid } = self.prefer
+        {
+            let touched = self.used.touched | touched_by(self.kept) | self.books.strangers;
+            let idle = open - touched - avoid;
+            if !idle.is_empty() {
+                open = (open - idle) | DeviceSet::of(layout.devices_in(idle).next()?.id);
+            }
+        }
+        let (mut best, mut lowest) = (None, u64::MAX);
+        for id in open.iter() {
+            if let Some((slice, free)) = self.offer(request, id)
+                && let rank = self.rank(id, slice, free)
+                && rank < lowest
             {
-                let chosen = self.choose_one(request).map(|(device, slice)| {
-                    Footprint::of_sum(request, DeviceSet::of(device), slice)
-                });
-                debug_assert!(chosen == self.choose_any(request));
-                chosen
-            }
-            _ => self.choose_any(request),
-        }
-    }
-
-    /// The usual case: one slice, on like devices. None that is full needs a look, and of those that
-    /// are untouched only the first. So the cost is in the few that packing leaves partly used.
-    #[inline(always)]
-    pub fn choose_one(&self, request: &Request) -> Option<(DeviceId, Slice)> {
-        let Config {
-            settings, devices, ..
-        } = &self.books.layout.config;
-        let first = devices.first()?;
-        let slice = self.books.layout.slice(request, first)?;
-        let touched_by = |load: Option<&Load>| load.map_or(DeviceSet::EMPTY, |load| load.touched);
-        let untouched = !(self.used.touched | touched_by(self.kept) | self.books.strangers);
-        let full = self.used.filled - touched_by(self.freed);
-        let mut left = self.devices - request.excluded - full;
-        let (mut best, mut lowest) = (first.id, u64::MAX);
-        let mut listed = devices.iter();
-        while !left.is_empty() {
-            let Some(device) = listed.find(|device| left.contains(device.id)) else {
-                break;
-            };
-            let free = self.free(device);
-            if slice.fits_in(free) && settings.placement.cost(free) < lowest {
-                (best, lowest) = (device.id, settings.placement.cost(free));
-            }
-            if untouched.contains(device.id) {
-                left = left - untouched;
-            } else {
-                left.set(device.id, false);
+                (best, lowest) = (Some((id, slice)), rank);
             }
         }
-        (lowest != u64::MAX).then_some((best, slice))
+        best.map(|(id, slice)| (DeviceSet::of(id), slice))
     }
 
-    /// Keeps the best so far in a heap, by a number that is the cost and then the place in the list.
-    #[inline(never)]
-    fn choose_any<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
-        let (devices, allowed) = (
-            &self.books.layout.config.devices,
-            self.devices - request.excluded,
-        );
+    #[inline(never)] // Its heap would lie in the stack frame of every choice.
+    fn choose_several(&self, request: &Request, open: DeviceSet) -> Option<(DeviceSet, Slice)> {
+        if open.len() < request.count {
+            return None;
+        }
         let (mut best, mut slices) = (
             BinaryHeap::<u64, Max, DEVICES>::new(),
             [Slice::ZERO; DEVICES],
         );
-        for (place, (device, kept)) in devices.iter().zip(&mut slices).enumerate() {
-            let offer = allowed
-                .contains(device.id)
-                .then(|| self.offer(request, device));
-            let Some((slice, free)) = offer.flatten() else {
+        for id in open.iter() {
+            let Some((slice, free)) = self.offer(request, id) else {
                 continue;
             };
-            *kept = slice;
-            let rank = self.cost(device.id, slice, free) * DEVICES as u64 + place as u64;
+            slices[id.index()] = slice;
+            let rank = self.rank(id, slice, free);
             if best.len() < usize::from(request.count) {
                 // There is room: no more are pushed than there are devices.
                 let _ = best.push(rank);
@@ -127,23 +140,18 @@ impl Room<'_> {
         }
         let (mut chosen, mut sum) = (DeviceSet::EMPTY, Slice::ZERO);
         for place in best.iter().map(|rank| (rank % DEVICES as u64) as usize) {
-            chosen.set(devices.get(place)?.id, true);
-            sum = sum.plus(slices[place]);
+            let id = self.books.layout.config.devices.get(place)?.id;
+            (chosen, sum) = (chosen | DeviceSet::of(id), sum.plus(slices[id.index()]));
         }
-        (best.len() == usize::from(request.count)).then(|| Footprint::of_sum(request, chosen, sum))
+        (best.len() == usize::from(request.count)).then_some((chosen, sum))
     }
 
-    /// Lower is better. It is below twice [`Slice::SIZES`].
-    #[inline(always)]
-    fn cost(&self, device: DeviceId, slice: Slice, free: Slice) -> u64 {
-        let last_if_in = |avoid: DeviceSet| {
-            if avoid.contains(device) {
-                Slice::SIZES
-            } else {
-                0
-            }
-        };
-        match self.prefer {
+    /// Lower is better. It is the cost, and then the place in the list.
+    #[inline]
+    fn rank(&self, device: DeviceId, slice: Slice, free: Slice) -> u64 {
+        let last_if_in = |avoid: DeviceSet| Slice::SIZES * u64::from(avoid.contains(device));
+        let cost = match self.prefer {
+            Prefer::Any => 0,
             Prefer::Placement { avoid } => {
                 last_if_in(avoid) | self.books.layout.config.settings.placement.cost(free)
             }
@@ -162,13 +170,13 @@ impl Room<'_> {
                     3 + (u64::from(waits[at]) << 32 | u64::from(staleness))
                 }
             },
-        }
+        };
+        cost * DEVICES as u64 + self.books.layout.device_place(device) as u64
     }
 }
 
 impl Placement {
     /// How good a device with `free` room is. Lower is better, and it is below [`Slice::SIZES`].
-    #[inline(always)]
     const fn cost(self, free: Slice) -> u64 {
         match self {
             Self::Pack => free.size(),

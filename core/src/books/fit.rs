@@ -15,7 +15,6 @@ use crate::config::Device;
 use crate::ids::{DeviceSet, PartitionId, QueueId};
 use crate::lease::Request;
 use crate::resources::{Resource, Resources};
-use crate::share::Shares;
 
 /// What stands in a request's way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +64,6 @@ pub struct Room<'a> {
 
 impl Books {
     /// `partition` as it is, to a user who has `holding`, with no regard to reservations.
-    #[inline(always)]
     pub fn room(&self, partition: PartitionId, holding: Holding) -> Room<'_> {
         Room {
             books: self,
@@ -110,17 +108,6 @@ impl Books {
             }
         }
         Err(nearest)
-    }
-
-    /// Whether `request` is for one slice, and no label, cap or part of the host is in its way.
-    /// Then [`Room::fit`] comes down to [`Room::choose_one`].
-    #[inline(always)]
-    pub fn needs_only_a_device(&self, request: &Request) -> bool {
-        request.is_plain()
-            && request.partition == PartitionId::DEFAULT
-            && self.layout.is_uniform
-            && self.layout.shared_memory.is_empty()
-            && !self.layout.node(request.queue).is_capped
     }
 
     /// The least that `request` could be granted with. It depends on the configuration alone.
@@ -171,7 +158,6 @@ impl Room<'_> {
 
     /// A share of a smaller device is less memory, and may be within a limit that the preferred
     /// one, which met `block`, is not. A device with memory of its own may leave the host enough.
-    #[cold]
     fn fit_otherwise<'r>(
         &self,
         request: &'r Request,
@@ -207,8 +193,25 @@ impl Room<'_> {
         self.fit(request)
     }
 
+    /// The same for a waiting lease, with the tests in the order that is quickest. Where both the
+    /// host and the devices lack room, it names the host.
+    pub fn place<'r>(&self, entry: &'r Entry) -> Result<Footprint<'r>, Block> {
+        self.allows(&Footprint::of_sum(
+            &entry.lease.request,
+            DeviceSet::EMPTY,
+            entry.slices,
+        ))?;
+        self.fit(&entry.lease.request)
+    }
+
+    /// Whether [`Room::place`] finds a place, without looking for the best.
+    pub fn can_place(&self, entry: &Entry) -> bool {
+        let prefer = Prefer::Any;
+        Self { prefer, ..*self }.place(entry).is_ok()
+    }
+
     /// What is free of `device`.
-    #[inline(always)]
+    #[inline]
     pub fn free(&self, device: &Device) -> Slice {
         let at = device.id.index();
         let of = |load: Option<&Load>| load.map_or(Slice::ZERO, |load| load.devices[at]);
@@ -229,7 +232,6 @@ impl Room<'_> {
     }
 
     /// Whether the caps and the host allow `footprint`, whatever its devices have free.
-    #[inline(always)]
     pub fn allows(&self, footprint: &Footprint) -> Result<(), Block> {
         self.within_caps(footprint.request.queue, footprint.need)?;
         let need = footprint.on_host(&self.books.layout);
@@ -248,7 +250,7 @@ impl Room<'_> {
     pub fn host_free(&self) -> Resources {
         let used = self.host.unwrap_or_else(|| self.books.tally.host());
         left_of(
-            self.books.host_ceiling(),
+            self.books.layout.host_ceiling(),
             used.minus(self.freed.unwrap_or(&NO_LOAD).host)
                 .plus(self.host_kept),
         )
@@ -256,14 +258,14 @@ impl Room<'_> {
 
     /// What counts against the guarantee and the limit of `queue`.
     pub fn taken(&self, queue: QueueId) -> Resources {
-        let at = queue.index();
-        self.used.queues[at]
-            .minus(self.freed.unwrap_or(&NO_LOAD).queues[at])
-            .plus(self.kept.unwrap_or(&NO_LOAD).queues[at])
+        let (at, mut taken) = (queue.index(), self.used.queues[queue.index()]);
+        if let Some(freed) = self.freed {
+            taken = taken.minus(freed.queues[at]);
+        }
+        self.kept.map_or(taken, |kept| taken.plus(kept.queues[at]))
     }
 
     /// Whether the user, `leaf` and every queue above it may have `need` more.
-    #[inline(always)]
     pub fn within_caps(&self, leaf: QueueId, need: Resources) -> Result<(), Block> {
         if self.books.layout.node(leaf).is_capped {
             self.check_caps(leaf, need)
@@ -275,7 +277,7 @@ impl Room<'_> {
     /// Whether the waiting request of `entry` would take its user past a cap.
     pub fn is_at_user_cap(&self, entry: &Entry) -> bool {
         matches!(
-            self.within_caps(entry.lease.request.queue, entry.need),
+            self.within_caps(entry.lease.request.queue, entry.need()),
             Err(Block::MaxRunning { .. } | Block::UserLimit { .. })
         )
     }
@@ -289,22 +291,23 @@ impl Room<'_> {
             {
                 return Err(Block::MaxRunning { limit });
             }
-            if leaf.user_limit != Shares::ALL {
-                let ceiling = books.user_ceiling(leaf, self.basis);
-                if let Some(resource) = need.exceeds(left_of(ceiling, self.holding.used)) {
-                    return Err(Block::UserLimit {
-                        resource,
-                        limit: ceiling[resource],
-                    });
-                }
+            let ceiling = books.user_ceiling(leaf, self.basis);
+            if let Some(resource) = need.exceeds(left_of(ceiling, self.holding.used)) {
+                return Err(Block::UserLimit {
+                    resource,
+                    limit: ceiling[resource],
+                });
             }
         }
         for queue in books.layout.branch(leaf) {
-            let ceiling = books.ceiling(queue, self.partition, self.basis);
-            if ceiling == Resources::splat(u32::MAX) {
+            // A ceiling is never below the limit, which is quicker to find.
+            let limit = books.tree.limit(queue, self.partition, self.basis);
+            let taken = self.taken(queue);
+            if need.fits_in(limit.minus(taken)) {
                 continue;
             }
-            if let Some(resource) = need.exceeds(left_of(ceiling, self.taken(queue))) {
+            let ceiling = books.ceiling(queue, self.partition, self.basis);
+            if let Some(resource) = need.exceeds(left_of(ceiling, taken)) {
                 return Err(Block::QueueLimit {
                     queue,
                     resource,

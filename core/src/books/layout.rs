@@ -5,7 +5,8 @@ use core::iter::successors;
 use super::slice::{PerMib, Slice};
 use crate::config::{Config, Device, Policy, Queue, QueueKind};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
-use crate::lease::{Lease, Request, State};
+use crate::lease::Request;
+use crate::resources::Resources;
 use crate::share::Shares;
 use crate::time::Span;
 
@@ -15,7 +16,11 @@ pub struct Node {
     /// One more than its place in the configuration, or zero if it has none.
     place: u8,
     parent: QueueId,
+    /// Its children are a list, which the root ends.
+    first_child: QueueId,
+    next_sibling: QueueId,
     pub is_leaf: bool,
+    pub is_preemptible: bool,
     /// It, or a queue above it, has a limit or a cap of its own.
     pub is_capped: bool,
     pub max_time: Span,
@@ -24,7 +29,10 @@ pub struct Node {
 const NO_NODE: Node = Node {
     place: 0,
     parent: QueueId::ROOT,
+    first_child: QueueId::ROOT,
+    next_sibling: QueueId::ROOT,
     is_leaf: false,
+    is_preemptible: false,
     is_capped: false,
     max_time: Span::ZERO,
 };
@@ -40,6 +48,8 @@ pub struct Layout {
     pub shared_memory: DeviceSet,
     /// A request comes to the same on every device.
     pub is_uniform: bool,
+    /// The places of the devices with the least and the most memory.
+    extremes: (u8, u8),
 }
 
 impl Layout {
@@ -52,6 +62,7 @@ impl Layout {
             members: [DeviceSet::EMPTY; PartitionId::COUNT],
             shared_memory: DeviceSet::EMPTY,
             is_uniform: false,
+            extremes: (0, 0),
         }
     }
 
@@ -64,6 +75,9 @@ impl Layout {
         self.is_uniform = self.config.devices.windows(2).all(|pair| {
             (pair[0].gpu_mem, pair[0].whole_only) == (pair[1].gpu_mem, pair[1].whole_only)
         });
+        let sizes = (self.config.devices.iter().map(|device| device.gpu_mem)).zip(0..);
+        let place_of = |size: Option<(u32, u8)>| size.map_or(0, |(_, place)| place);
+        self.extremes = (place_of(sizes.clone().min()), place_of(sizes.max()));
         for (device, place) in self.config.devices.iter().zip(1..) {
             self.device_places[device.id.index()] = place;
             self.per_mib[device.id.index()] = PerMib::of(device);
@@ -76,10 +90,15 @@ impl Layout {
                 .iter()
                 .map(|quota| &quota.limit)
                 .chain([&queue.user_limit]);
+            let siblings = &mut self.nodes[queue.parent.index()].first_child;
+            let next_sibling = core::mem::replace(siblings, queue.id);
             self.nodes[queue.id.index()] = Node {
                 place,
                 parent: queue.parent,
+                first_child: QueueId::ROOT,
+                next_sibling,
                 is_leaf: queue.is_leaf(),
+                is_preemptible: queue.preemptible,
                 max_time: queue.max_time,
                 is_capped: self.node(queue.parent).is_capped
                     || queue.max_running.is_some()
@@ -89,13 +108,15 @@ impl Layout {
     }
 
     pub fn device(&self, id: DeviceId) -> Option<&Device> {
-        self.config
-            .devices
-            .get(usize::from(self.device_places[id.index()]).wrapping_sub(1))
+        self.config.devices.get(self.device_place(id))
+    }
+
+    /// Its place in the configuration, which is past the end if it has none.
+    pub fn device_place(&self, id: DeviceId) -> usize {
+        usize::from(self.device_places[id.index()]).wrapping_sub(1)
     }
 
     /// See [`Slice::of`].
-    #[inline(always)]
     pub fn slice(&self, request: &Request, device: &Device) -> Option<Slice> {
         Slice::of(request, device, &self.per_mib[device.id.index()])
     }
@@ -108,10 +129,20 @@ impl Layout {
         slice.unwrap_or(Slice::ZERO)
     }
 
-    /// Whether `lease` is the usual kind: a job that holds one slice, and nothing of the host.
-    #[inline(always)]
-    pub fn is_plain(&self, lease: &Lease) -> bool {
-        lease.state == State::Granted && lease.request.is_plain() && self.shared_memory.is_empty()
+    /// No slice of `request` is larger than this, on a device that can be split.
+    pub fn largest_slice(&self, request: &Request) -> Slice {
+        let on = |place: u8| {
+            let device = self.config.devices.get(usize::from(place))?;
+            self.slice(request, device).filter(|_| !device.whole_only)
+        };
+        // Memory alone is the largest share of the smallest device.
+        let (smallest, largest) = self.extremes;
+        let slice = on(if request.gpu_mem == 0 {
+            largest
+        } else {
+            smallest
+        });
+        slice.unwrap_or(Slice::TOO_MUCH)
     }
 
     /// Those of `set`, in listed order.
@@ -136,6 +167,16 @@ impl Layout {
 
     pub fn parent(&self, queue: QueueId) -> QueueId {
         self.node(queue).parent
+    }
+
+    /// The children of `parent`, its template too, in no particular order.
+    pub fn children(&self, parent: QueueId) -> impl Iterator<Item = QueueId> {
+        let mut next = self.node(parent).first_child;
+        core::iter::from_fn(move || {
+            let child = Some(next).filter(|&child| child != QueueId::ROOT)?;
+            next = self.node(child).next_sibling;
+            Some(child)
+        })
     }
 
     /// `queue` and all above it, ending with the root.
@@ -163,8 +204,14 @@ impl Layout {
             .map_or(self.config.settings.policy, |queue| queue.policy)
     }
 
-    pub fn is_preemptible(&self, queue: QueueId) -> bool {
-        self.queue(queue).is_some_and(|queue| queue.preemptible)
+    /// The host's totals, and `u32::MAX` for what is not counted or is not the host's.
+    pub fn host_ceiling(&self) -> Resources {
+        let counted = |total: Option<u32>| total.unwrap_or(u32::MAX);
+        Resources {
+            cpu: counted(self.config.settings.cpu),
+            mem: counted(self.config.settings.mem),
+            ..Resources::splat(u32::MAX)
+        }
     }
 
     pub fn template_of(&self, parent: QueueId) -> Option<&Queue> {

@@ -24,7 +24,7 @@ impl<'a> Footprint<'a> {
         Self {
             request: &entry.lease.request,
             devices: entry.lease.devices,
-            need: entry.need,
+            need: entry.need(),
         }
     }
 
@@ -44,7 +44,6 @@ impl<'a> Footprint<'a> {
     }
 
     /// Calls `visit` with its slice of each of its devices that is in `among`.
-    #[inline(always)]
     pub fn each_slice(
         &self,
         layout: &Layout,
@@ -61,7 +60,6 @@ impl<'a> Footprint<'a> {
     }
 
     /// What it takes of the host, which includes its `gpu-mem` on devices that share the host's.
-    #[inline(always)]
     pub fn on_host(&self, layout: &Layout) -> Resources {
         let mut host = Resources {
             cpu: self.need.cpu,
@@ -102,9 +100,13 @@ impl Load {
         }
     }
 
-    /// Empties it, which is free if it is empty: every footprint has some `gpu`.
+    /// A footprint has `gpu` or part of the host, unless it has nothing at all.
+    pub fn is_empty(&self) -> bool {
+        self.queues[QueueId::ROOT.index()].gpu == 0 && self.host == Resources::ZERO
+    }
+
     pub fn clear(&mut self) {
-        if self.queues[QueueId::ROOT.index()].gpu != 0 || self.host != Resources::ZERO {
+        if !self.is_empty() {
             self.clone_from(&NO_LOAD);
         }
     }
@@ -118,11 +120,19 @@ impl Load {
     }
 
     pub fn count(&mut self, layout: &Layout, footprint: &Footprint, sign: Sign) {
+        let (cpu, mut mem) = (footprint.need.cpu, footprint.need.mem);
         footprint.each_slice(layout, footprint.devices, |device, slice| {
             self.count_on(device, slice, sign);
+            if layout.shared_memory.contains(device) {
+                mem = mem.saturating_add(slice.gpu_mem);
+            }
         });
-        self.count_in(layout, footprint.request.queue, footprint.need, sign);
-        self.host = sign.apply_to_all(self.host, footprint.on_host(layout));
+        for queue in layout.path(footprint.request.queue) {
+            let sum = &mut self.queues[queue.index()];
+            *sum = sign.apply_to_all(*sum, footprint.need);
+        }
+        let host = &mut self.host;
+        (host.cpu, host.mem) = (sign.apply(host.cpu, cpu), sign.apply(host.mem, mem));
     }
 
     /// Completes a load of which only the devices and the leaves have been counted.
@@ -146,32 +156,11 @@ impl Load {
     }
 
     /// The part of [`Load::count`] that is on one device.
-    #[inline(always)]
     pub fn count_on(&mut self, device: DeviceId, slice: Slice, sign: Sign) {
         let sum = &mut self.devices[device.index()];
-        (sum.gpu, sum.gpu_mem) =
-            sign.apply_to_pair((sum.gpu, sum.gpu_mem), (slice.gpu, slice.gpu_mem));
-        if sign == Sign::In || sum.gpu == 0 {
-            self.touched.set(device, sign == Sign::In);
-        }
-        if sign == Sign::Out || sum.gpu == Amount::ONE.0 {
-            self.filled.set(device, sign == Sign::In);
-        }
-    }
-
-    /// The part of [`Load::count`] that is in `leaf` and the queues above it.
-    #[inline(always)]
-    pub fn count_in(&mut self, layout: &Layout, leaf: QueueId, need: Resources, sign: Sign) {
-        let mut queue = leaf;
-        loop {
-            let sum = &mut self.queues[queue.index()];
-            *sum = sign.apply_to_all(*sum, need);
-            queue = layout.parent(queue);
-            if queue == QueueId::ROOT {
-                break;
-            }
-        }
-        let sum = &mut self.queues[QueueId::ROOT.index()];
-        *sum = sign.apply_to_all(*sum, need);
+        sum.gpu = sign.apply(sum.gpu, slice.gpu);
+        sum.gpu_mem = sign.apply(sum.gpu_mem, slice.gpu_mem);
+        self.touched.set(device, sum.gpu != 0);
+        self.filled.set(device, sum.gpu >= Amount::ONE.0);
     }
 }

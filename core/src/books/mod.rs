@@ -14,15 +14,16 @@ pub mod tally;
 use self::bounds::Tree;
 use self::layout::Layout;
 use self::load::{Footprint, Load};
-use self::pool::Slot;
+use self::pool::{Slot, SlotSet};
 use self::sign::Sign;
 use self::slice::Slice;
-use self::table::{Entry, Seat, Table};
+use self::table::{Entry, Holding, Seat, Table};
 use self::tally::Tally;
 use crate::config::Options;
 use crate::figures::{Condition, Health};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
 use crate::lease::Lease;
+use crate::resources::Demand;
 
 #[derive(Clone)]
 pub struct Books {
@@ -72,6 +73,16 @@ impl Books {
             .iter()
             .map(|(_, entry)| entry)
             .filter(|entry| !entry.lease.state.is_waiting())
+    }
+
+    /// What the leases in `slots` count against the caps of the user of `entry`, if it has any.
+    pub fn held_among(&self, entry: &Entry, slots: &SlotSet) -> Holding {
+        let is_capped = self.layout.node(entry.lease.request.queue).is_capped;
+        let running = self.table.accounts[entry.account].holding().running;
+        let all = slots.iter().map(|slot| self.entry(slot));
+        let own = all.filter(|other| other.account == entry.account);
+        (own.take(if is_capped { running.into() } else { 0 }))
+            .fold(Holding::default(), |holding, own| holding.with(own.need()))
     }
 
     /// Whether any lease of `leaf` is held or waiting.
@@ -127,24 +138,24 @@ impl Books {
     }
 
     /// Enters `lease` in the table and in every sum. Ask [`Table::has_room`] first.
-    #[inline(always)]
     pub fn enter(&mut self, lease: &Lease, seat: Seat) -> Option<Slot> {
-        self.tally.count(&self.layout, lease, seat, Sign::In);
-        self.table.insert(lease, seat)
+        let slot = self.table.insert(lease, seat)?;
+        self.count(slot, Sign::In);
+        Some(slot)
     }
 
     /// Undoes [`Books::enter`], and says whether that was its user's last lease in the leaf.
-    #[inline(always)]
     pub fn strike(&mut self, slot: Slot) -> bool {
-        let entry = &self.table.entries[slot];
-        self.tally
-            .count(&self.layout, &entry.lease, entry.seat(), Sign::Out);
+        self.count(slot, Sign::Out);
         self.table.remove(slot)
+    }
+
+    fn count(&mut self, slot: Slot, sign: Sign) {
+        (self.tally).count(&self.layout, &self.table.entries[slot], sign);
     }
 
     /// Works out again what every lease holds, after devices have changed their size. It does the
     /// least for each, since it is all one step: the sums above the leaves are added up at the end.
-    #[cold]
     pub fn recount_holders(&mut self) {
         let Self {
             layout,
@@ -154,22 +165,18 @@ impl Books {
         } = self;
         self.must_recount = false;
         tally.loads.iter_mut().for_each(Load::clear);
-        table.renew_needs(
-            |Entry {
-                 lease, partition, ..
-             }| {
-                let (load, mut sum) = (&mut tally.loads[partition.index()], Slice::ZERO);
-                for device in lease.devices.iter() {
-                    let slice = layout.slice_on(&lease.request, device);
-                    load.count_on(device, slice, Sign::In);
-                    sum = sum.plus(slice);
-                }
-                let need = sum.with_host_part(&lease.request);
-                let leaf = &mut load.queues[lease.request.queue.index()];
-                *leaf = Sign::In.apply_to_all(*leaf, need);
-                need
-            },
-        );
+        table.renew_slices(|entry| {
+            let (lease, load) = (&entry.lease, &mut tally.loads[entry.partition.index()]);
+            let mut sum = Slice::ZERO;
+            for device in lease.devices.iter() {
+                let slice = layout.slice_on(&lease.request, device);
+                load.count_on(device, slice, Sign::In);
+                sum = sum.plus(slice);
+            }
+            let leaf = &mut load.queues[lease.request.queue.index()];
+            *leaf = Sign::In.apply_to_all(*leaf, sum.with_host_part(&lease.request));
+            sum
+        });
         tally
             .loads
             .iter_mut()
@@ -179,9 +186,7 @@ impl Books {
     /// Takes the lease in `slot` out of every sum and out of its line, until [`Books::book`].
     /// Whether a lease waits, and which devices it has, change only between the two.
     pub fn unbook(&mut self, slot: Slot) {
-        let entry = &self.table.entries[slot];
-        self.tally
-            .count(&self.layout, &entry.lease, entry.seat(), Sign::Out);
+        self.count(slot, Sign::Out);
         self.table.discharge(slot);
     }
 
@@ -189,10 +194,20 @@ impl Books {
     pub fn book(&mut self, slot: Slot) {
         let seat = self.seat(&self.entry(slot).lease);
         let entry = &mut self.table.entries[slot];
-        let need = seat.0.with_host_part(&entry.lease.request);
-        (entry.need, entry.partition) = (need, seat.1);
-        self.tally.count(&self.layout, &entry.lease, seat, Sign::In);
-        let (account, state) = (entry.account, entry.lease.state);
-        self.table.charge(slot, account, state, need);
+        (entry.slices, entry.partition) = seat;
+        self.count(slot, Sign::In);
+        self.table.charge(slot);
+    }
+
+    /// What waits in `queue` and under it, among the requests that name `partition`.
+    pub fn pending(&self, queue: QueueId, partition: PartitionId) -> Demand {
+        let waiting = self.table.waiting.iter().map(|slot| self.entry(slot));
+        let own = waiting.filter(|entry| {
+            entry.partition == partition && self.layout.is_within(entry.lease.request.queue, queue)
+        });
+        let own = own.take(self.tally.queue(queue, partition).waiting.into());
+        own.fold(Demand::default(), |sum, entry| {
+            sum.zip(entry.need(), |sum, need| sum + u64::from(need))
+        })
     }
 }

@@ -1,11 +1,11 @@
 //! A table whose entries stay where they were put.
 
-use core::hint::cold_path;
 use core::num::NonZeroU16;
 use core::ops::{Index, IndexMut};
 
 use heapless::Vec;
 
+use crate::bits::{Bits, Members};
 use crate::limits::LEASES;
 
 /// A place in a [`Pool`]. `None` is all zeros, and takes no more room.
@@ -31,29 +31,39 @@ impl Slot {
 }
 
 /// A set of slots.
-#[derive(Clone)]
-pub struct SlotSet([u32; LEASES / 32]);
+#[derive(Clone, PartialEq, Eq)]
+pub struct SlotSet(Bits<{ LEASES / 32 }>);
 
 impl SlotSet {
-    pub const EMPTY: Self = Self([0; LEASES / 32]);
+    pub const EMPTY: Self = Self(Bits::EMPTY);
 
     pub fn contains(&self, slot: Slot) -> bool {
-        self.0[slot.index() / 32] >> (slot.index() % 32) & 1 != 0
+        self.0.contains(slot.index())
     }
 
     pub fn set(&mut self, slot: Slot, member: bool) {
-        let (word, bit) = (&mut self.0[slot.index() / 32], slot.index() % 32);
-        *word = *word & !(1 << bit) | u32::from(member) << bit;
+        self.0.set(slot.index(), member);
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        (self.0.0.iter().zip(&other.0.0)).all(|(own, theirs)| own & !theirs == 0)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Slot> + Clone {
+        self.iter_from(0)
+    }
+
+    /// The slots whose [`Slot::index`] is at least `start`.
+    pub fn iter_from(&self, start: usize) -> impl Iterator<Item = Slot> + Clone {
+        Members::of(&self.0.0, start).map(Slot::new)
     }
 }
 
-/// Up to [`LEASES`] entries, added and removed in constant time.
+/// Up to [`LEASES`] entries.
 #[derive(Clone)]
 pub struct Pool<T> {
     entries: Vec<T, LEASES>,
-    /// The free slots are a list, whose last one points at itself. `None` is a slot in use.
-    next_free: [Option<Slot>; LEASES],
-    first_free: Option<Slot>,
+    in_use: SlotSet,
     len: u16,
 }
 
@@ -61,44 +71,39 @@ impl<T> Pool<T> {
     pub const fn new() -> Self {
         Self {
             entries: Vec::new(),
-            next_free: [None; LEASES],
-            first_free: None,
+            in_use: SlotSet::EMPTY,
             len: 0,
         }
     }
 
     pub fn clear(&mut self) {
         self.entries.clear();
-        self.next_free.fill(None);
-        (self.first_free, self.len) = (None, 0);
+        (self.in_use, self.len) = (SlotSet::EMPTY, 0);
     }
 
     pub fn len(&self) -> usize {
         self.len.into()
     }
 
-    /// `None` if the pool is full. `entry` is a closure so that it is built in its place.
-    #[inline(always)]
-    pub fn insert(&mut self, entry: impl FnOnce() -> T) -> Option<Slot> {
-        let slot = if let Some(slot) = self.first_free {
-            self[slot] = entry();
-            self.first_free = self.next_free[slot.index()]
-                .take()
-                .filter(|&next| next != slot);
-            slot
+    /// `None` if the pool is full.
+    #[inline]
+    pub fn insert(&mut self, entry: T) -> Option<Slot> {
+        let slot = if self.len() == self.entries.len() {
+            self.entries.push(entry).ok()?;
+            Slot::new(self.len())
         } else {
-            cold_path();
-            self.entries.push(entry()).ok()?;
-            Slot::new(self.entries.len() - 1)
+            let slot = Slot::new(self.in_use.0.first_absent()?);
+            self[slot] = entry;
+            slot
         };
+        self.in_use.set(slot, true);
         self.len += 1;
         Some(slot)
     }
 
     /// `slot` must be in use.
-    #[inline]
     pub fn remove(&mut self, slot: Slot) {
-        self.next_free[slot.index()] = self.first_free.replace(slot).or(Some(slot));
+        self.in_use.set(slot, false);
         self.len -= 1;
     }
 
@@ -107,21 +112,13 @@ impl<T> Pool<T> {
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        let places = self.entries.iter_mut().zip(&self.next_free);
-        places.filter_map(|(entry, next_free)| next_free.is_none().then_some(entry))
+        let places = self.entries.iter_mut().enumerate();
+        places.filter_map(|(index, entry)| self.in_use.0.contains(index).then_some(entry))
     }
 
     /// The entries whose [`Slot::index`] is at least `start`.
     pub fn iter_from(&self, start: usize) -> impl Iterator<Item = (Slot, &T)> + Clone {
-        let places = self
-            .entries
-            .iter()
-            .zip(&self.next_free)
-            .enumerate()
-            .skip(start);
-        places
-            .filter(|(_, (_, next_free))| next_free.is_none())
-            .map(|(index, (entry, _))| (Slot::new(index), entry))
+        (self.in_use.iter_from(start)).map(|slot| (slot, &self[slot]))
     }
 }
 

@@ -14,7 +14,6 @@ pub enum Sign {
 
 impl Sign {
     /// The limits keep every sum within its type, so wrapping is exact, and cheaper than a check.
-    #[inline(always)]
     pub fn apply<T>(self, sum: T, part: T) -> T
     where
         Wrapping<T>: Add<Output = Wrapping<T>> + Sub<Output = Wrapping<T>>,
@@ -25,28 +24,14 @@ impl Sign {
         }
     }
 
-    #[inline(always)]
     pub fn apply_to_all(self, sum: Resources, part: Resources) -> Resources {
-        let (gpu, gpu_mem) = self.apply_to_pair((sum.gpu, sum.gpu_mem), (part.gpu, part.gpu_mem));
-        let (cpu, mem) = self.apply_to_pair((sum.cpu, sum.mem), (part.cpu, part.mem));
-        Resources {
-            gpu,
-            gpu_mem,
-            cpu,
-            mem,
+        match self {
+            Self::In => sum.zip(part, u32::wrapping_add),
+            Self::Out => sum.zip(part, u32::wrapping_sub),
         }
     }
 
-    /// Neither half carries into the other, so one operation does both.
-    #[inline(always)]
-    pub fn apply_to_pair(self, sum: (u32, u32), part: (u32, u32)) -> (u32, u32) {
-        let join = |(low, high): (u32, u32)| u64::from(high) << 32 | u64::from(low);
-        let both = self.apply(join(sum), join(part));
-        (both as u32, (both >> 32) as u32)
-    }
-
     /// Counts one.
-    #[inline(always)]
     pub fn bump(self, count: &mut u16) {
         *count = self.apply(*count, 1);
     }

@@ -17,6 +17,11 @@ const _: () = assert!(Amount::ONE.0 < 1 << 28 && DEVICE_MEM_MIB < 1 << 28);
 
 impl Slice {
     pub const ZERO: Self = Self { gpu: 0, gpu_mem: 0 };
+    /// It fits on no device.
+    pub const TOO_MUCH: Self = Self {
+        gpu: u32::MAX,
+        gpu_mem: 0,
+    };
     pub const SIZES: u64 = 1 << 56;
 
     pub const fn whole(device: &Device) -> Self {
@@ -35,7 +40,6 @@ impl Slice {
     }
 
     /// What `request` takes of any device at the least, which needs no arithmetic.
-    #[inline(always)]
     pub fn least(request: &Request) -> Self {
         Self {
             gpu: request.gpu.0.max(1),
@@ -46,26 +50,17 @@ impl Slice {
     /// What `request` takes of `device`. `None` if it would not fit even were the device idle.
     ///
     /// Stored leases hold their request and not this result, so the rule is part of their format.
-    #[inline(always)]
     pub fn of(request: &Request, device: &Device, per_mib: &PerMib) -> Option<Self> {
-        let (gpu, gpu_mem, one) = (request.gpu.0, request.gpu_mem, Amount::ONE.0);
-        if gpu_mem == 0 && (1..one).contains(&gpu) && !device.whole_only {
-            return Some(Self {
-                gpu,
-                gpu_mem: request.gpu.of(device.gpu_mem),
-            });
-        }
-        Self::of_other(request, device, *per_mib)
-    }
-
-    /// The rest of the rule, after a fraction with no `gpu-mem`.
-    #[cold]
-    fn of_other(request: &Request, device: &Device, per_mib: PerMib) -> Option<Self> {
         let (gpu, gpu_mem, one) = (request.gpu.0, request.gpu_mem, Amount::ONE.0);
         match (gpu, gpu_mem) {
             _ if gpu > one || gpu_mem > device.gpu_mem => None,
             _ if device.whole_only => (gpu == 0 || gpu == one).then(|| Self::whole(device)),
-            (_, 0) => Some(Self::whole(device)),
+            (0, 0) => Some(Self::whole(device)),
+            (_, 0) if gpu == one => Some(Self::whole(device)),
+            (_, 0) => Some(Self {
+                gpu,
+                gpu_mem: request.gpu.of(device.gpu_mem),
+            }),
             (0, _) => Some(Self {
                 gpu: per_mib.times(gpu_mem, device),
                 gpu_mem,
@@ -90,6 +85,13 @@ impl Slice {
         Self {
             gpu: self.gpu.saturating_sub(other.gpu),
             gpu_mem: self.gpu_mem.saturating_sub(other.gpu_mem),
+        }
+    }
+
+    pub fn max_each(self, other: Self) -> Self {
+        Self {
+            gpu: self.gpu.max(other.gpu),
+            gpu_mem: self.gpu_mem.max(other.gpu_mem),
         }
     }
 

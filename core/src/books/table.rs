@@ -1,15 +1,14 @@
 //! The leases, found by id, and one account with one waiting line for each user in each leaf.
 
-use core::hint::cold_path;
 use core::iter::successors;
 
 use heapless::Vec;
 
-use super::pool::{Pool, Slot};
+use super::pool::{Pool, Slot, SlotSet};
 use super::sign::Sign;
 use super::slice::Slice;
 use crate::ids::{LeaseId, PartitionId, QueueId, UserId};
-use crate::lease::{Lease, State};
+use crate::lease::Lease;
 use crate::limits::{LEASES, Limit, USERS};
 use crate::resources::Resources;
 
@@ -19,18 +18,25 @@ pub type Seat = (Slice, PartitionId);
 #[derive(Clone)]
 pub struct Entry {
     pub lease: Lease,
-    /// What it holds or, while it waits, the least that it could be granted with.
-    pub need: Resources,
+    /// The part of [`Entry::need`] that is on devices.
+    pub slices: Slice,
     /// Where its devices are or, while it waits, the partition that it names.
     pub partition: PartitionId,
+    /// While it waits: the first partition that could grant it on an idle box.
+    pub home: PartitionId,
     pub account: Slot,
     next_in_bucket: Option<Slot>,
+    /// A line is a ring, so the last of it leads to the first.
     next_in_line: Option<Slot>,
 }
 
+// These two are a third of a board's RAM.
+const _: () = assert!(size_of::<Entry>() == 104 && size_of::<Account>() == 24);
+
 impl Entry {
-    pub const fn seat(&self) -> Seat {
-        (Slice::sum_in(self.need), self.partition)
+    /// What it holds or, while it waits, the least that it could be granted with.
+    pub const fn need(&self) -> Resources {
+        self.slices.with_host_part(&self.lease.request)
     }
 
     fn goes_before(&self, other: &Self) -> bool {
@@ -55,17 +61,15 @@ impl Holding {
     }
 }
 
+/// It closes with its last lease.
 #[derive(Clone)]
 pub struct Account {
-    pub user: UserId,
-    pub queue: QueueId,
+    /// Its user's place in [`Table::users`].
+    user: u8,
     /// The parts of its [`Holding`], whose padding would cost 2 KiB of RAM.
     used: Resources,
     running: u16,
-    /// Held or waiting. The account closes with its last lease.
-    pub leases: u16,
-    /// The ends of its waiting line, which goes by priority, then arrival.
-    pub first: Option<Slot>,
+    /// The end of its waiting line, which goes by priority, then arrival.
     last: Option<Slot>,
     next_in_queue: Option<Slot>,
 }
@@ -78,7 +82,6 @@ impl Account {
         }
     }
 
-    #[inline(always)]
     fn count(&mut self, need: Resources, sign: Sign) {
         self.used = sign.apply_to_all(self.used, need);
         sign.bump(&mut self.running);
@@ -88,12 +91,14 @@ impl Account {
 #[derive(Clone)]
 pub struct Table {
     pub entries: Pool<Entry>,
+    /// The entries that are in line.
+    pub waiting: SlotSet,
     /// Every account has a lease, so there is room for an account whenever there is for a lease.
     pub accounts: Pool<Account>,
     /// Chains of entries by id. Ids are handed out in sequence, which keeps the chains short.
     buckets: [Option<Slot>; LEASES],
     first_account: [Option<Slot>; QueueId::COUNT],
-    /// Each user, with the number of their accounts.
+    /// Each user, with the number of their accounts. A place with none is free.
     users: Vec<(UserId, u8), USERS>,
 }
 
@@ -105,6 +110,7 @@ impl Table {
     pub const fn new() -> Self {
         Self {
             entries: Pool::new(),
+            waiting: SlotSet::EMPTY,
             accounts: Pool::new(),
             buckets: [None; LEASES],
             first_account: [None; QueueId::COUNT],
@@ -114,13 +120,13 @@ impl Table {
 
     pub fn clear(&mut self) {
         self.entries.clear();
+        self.waiting = SlotSet::EMPTY;
         self.accounts.clear();
         self.buckets.fill(None);
         self.first_account.fill(None);
         self.users.clear();
     }
 
-    #[inline(always)]
     pub fn find(&self, id: LeaseId) -> Option<Slot> {
         let mut slot = self.buckets[bucket(id)]?;
         while self.entries[slot].lease.id != id {
@@ -129,39 +135,43 @@ impl Table {
         Some(slot)
     }
 
-    /// The first slot from index `from` on whose lease passes `test`, for loops that edit the table.
-    pub fn next_where(&self, from: usize, test: impl Fn(&Lease) -> bool) -> Option<Slot> {
-        self.entries
-            .iter_from(from)
-            .find(|(_, entry)| test(&entry.lease))
-            .map(|(slot, _)| slot)
-    }
-
     pub fn accounts_in(&self, queue: QueueId) -> impl Iterator<Item = Slot> + Clone {
         successors(self.first_account[queue.index()], |&slot| {
             self.accounts[slot].next_in_queue
         })
     }
 
-    #[inline(always)]
     pub fn account_of(&self, queue: QueueId, user: UserId) -> Option<Slot> {
-        let mut slot = self.first_account[queue.index()]?;
-        while self.accounts[slot].user != user {
-            slot = self.accounts[slot].next_in_queue?;
-        }
-        Some(slot)
+        let is_theirs = |&slot: &Slot| self.users[usize::from(self.accounts[slot].user)].0 == user;
+        self.accounts_in(queue).find(is_theirs)
+    }
+
+    /// The head of the waiting line of `account`.
+    pub fn first(&self, account: Slot) -> Option<Slot> {
+        self.entries[self.accounts[account].last?].next_in_line
+    }
+
+    pub fn last(&self, account: Slot) -> Option<Slot> {
+        self.accounts[account].last
+    }
+
+    /// The request that follows the one in `slot` in its line.
+    pub fn behind(&self, slot: Slot) -> Option<Slot> {
+        let entry = &self.entries[slot];
+        (entry.next_in_line).filter(|_| self.accounts[entry.account].last != Some(slot))
     }
 
     /// A waiting line, from `first` to its end.
     pub fn line(&self, first: Option<Slot>) -> impl Iterator<Item = Slot> {
-        successors(first, |&slot| self.entries[slot].next_in_line)
+        successors(first, |&slot| self.behind(slot))
     }
 
     /// Whether there is room for one more lease of `user`.
     pub fn has_room(&self, user: UserId) -> Result<(), Limit> {
+        let is_anothers = |&(known, accounts): &(UserId, u8)| accounts > 0 && known != user;
         if self.entries.len() == LEASES {
             Err(Limit::Leases)
-        } else if self.users.is_full() && self.users.iter().all(|(known, _)| *known != user) {
+        } else if self.users.is_full() && self.users.iter().all(is_anothers) {
             Err(Limit::Users)
         } else {
             Ok(())
@@ -169,35 +179,30 @@ impl Table {
     }
 
     /// Enters a lease, and puts it in its account. Ask [`Table::has_room`] first.
-    #[inline(always)]
-    pub fn insert(&mut self, lease: &Lease, (sum, partition): Seat) -> Option<Slot> {
-        let need = sum.with_host_part(&lease.request);
+    pub fn insert(&mut self, lease: &Lease, (slices, partition): Seat) -> Option<Slot> {
         let (queue, user) = (lease.request.queue, lease.request.user);
         let account = self
             .account_of(queue, user)
             .or_else(|| self.open(queue, user))?;
-        self.accounts[account].leases += 1;
-        let slot = self.entries.insert(
-            #[inline(always)]
-            || Entry {
-                lease: *lease,
-                need,
-                partition,
-                account,
-                next_in_bucket: self.buckets[bucket(lease.id)],
-                next_in_line: None,
-            },
-        )?;
+        let slot = self.entries.insert(Entry {
+            lease: *lease,
+            slices,
+            partition,
+            home: partition,
+            account,
+            next_in_bucket: self.buckets[bucket(lease.id)],
+            next_in_line: None,
+        })?;
         self.buckets[bucket(lease.id)] = Some(slot);
-        self.charge(slot, account, lease.state, need);
+        self.charge(slot);
         Some(slot)
     }
 
     /// Removes a lease, and says whether its account closed with it.
-    #[inline(always)]
     pub fn remove(&mut self, slot: Slot) -> bool {
         let entry = &self.entries[slot];
-        let (id, account, next) = (entry.lease.id, entry.account, entry.next_in_bucket);
+        let (id, queue) = (entry.lease.id, entry.lease.request.queue);
+        let (account, next) = (entry.account, entry.next_in_bucket);
         self.discharge(slot);
         let mut link = &mut self.buckets[bucket(id)];
         while let Some(other) = link.filter(|&other| other != slot) {
@@ -205,104 +210,92 @@ impl Table {
         }
         *link = next;
         self.entries.remove(slot);
-        self.accounts[account].leases -= 1;
-        let was_last = self.accounts[account].leases == 0;
+        let Account { running, last, .. } = self.accounts[account];
+        let was_last = running == 0 && last.is_none();
         if was_last {
-            self.close(account);
+            self.close(queue, account);
         }
         was_last
     }
 
-    /// Gives each lease that holds slices the need that `need_of` says, in its account too.
-    pub fn renew_needs(&mut self, mut need_of: impl FnMut(&Entry) -> Resources) {
-        for entry in self
-            .entries
-            .iter_mut()
-            .filter(|entry| !entry.lease.state.is_waiting())
-        {
-            let (account, need) = (&mut self.accounts[entry.account], need_of(entry));
-            account.count(core::mem::replace(&mut entry.need, need), Sign::Out);
-            account.count(need, Sign::In);
+    /// Gives each lease that holds slices those that `slices_of` says, in its account too.
+    pub fn renew_slices(&mut self, mut slices_of: impl FnMut(&Entry) -> Slice) {
+        let entries = self.entries.iter_mut();
+        for entry in entries.filter(|entry| !entry.lease.state.is_waiting()) {
+            let account = &mut self.accounts[entry.account];
+            account.count(entry.need(), Sign::Out);
+            entry.slices = slices_of(entry);
+            account.count(entry.need(), Sign::In);
         }
     }
 
     /// Puts the lease in `slot` in its account's line, or counts it in what the account holds.
-    #[inline(always)]
-    pub fn charge(&mut self, slot: Slot, account: Slot, state: State, need: Resources) {
-        if state.is_waiting() {
-            cold_path();
+    pub fn charge(&mut self, slot: Slot) {
+        let entry = &self.entries[slot];
+        if entry.lease.state.is_waiting() {
             self.join_line(slot);
         } else {
-            self.accounts[account].count(need, Sign::In);
+            self.accounts[entry.account].count(entry.need(), Sign::In);
         }
     }
 
     /// Undoes [`Table::charge`].
-    #[inline(always)]
     pub fn discharge(&mut self, slot: Slot) {
         let entry = &self.entries[slot];
         if entry.lease.state.is_waiting() {
-            cold_path();
             self.leave_line(slot);
         } else {
-            self.accounts[entry.account].count(entry.need, Sign::Out);
+            self.accounts[entry.account].count(entry.need(), Sign::Out);
         }
     }
 
     fn join_line(&mut self, slot: Slot) {
-        let entry = &self.entries[slot];
-        let (account, is_ahead) = (entry.account, |&other: &Slot| {
-            self.entries[other].goes_before(entry)
-        });
-        let Account { first, last, .. } = self.accounts[account];
-        let previous = last
-            .filter(is_ahead)
-            .or_else(|| self.line(first).take_while(is_ahead).last());
-        let next = self.link_after(account, previous).replace(slot);
-        self.entries[slot].next_in_line = next;
-        if next.is_none() {
+        let (entry, account) = (&self.entries[slot], self.entries[slot].account);
+        let is_ahead = |&other: &Slot| self.entries[other].goes_before(entry);
+        let last = self.accounts[account].last;
+        let goes_last = last.as_ref().is_none_or(is_ahead);
+        let ahead = || self.line(self.first(account)).take_while(is_ahead).last();
+        let previous = if goes_last { last } else { ahead().or(last) };
+        let next = previous.and_then(|it| self.entries[it].next_in_line.replace(slot));
+        self.entries[slot].next_in_line = next.or(Some(slot));
+        if goes_last {
             self.accounts[account].last = Some(slot);
         }
+        self.waiting.set(slot, true);
     }
 
     fn leave_line(&mut self, slot: Slot) {
         let account = self.entries[slot].account;
-        let previous = before(slot, self.line(self.accounts[account].first));
-        let next = self.entries[slot].next_in_line.take();
-        *self.link_after(account, previous) = next;
-        if next.is_none() {
-            self.accounts[account].last = previous;
+        let (ahead, last) = (
+            before(slot, self.line(self.first(account))),
+            self.accounts[account].last,
+        );
+        self.entries[ahead.or(last).unwrap_or(slot)].next_in_line = self.entries[slot].next_in_line;
+        if last == Some(slot) {
+            self.accounts[account].last = ahead;
         }
+        self.waiting.set(slot, false);
     }
 
-    fn link_after(&mut self, account: Slot, previous: Option<Slot>) -> &mut Option<Slot> {
-        match previous {
-            Some(previous) => &mut self.entries[previous].next_in_line,
-            None => &mut self.accounts[account].first,
-        }
-    }
-
-    /// Whether the line of `account` is in order and ends where it says.
+    /// Whether the line of `account` is in order.
     pub fn line_is_sound(&self, account: Slot) -> bool {
-        let Account { first, last, .. } = self.accounts[account];
+        let first = self.first(account);
         let mut pairs = self.line(first).zip(self.line(first).skip(1));
         pairs.all(|(ahead, behind)| self.entries[ahead].goes_before(&self.entries[behind]))
-            && self.line(first).last() == last
     }
 
-    #[inline(never)]
     fn open(&mut self, queue: QueueId, user: UserId) -> Option<Slot> {
-        match self.users.iter_mut().find(|(known, _)| *known == user) {
-            Some((_, accounts)) => *accounts += 1,
+        let own = self.users.iter().position(|&(known, _)| known == user);
+        let free = || self.users.iter().position(|&(_, accounts)| accounts == 0);
+        let place = own.or_else(free).unwrap_or(self.users.len());
+        match self.users.get_mut(place) {
+            Some(known) => *known = (user, known.1 + 1),
             None => self.users.push((user, 1)).ok()?,
         }
-        let account = self.accounts.insert(|| Account {
-            user,
-            queue,
+        let account = self.accounts.insert(Account {
+            user: place as u8,
             used: Resources::ZERO,
             running: 0,
-            leases: 0,
-            first: None,
             last: None,
             next_in_queue: self.first_account[queue.index()],
         })?;
@@ -310,11 +303,9 @@ impl Table {
         Some(account)
     }
 
-    #[inline(never)]
-    fn close(&mut self, account: Slot) {
+    fn close(&mut self, queue: QueueId, account: Slot) {
         let Account {
             user,
-            queue,
             next_in_queue,
             ..
         } = self.accounts[account];
@@ -323,12 +314,7 @@ impl Table {
             None => self.first_account[queue.index()] = next_in_queue,
         }
         self.accounts.remove(account);
-        if let Some(at) = self.users.iter().position(|(known, _)| *known == user) {
-            self.users[at].1 -= 1;
-            if self.users[at].1 == 0 {
-                self.users.swap_remove(at);
-            }
-        }
+        self.users[usize::from(user)].1 -= 1;
     }
 }
 

@@ -6,7 +6,7 @@ use crate::books::fit::Block;
 use crate::books::layout::Node;
 use crate::books::table::Holding;
 use crate::change::Change;
-use crate::ids::{DeviceId, DeviceSet, LeaseId, PartitionId, QueueId};
+use crate::ids::{DeviceSet, LeaseId, PartitionId, QueueId};
 use crate::lease::{Lease, Request, State};
 use crate::limits::{self, Limit};
 use crate::refusal::{Invalid, Never, Refusal};
@@ -25,35 +25,7 @@ impl Ledger {
     /// put in line and the next steps give it its turn, even if it will not wait: if it then loses,
     /// it ends with [`Cause::NoRoom`](crate::Cause::NoRoom), and until that change is applied
     /// [`why`](Self::why) has the reason.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn submit(&self, request: &Request, now: Instant) -> Result<Change, Refusal> {
-        let Some(device) = self.grant_at_once(request) else {
-            return self.decide(request, now);
-        };
-        let change = self.admission(request, DeviceSet::of(device), now);
-        debug_assert_eq!(self.decide(request, now), Ok(change));
-        Ok(change)
-    }
-
-    /// The device for the usual request, which needs only that and finds nobody waiting. This asks
-    /// what [`Ledger::decide`] asks, less what cannot fail. Any other outcome is left to that.
-    #[inline(always)]
-    fn grant_at_once(&self, request: &Request) -> Option<DeviceId> {
-        let books = &self.books;
-        if !self.is_alone() || self.is_stopped || !books.needs_only_a_device(request) {
-            return None;
-        }
-        check_valid(request).ok()?;
-        self.check_room(request).ok()?;
-        if request.time > self.leaf_of(request).ok()?.max_time {
-            return None;
-        }
-        let room = books.room(PartitionId::DEFAULT, Holding::default());
-        room.choose_one(request).map(|(device, _)| device)
-    }
-
-    #[inline(never)]
-    fn decide(&self, request: &Request, now: Instant) -> Result<Change, Refusal> {
         let leaf = self.leaf_of(request)?;
         check_valid(request)?;
         let mut request = self.in_slices(request)?;
@@ -76,12 +48,10 @@ impl Ledger {
     }
 
     /// Whether a new request would be the only one to have a turn.
-    #[inline(always)]
     fn is_alone(&self) -> bool {
         !self.books.tree.is_stale() && self.books.tally.waiting == 0
     }
 
-    #[inline(always)]
     fn check_room(&self, request: &Request) -> Result<(), Refusal> {
         match self.ids_used {
             u64::MAX => Err(Limit::Leases),
@@ -91,7 +61,6 @@ impl Ledger {
     }
 
     /// The next lease, which waits if `devices` is empty.
-    #[inline(always)]
     fn admission(&self, request: &Request, devices: DeviceSet, now: Instant) -> Change {
         let (state, deadline) = if devices.is_empty() {
             (State::Waiting, now.after(request.wait))
@@ -111,7 +80,6 @@ impl Ledger {
     }
 
     /// The queue of a request whose queue and partition exist.
-    #[inline(always)]
     pub(super) fn leaf_of(&self, request: &Request) -> Result<&Node, Refusal> {
         let layout = &self.books.layout;
         match layout.node(request.queue) {
@@ -164,7 +132,7 @@ impl Ledger {
         };
         match need.exceeds(Resources::splat(limits::HOST_AMOUNT)) {
             Some(resource) => {
-                let total = self.books.host_ceiling()[resource].min(limits::HOST_AMOUNT);
+                let total = self.books.layout.host_ceiling()[resource].min(limits::HOST_AMOUNT);
                 Err(Refusal::Never(Never::Host {
                     resource,
                     need: need[resource],
@@ -222,7 +190,7 @@ impl Ledger {
             Block::Host { resource, need } => Never::Host {
                 resource,
                 need,
-                total: self.books.host_ceiling()[resource],
+                total: self.books.layout.host_ceiling()[resource],
             },
             Block::Devices => self.too_few_devices(request),
         }))

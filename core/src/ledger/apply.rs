@@ -4,10 +4,9 @@
 //! anything is touched. The check asks only whether the ledger would stay sound. It never asks
 //! whether today's policies would have decided the same, nor reads what is not stored.
 
-use core::hint::cold_path;
-
 use super::Ledger;
 use crate::amount::Amount;
+use crate::books::Books;
 use crate::books::pool::Slot;
 use crate::books::slice::Slice;
 use crate::books::table::Seat;
@@ -72,7 +71,6 @@ impl Ledger {
     }
 
     /// Whether `lease` can be entered, its slices aside.
-    #[inline(always)]
     fn check_lease(&self, lease: &Lease) -> Result<(), Refusal> {
         let request = &lease.request;
         self.leaf_of(request)?;
@@ -87,81 +85,28 @@ impl Ledger {
     }
 
     /// Whether `devices` are the right number, lie in one partition, and have the room.
-    #[inline(always)]
     fn check_slices(&self, request: &Request, devices: DeviceSet) -> Result<Seat, Refusal> {
-        let first = devices.first().ok_or(Refusal::Conflict)?;
-        let (mut sum, partition) = self.check_slice(request, first)?;
-        let others = devices - DeviceSet::of(first);
-        if request.count != 1 || !others.is_empty() {
-            cold_path();
-            require(devices.len() == request.count)?;
-            for device in others.iter() {
-                let (slice, lies_in) = self.check_slice(request, device)?;
-                require(lies_in == partition)?;
-                sum = sum.plus(slice);
-            }
+        let Books { layout, tally, .. } = &self.books;
+        let (mut sum, mut partition, mut count) = (Slice::ZERO, request.partition, 0);
+        for id in devices.iter() {
+            let device = layout.device(id).ok_or(Refusal::UnknownDevice)?;
+            let slice = layout.slice(request, device).ok_or(Refusal::Conflict)?;
+            let used = tally.loads[device.partition.index()].devices[id.index()];
+            require(slice.plus(used).fits_in(Slice::whole(device)))?;
+            require(count == 0 || device.partition == partition)?;
+            (sum, partition, count) = (sum.plus(slice), device.partition, count + 1);
         }
+        require(count == request.count)?;
         Ok((sum, partition))
     }
 
-    #[inline(always)]
-    fn check_slice(&self, request: &Request, id: DeviceId) -> Result<Seat, Refusal> {
-        let device = self.books.layout.device(id).ok_or(Refusal::UnknownDevice)?;
-        let slice = self
-            .books
-            .layout
-            .slice(request, device)
-            .ok_or(Refusal::Conflict)?;
-        let used = self.books.tally.loads[device.partition.index()].devices[id.index()];
-        require(slice.plus(used).fits_in(Slice::whole(device)))?;
-        Ok((slice, device.partition))
-    }
-
     /// Makes `change`, or refuses it and changes nothing.
-    // Firmware keeps one copy, because it runs from flash through a small cache.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn apply(&mut self, change: &Change) -> Result<(), Refusal> {
-        let is_done = match change {
-            Change::Admitted(lease) => self.admit_if_usual(lease),
-            Change::Ended { lease, .. } => self.end_if_usual(*lease),
-            _ => false,
-        };
-        if !is_done {
-            return self.apply_any(change);
-        }
-        // With nobody waiting, the scheduler is at rest already.
-        if self.books.tally.waiting != 0 {
-            self.scheduler.restart(&self.books);
-        }
-        Ok(())
-    }
-
-    /// Nearly all changes admit or end a plain lease. Behind this guard, and with no refusal to
-    /// report, much of the code for that is compiled away.
-    #[inline(always)]
-    fn is_usual(&self, lease: &Lease) -> bool {
-        self.books.layout.is_plain(lease) && !self.books.must_recount
-    }
-
-    #[inline(always)]
-    fn admit_if_usual(&mut self, lease: &Lease) -> bool {
-        self.is_usual(lease) && self.admit_holder(lease).is_ok()
-    }
-
-    #[inline(always)]
-    fn end_if_usual(&mut self, lease: LeaseId) -> bool {
-        let slot = self.books.table.find(lease);
-        let usual = slot.filter(|&slot| self.is_usual(&self.books.entry(slot).lease));
-        usual.map(|slot| self.end(slot)).is_some()
-    }
-
-    #[inline(never)]
-    fn apply_any(&mut self, change: &Change) -> Result<(), Refusal> {
         if self.books.must_recount {
             self.books.recount_holders();
         }
         self.check_change(change)?;
-        let is_expected = self.scheduler.expects(&self.books, change);
+        let is_unmoved = self.scheduler.is_unmoved_by(&self.books, change);
         match *change {
             Change::Admitted(ref lease) if lease.state.is_waiting() => self.admit_waiter(lease)?,
             Change::Admitted(ref lease) => self.admit_holder(lease)?,
@@ -223,13 +168,12 @@ impl Ledger {
             Change::IdsUsed { through } => self.ids_used = self.ids_used.max(through.0),
             Change::Grants { count } => self.books.grants = count,
         }
-        if !is_expected {
+        if !is_unmoved {
             self.scheduler.restart(&self.books);
         }
         Ok(())
     }
 
-    #[inline(always)]
     fn admit_holder(&mut self, lease: &Lease) -> Result<(), Refusal> {
         self.check_lease(lease)?;
         self.enter(lease, self.check_slices(&lease.request, lease.devices)?)?;
@@ -245,10 +189,13 @@ impl Ledger {
         self.reviewed = self.reviewed.min(slot.index());
         // Admitted on a stale tree, nobody has asked yet whether it can ever start.
         self.is_reviewing |= self.books.tree.is_stale();
+        if !self.is_reviewing && !self.config().partitions.is_empty() {
+            let home = self.books.home(&lease.request);
+            self.books.table.entries[slot].home = home.unwrap_or(lease.request.partition);
+        }
         Ok(())
     }
 
-    #[inline(always)]
     fn enter(&mut self, lease: &Lease, seat: Seat) -> Result<Slot, Refusal> {
         let slot = self.books.enter(lease, seat);
         self.ids_used = self.ids_used.max(lease.id.0);
@@ -256,16 +203,13 @@ impl Ledger {
         slot.ok_or(Refusal::Full(Limit::Leases))
     }
 
-    #[inline(always)]
     fn end(&mut self, slot: Slot) {
         let Lease { request, state, .. } = &self.books.entry(slot).lease;
         let queue = request.queue;
-
-        if state.is_waiting() {
-            self.scheduler.forget(slot);
-        } else if *state != State::Preempting {
+        if matches!(state, State::Granted | State::Overtime) {
             self.scheduler.truce.end();
         }
+        self.scheduler.forget(slot);
         if self.books.strike(slot) && !self.books.has_leases(queue) {
             let kind = self.books.layout.queue(queue).map(|queue| queue.kind);
             if kind == Some(QueueKind::OnDemand) {

@@ -64,10 +64,13 @@ impl Ledger {
                 lease.deadline >= self.deadlines.next(),
                 "no deadline is overlooked",
             )?;
-            let account = &books.table.accounts[entry.account];
             ensure(
-                (account.user, account.queue) == (request.user, request.queue),
+                books.table.account_of(request.queue, request.user) == Some(entry.account),
                 "a lease is in its user's account",
+            )?;
+            ensure(
+                books.table.waiting.contains(slot) == lease.state.is_waiting(),
+                "whoever waits is known to",
             )?;
             if lease.state.is_waiting() {
                 ensure(lease.devices.is_empty(), "a waiting lease holds nothing")?;
@@ -83,7 +86,7 @@ impl Ledger {
             )?;
             let need = Footprint::new(&books.layout, request, lease.devices).need;
             ensure(
-                need == entry.need || books.must_recount,
+                need == entry.need() || books.must_recount,
                 "a lease is charged what it holds",
             )?;
         }
@@ -96,7 +99,7 @@ impl Ledger {
         for (slot, account) in table.accounts.iter() {
             let held = self.books.holders().filter(|entry| entry.account == slot);
             let holding = held.fold(Holding::default(), |holding, entry| {
-                holding.with(entry.need)
+                holding.with(entry.need())
             });
             ensure(
                 holding == account.holding(),
@@ -105,33 +108,29 @@ impl Ledger {
             let waits_here = |&it: &_| {
                 table.entries[it].account == slot && table.entries[it].lease.state.is_waiting()
             };
-            let waiting = table.line(account.first).take_while(waits_here).count();
-            ensure(
-                usize::from(holding.running) + waiting == usize::from(account.leases),
-                "whoever waits is in line",
-            )?;
+            let waiting = table.line(table.first(slot)).take_while(waits_here).count();
+            let leases = usize::from(holding.running) + waiting;
+            ensure(leases > 0, "an account closes with its last lease")?;
             ensure(
                 table.line_is_sound(slot),
                 "a line goes by priority, then arrival",
             )?;
-            ensure(
-                table.account_of(account.queue, account.user) == Some(slot),
-                "a user has one account in a leaf",
-            )?;
-            accounted += usize::from(account.leases);
+            accounted += leases;
         }
         ensure(
             accounted == table.entries.len(),
-            "every lease is in an account",
+            "every lease is held or in line",
         )
     }
 
     fn check_sums(&self) -> Result<(), Violation> {
         let books = &self.books;
         let mut tally = Tally::new();
-        books.table.entries.iter().for_each(|(_, entry)| {
-            tally.count(&books.layout, &entry.lease, entry.seat(), Sign::In)
-        });
+        books
+            .table
+            .entries
+            .iter()
+            .for_each(|(_, entry)| tally.count(&books.layout, entry, Sign::In));
         ensure(tally == books.tally, "every sum is that of the leases")?;
         for device in &self.config().devices {
             let used = tally.loads[device.partition.index()].devices[device.id.index()];

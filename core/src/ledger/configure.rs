@@ -2,6 +2,7 @@
 
 use super::Ledger;
 use crate::books::slice::{PerMib, Slice};
+use crate::books::table::Table;
 use crate::config::{Config, Device, Options, Queue};
 use crate::figures::Condition;
 use crate::ids::{DeviceId, DeviceSet, PartitionId};
@@ -144,13 +145,14 @@ impl Ledger {
 
     /// A waiting request that chose its devices did not choose those that get their handles.
     fn exclude_from_choosy_requests(&mut self, replaced: DeviceSet) {
-        let is_choosy =
-            |lease: &Lease| lease.state.is_waiting() && !lease.request.excluded.is_empty();
-        let mut from = 0;
-        while let Some(slot) = self.books.table.next_where(from, is_choosy) {
-            let excluded = &mut self.books.table.entries[slot].lease.request.excluded;
-            *excluded = *excluded | replaced;
-            from = slot.index() + 1;
+        let Table {
+            entries, waiting, ..
+        } = &mut self.books.table;
+        for slot in waiting.iter() {
+            let excluded = &mut entries[slot].lease.request.excluded;
+            if !excluded.is_empty() {
+                *excluded = *excluded | replaced;
+            }
         }
     }
 }

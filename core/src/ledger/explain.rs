@@ -19,7 +19,7 @@ impl Ledger {
             return None;
         }
         let ahead_in = |account: Slot| {
-            let line = table.line(table.accounts[account].first);
+            let line = table.line(table.first(account));
             if account == entry.account {
                 line.take_while(|&other| other != slot).count()
             } else {
@@ -28,9 +28,8 @@ impl Ledger {
             }
         };
         let (reservations, request) = (&self.scheduler.reservations, &entry.lease.request);
-        let home = self.books.home(request).unwrap_or(request.partition);
         Some(Why {
-            reason: self.reason(request, Some(slot), home),
+            reason: self.reason(request, Some(slot), entry.home),
             ahead: table
                 .accounts_in(request.queue)
                 .map(ahead_in)
@@ -59,7 +58,10 @@ impl Ledger {
         if is_claiming && self.leases().any(|lease| lease.state == State::Preempting) {
             return Reason::Preemption;
         }
-        let need = slot.map_or_else(|| books.least_need(request), |slot| books.entry(slot).need);
+        let need = slot.map_or_else(
+            || books.least_need(request),
+            |slot| books.entry(slot).need(),
+        );
         match room.assess(request, need) {
             Ok(footprint) => self.behind(slot, partition, footprint.devices),
             Err(Block::MaxRunning { limit }) => Reason::MaxRunning { limit },
@@ -94,11 +96,11 @@ impl Ledger {
         let other = slot.and_then(|slot| {
             let entry = books.entry(slot);
             let queues = books.layout.branch(entry.lease.request.queue);
-            let at_a_limit = queues.filter_map(|queue| scheduler.walk.holder(queue, partition));
+            let at_a_limit = queues.filter_map(|queue| scheduler.holds.holder(queue, partition));
             let on_the_devices = devices
                 .iter()
                 .filter_map(|device| scheduler.reservations.owner(device));
-            let own_first = books.table.accounts[entry.account].first;
+            let own_first = books.table.first(entry.account);
             let anywhere = scheduler.reservations.reservers();
             let mut suspects = at_a_limit
                 .chain(on_the_devices)

@@ -34,7 +34,7 @@ use crate::time::Instant;
 /// The ledger is then *settled*. Commands are safe at any time, but figures and reasons describe a
 /// settled ledger, and only commands that wait for one get answers that do not depend on timing.
 ///
-/// A ledger is some 130 KiB. [`Ledger::new`] is all zeros, so firmware can keep one in a static.
+/// A ledger is some 135 KiB. [`Ledger::new`] is all zeros, so firmware can keep one in a static.
 #[derive(Clone)]
 pub struct Ledger {
     books: Books,
@@ -160,21 +160,18 @@ impl Ledger {
 
     /// Holds one waiting lease against the new configuration, and ends it if it can never start.
     fn review(&mut self) -> Step {
-        let Some(slot) = self
-            .books
-            .table
-            .next_where(self.reviewed, |lease| lease.state.is_waiting())
-        else {
+        let Some(slot) = self.books.table.waiting.iter_from(self.reviewed).next() else {
             self.is_reviewing = false;
             return Step::Busy;
         };
         let lease = &self.books.entry(slot).lease;
-        if self.check_possible(&lease.request).is_err() {
+        let Ok(home) = self.check_possible(&lease.request) else {
             return Step::Change(Change::Ended {
                 lease: lease.id,
                 cause: Cause::Impossible,
             });
-        }
+        };
+        self.books.table.entries[slot].home = home;
         self.books.unbook(slot);
         self.books.book(slot);
         self.reviewed = slot.index() + 1;

@@ -32,7 +32,7 @@ impl Ledger {
 
     /// All that a lease holds or, while it waits, the least that it could be granted with.
     pub fn need(&self, id: LeaseId) -> Option<Resources> {
-        self.slot(id).ok().map(|slot| self.books.entry(slot).need)
+        self.slot(id).ok().map(|slot| self.books.entry(slot).need())
     }
 
     /// The `gpu` and `gpu-mem` that `lease` has, or would have, of `device`. Zero if it cannot.
@@ -95,11 +95,6 @@ impl Ledger {
             books.tree.get(queue, partition),
             books.tally.queue(queue, partition),
         );
-        let leaves = self
-            .config()
-            .queues
-            .iter()
-            .filter(|it| it.is_leaf() && books.layout.is_within(it.id, queue));
         let allocated = books.tally.used(queue, partition);
         Some(QueueFigures {
             guarantee: bounds.guarantee,
@@ -108,11 +103,9 @@ impl Ledger {
             fair_share: Resources::ZERO,
             allocated,
             reserved: self.scheduler.reservations.total(books, queue, partition),
-            pending: tally.pending,
+            pending: books.pending(queue, partition),
             available: bounds.guarantee.minus(allocated),
-            running: leaves
-                .map(|leaf| books.tally.queue(leaf.id, partition).running)
-                .sum(),
+            running: tally.running,
             waiting: tally.waiting,
         })
     }

@@ -1,6 +1,5 @@
 //! The turn of a request that has to wait: it reserves room, holds its place, or passes.
 
-use super::turn::uncontested;
 use super::{Scheduler, Stage};
 use crate::books::Books;
 use crate::books::choose::Prefer;
@@ -9,7 +8,7 @@ use crate::books::pool::Slot;
 use crate::books::table::{Entry, Holding};
 use crate::ids::{DeviceId, DeviceSet};
 use crate::lease::Lease;
-use crate::time::{HOUR_MS, Instant, Span};
+use crate::time::{HOUR_MS, Instant};
 
 /// A request for one device looks for a better one after an hour or this many grants, and again
 /// each time that either has doubled. So it gives every device longer than the one before.
@@ -18,7 +17,7 @@ const GRANTS_BEFORE_REVIEW: u32 = 16;
 /// A number that rises whenever the device of a request is due for review.
 fn reviews_due(books: &Books, lease: &Lease, now: Instant) -> u8 {
     let doublings = |first: u64, reached: u64| {
-        let marks = (0..u32::BITS).map(|times| first << times);
+        let marks = core::iter::successors(Some(first), |mark| mark.checked_add(*mark));
         marks.take_while(|&mark| mark <= reached).count() as u8
     };
     doublings(GRANTS_BEFORE_REVIEW.into(), books.age(lease).into())
@@ -29,47 +28,47 @@ impl Scheduler {
     /// The partition once all but its services have ended. Waiting is of use only for what fits it.
     fn room_in_the_end<'a>(&'a self, books: &'a Books, holding: Holding) -> Room<'a> {
         Room {
-            used: &self.services,
-            host: Some(self.services.host),
-            ..books.room(self.walk.partition, holding)
+            used: &self.census.services,
+            host: Some(self.census.services.host),
+            ..books.room(self.round.partition, holding)
         }
     }
 
     /// Whether the request of `entry` could start once all but the services have ended.
     pub(super) fn will_fit(&self, books: &Books, entry: &Entry) -> bool {
-        let services = books.holders().filter(|it| it.lease.request.service);
-        let running = books.table.accounts[entry.account].holding().running;
-        let services = services.take(if running > 0 {
-            books.tally.services.into()
-        } else {
-            0
-        });
-        let own = services.filter(|service| service.account == entry.account);
-        let holding = own.fold(Holding::default(), |holding, service| {
-            holding.with(service.need)
-        });
-        let in_the_end = self.room_in_the_end(books, holding);
-        in_the_end.fit(&entry.lease.request).is_ok()
+        let holding = books.held_among(entry, &self.census.service_slots);
+        self.room_in_the_end(books, holding).can_place(entry)
     }
 
-    /// Whether others should wait for this request: it is the first of its leaf to wait for some
-    /// device, it is willing to wait, and it is not just hoping to borrow.
+    /// Whether others should wait for this request.
     pub(super) fn is_next(&self, books: &Books, slot: Slot) -> bool {
         let entry = books.entry(slot);
-        let request = &entry.lease.request;
         self.is_ahead(books, slot)
-            || (request.wait != Span::ZERO
-                && !self.walk.is_held_up(books, entry)
-                && !uncontested(&self.walk, books, request).is_empty()
-                && (!self.walk.lending || books.home(request) == Ok(self.walk.partition)))
+            || !self.holds.is_held_up(entry) && self.sieve(books).is_next(entry)
+    }
+
+    /// Whether every device is reserved already, and the request needs no place under a cap.
+    fn has_nothing_to_keep(&self, books: &Books, slot: Slot) -> bool {
+        let entry = books.entry(slot);
+        let within_caps =
+            || (self.room(books, slot)).within_caps(entry.lease.request.queue, entry.need());
+        !self.is_ahead(books, slot) && !self.sieve(books).has_unreserved() && within_caps().is_ok()
     }
 
     pub(super) fn wait(&mut self, books: &Books, slot: Slot) -> Stage {
         if !books.layout.config.settings.reservations || !self.is_next(books, slot) {
             self.pass(books, slot)
+        } else if self.has_nothing_to_keep(books, slot) {
+            // It is still the next of its leaf, unless that would have to be weighed.
+            if !self.must_weigh(books, slot) {
+                let request = &books.entry(slot).lease.request;
+                self.holds
+                    .contest(request, !DeviceSet::EMPTY - request.excluded);
+            }
+            self.pass(books, slot)
         } else if !self.must_weigh(books, slot) {
             Stage::Reserve(slot)
-        } else if self.walk.has_declined(&books.entry(slot).lease.request) {
+        } else if self.holds.has_declined(&books.entry(slot).lease.request) {
             self.pass(books, slot)
         } else {
             Stage::Weigh(slot, 0)
@@ -79,24 +78,32 @@ impl Scheduler {
     pub(super) fn reserve(&mut self, books: &Books, slot: Slot) -> Stage {
         let entry = books.entry(slot);
         let (request, room) = (&entry.lease.request, self.room(books, slot));
-        if self.walk.overdue == Some(slot) {
+        if self.round.overdue == Some(slot) {
             // It gathers its devices and its headroom at once, and not one after the other.
             return Stage::Choose(slot);
         }
         if !self.will_fit(books, entry) {
             return self.pass(books, slot);
         }
-        if room.is_at_user_cap(entry) {
-            // The user's later requests do not overtake this one, unless all that stops it is the
-            // room kept for another of theirs.
-            let holding = books.table.accounts[entry.account].holding();
-            if (Room { holding, ..room }).is_at_user_cap(entry) && !self.is_claimant(entry) {
-                self.walk.stop_account(entry.account);
+        match room.within_caps(request.queue, entry.need()) {
+            Err(Block::QueueLimit { queue, .. }) => self.holds.stop_queue(books, queue, slot),
+            Err(_) => {
+                // The user's later requests do not overtake this one, unless all that stops it is the
+                // room kept for another of theirs.
+                let holding = books.table.accounts[entry.account].holding();
+                if (Room { holding, ..room }).is_at_user_cap(entry) && !self.is_claimant(entry) {
+                    self.holds.stop_account(entry.account);
+                }
             }
-        } else if let Err(Block::QueueLimit { queue, .. }) = room.assess(request, entry.need) {
-            self.walk.stop_queue(queue, slot);
-        } else {
-            return Stage::Choose(slot);
+            // The devices that have room may be larger than those that its need was worked out for.
+            Ok(())
+                if !books.layout.is_uniform
+                    && books.layout.node(request.queue).is_capped
+                    && let Err(Block::QueueLimit { queue, .. }) = room.place(entry) =>
+            {
+                self.holds.stop_queue(books, queue, slot);
+            }
+            Ok(()) => return Stage::Choose(slot),
         }
         self.pass(books, slot)
     }
@@ -110,13 +117,13 @@ impl Scheduler {
         } else {
             (self.room_in_the_end(books, Holding::default())).fitting(request)
         };
-        let is_overdue = self.walk.overdue == Some(slot);
+        let is_overdue = self.round.overdue == Some(slot);
         self.choice = if is_overdue {
             wanted
         } else {
-            (wanted & uncontested(&self.walk, books, request)) - reservations.confirmed
+            self.holds.uncontested(request, wanted) - reservations.confirmed
         };
-        self.walk.contest(request.queue, wanted);
+        self.holds.contest(request, wanted);
 
         let had = reservations.of(slot) & self.choice;
         let is_up_for_review = |device| {
@@ -139,7 +146,7 @@ impl Scheduler {
         let request = &books.entry(slot).lease.request;
         let room = Room {
             devices: self.choice,
-            ..books.room(self.walk.partition, Holding::default())
+            ..books.room(self.round.partition, Holding::default())
         };
         if !self.outlook.advance(&room, request, self.began) {
             return Stage::Forecast(slot);
@@ -163,12 +170,16 @@ impl Scheduler {
 
     pub(super) fn keep(&mut self, books: &Books, slot: Slot) -> Stage {
         let lease = &books.entry(slot).lease;
-        let (request, is_overdue) = (&lease.request, self.walk.overdue == Some(slot));
+        let (request, is_overdue) = (&lease.request, self.round.overdue == Some(slot));
         let sticky = self.reservations.of(slot) & self.choice;
         let stays = is_overdue && sticky.len() == request.count;
         let free_now = match stays {
             true => DeviceSet::EMPTY,
-            false => self.room(books, slot).fitting(request),
+            false => Room {
+                devices: self.choice,
+                ..self.room(books, slot)
+            }
+            .fitting(request),
         };
         let room = Room {
             devices: self.choice,
@@ -179,9 +190,13 @@ impl Scheduler {
             },
             ..self.room_in_the_end(books, Holding::default())
         };
-        if let Ok(footprint) = room.fit(request) {
+        // These two kinds come first, so if they are enough the others need no look.
+        let devices = sticky | free_now;
+        if let Ok(footprint) =
+            (Room { devices, ..room }.fit(request)).or_else(|_| room.fit(request))
+        {
             let reservations = &mut self.reservations;
-            reservations.keep(books, slot, self.walk.partition, &footprint);
+            reservations.keep(books, slot, self.round.partition, &footprint);
             reservations.set_reviews(footprint.devices, reviews_due(books, lease, self.began));
             if is_overdue {
                 reservations.keep_for_overdue(footprint.devices);

@@ -2,9 +2,10 @@
 //!
 //! ```text
 //! for each partition:
+//!     Census                       what runs there
 //!     Claimants ──────────┐        those for whom leases were preempted, oldest first
 //!     Oldest, Watch ──────┤        then the oldest request, if it is overdue
-//!     Descend, Descend… ──┤        then each other request, in the order of the policies
+//!     Walk ───────────────┤        then each other request that has a chance, by the policies
 //!                         ▼
 //!       Visit ──► Guest ──► Search ──► Claim ──► Weigh, Judge ──► Reserve, Choose, Forecast, Keep
 //!         │         │         │          │
@@ -12,34 +13,40 @@
 //!     the same walk again for borrowers, if the partition lends
 //! ```
 //!
-//! A pass ends at its first change, and any change starts a new one. The ledger is settled when a
-//! pass reaches its end.
+//! A pass ends at its first change, and a change that could alter its outcome starts a new one. The
+//! ledger is settled when a pass reaches its end.
 
+mod census;
+mod holds;
 mod keeping;
 mod outlook;
 mod overdue;
 mod reservations;
 mod rights;
 mod search;
+mod sieve;
 mod truce;
 mod turn;
 mod victims;
 mod walk;
 mod weighing;
 
+use self::census::Census;
+use self::holds::Holds;
 use self::outlook::Outlook;
 use self::overdue::Watch;
 use self::reservations::Reservations;
 use self::search::Search;
+use self::sieve::Sieve;
 use self::truce::Truce;
-use self::walk::{Turn, Walk};
+use self::walk::{Round, Turn, Walk};
 use self::weighing::Weighing;
 use crate::books::Books;
-use crate::books::load::{Footprint, Load};
 use crate::books::pool::Slot;
 use crate::change::{Change, Step};
-use crate::ids::{DeviceSet, LeaseId, PartitionId, QueueId};
-use crate::lease::State;
+use crate::config::Policy;
+use crate::ids::{DeviceSet, LeaseId, PartitionId};
+use crate::lease::{Lease, State};
 use crate::time::{Instant, Span};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,14 +56,16 @@ enum Stage {
     Done,
     /// Starting on the partition at this place in the configuration.
     Partition(u8),
+    /// Taking its census, from this slot on.
+    Census(u16),
     /// Looking for the oldest claimant that arrived after this lease.
     Claimants(LeaseId),
     /// Looking for the oldest request that arrived after this lease and can become overdue.
     Oldest(LeaseId),
     /// Seeing whether this request is overdue.
     Watch(Slot),
-    /// Choosing among the children or the users of this queue.
-    Descend(QueueId),
+    /// Finding the request whose turn it is.
+    Walk,
     /// Seeing whether this request fits.
     Visit(Slot),
     /// It does. Seeing whether this later one of its user, for several devices, fits too.
@@ -88,16 +97,13 @@ pub struct Scheduler {
     stage: Stage,
     /// The place of the partition being walked.
     place: u8,
-    pub walk: Walk,
+    round: Round,
+    census: Census,
+    walk: Walk,
+    pub holds: Holds,
     pub reservations: Reservations,
     pub truce: Truce,
     search: Search,
-    /// What services hold in the partition being walked, and of the host in all.
-    services: Load,
-    /// Whether any lease in it is in a preemptible queue, and whether one may be there in excess of
-    /// a guarantee.
-    has_preemptible: bool,
-    has_excess: bool,
     /// The devices that the request whose turn it is may have or keep.
     choice: DeviceSet,
     weighing: Weighing,
@@ -114,15 +120,15 @@ impl Scheduler {
         Self {
             stage: Stage::Done,
             place: 0,
+            round: Round::first_in(PartitionId::DEFAULT),
+            census: Census::new(),
             walk: Walk::new(),
+            holds: Holds::new(),
             reservations: Reservations::new(),
             truce: Truce::NONE,
             search: Search::new(),
-            services: Load::new(),
-            has_preemptible: false,
-            has_excess: false,
             choice: DeviceSet::EMPTY,
-            weighing: Weighing::NEW,
+            weighing: Weighing::new(),
             outlook: Outlook::new(),
             watches: [Watch::NOBODY; PartitionId::COUNT],
             began: Instant(0),
@@ -135,7 +141,6 @@ impl Scheduler {
     }
 
     /// Call after anything in `books` has changed.
-    #[inline]
     pub fn restart(&mut self, books: &Books) {
         self.reservations.void();
         self.lapse = None;
@@ -147,38 +152,53 @@ impl Scheduler {
         }
     }
 
-    /// Call when the lease in `slot` stops waiting.
+    /// Call when the lease in `slot` starts or ends.
     pub fn forget(&mut self, slot: Slot) {
         self.reservations.give_up(slot);
         self.walk.forget(slot);
+        self.search.forget(slot);
     }
 
     /// Call before `books` are emptied.
     pub fn forget_all(&mut self, books: &Books) {
-        (books.table.entries.iter()).for_each(|(slot, _)| self.walk.forget(slot));
+        (books.table.entries.iter()).for_each(|(slot, _)| self.forget(slot));
         self.watches.fill(Watch::NOBODY);
         self.truce.end();
     }
 
-    /// Whether `change` is the next eviction of a set that is still being worked through. The set
-    /// was chosen as a whole, so such a change does not start a new pass.
-    pub fn expects(&self, books: &Books, change: &Change) -> bool {
-        let (Stage::Evict(wanting), Change::Preempted { lease, by, .. }) = (self.stage, change)
-        else {
-            return false;
-        };
-        let id = |slot| books.entry(slot).lease.id;
-        id(wanting) == *by && self.search.next_victim(books).map(id) == Some(*lease)
+    /// Whether the pass, finished or not, stays right after `change`, which is about to be made.
+    pub fn is_unmoved_by(&self, books: &Books, change: &Change) -> bool {
+        let lease = |slot| &books.entry(slot).lease;
+        match (self.stage, change) {
+            // A set of victims is chosen as a whole.
+            (
+                Stage::Evict(wanting),
+                Change::Preempted {
+                    lease: victim, by, ..
+                },
+            ) => {
+                let next = self.search.next_victim(books).map(lease);
+                lease(wanting).id == *by && next.is_some_and(|next| next.id == *victim)
+            }
+            (Stage::Done, Change::Admitted(new)) => joins_its_like(books, new),
+            // A request that will not wait has kept nothing from anybody.
+            (Stage::Done, Change::Ended { lease: id, .. }) => {
+                let ended = books.table.find(*id).map(lease);
+                ended.is_some_and(|it| it.state == State::Waiting && it.request.wait == Span::ZERO)
+            }
+            _ => false,
+        }
     }
 
     pub fn step(&mut self, books: &Books, now: Instant) -> Step {
         let next = match self.stage {
             Stage::Done => return Step::Idle,
             Stage::Partition(place) => Ok(self.begin_partition(books, place, now)),
+            Stage::Census(from) => Ok(self.take_census(books, from)),
             Stage::Claimants(after) => Ok(self.next_claimant(books, after)),
             Stage::Oldest(after) => Ok(self.next_oldest(books, after)),
             Stage::Watch(slot) => Ok(self.watch(books, slot)),
-            Stage::Descend(queue) => Ok(self.descend(books, queue)),
+            Stage::Walk => Ok(self.walk(books)),
             Stage::Visit(slot) => self.visit(books, slot, now),
             Stage::Wider(slot, wider) => self.try_wider(books, slot, wider, now),
             Stage::Guest(slot) => self.try_as_guest(books, slot, now),
@@ -209,57 +229,30 @@ impl Scheduler {
         if place == 0 {
             self.began = now;
         }
-        self.place = place;
-        self.walk.begin_partition(partition);
+        (self.place, self.round) = (place, Round::first_in(partition));
+        self.holds.begin_partition(partition);
         self.reservations.begin_partition();
-        self.find_preemptible(books, partition);
-        self.count_services(books, partition);
-        Stage::Claimants(LeaseId(0))
+        self.census.begin();
+        self.search.begin_partition();
+        self.weighing.begin_partition();
+        self.take_census(books, 0)
     }
 
-    fn find_preemptible(&mut self, books: &Books, partition: PartitionId) {
-        let (config, total) = (&books.layout.config, books.tree.total(partition));
-        let leaves = config.queues.iter().filter(|queue| {
-            queue.preemptible
-                && queue.is_leaf()
-                && books.tally.queue(queue.id, partition).running > 0
-        });
-        let may_have_borrowers = config.partition(partition).is_some();
-        self.has_preemptible = leaves.clone().next().is_some();
-        self.has_excess = leaves.map(|leaf| leaf.id).any(|leaf| {
-            let used = books.tally.used(leaf, partition).counted(total);
-            may_have_borrowers || !used.fits_in(books.tree.get(leaf, partition).guarantee)
-        });
-    }
-
-    fn count_services(&mut self, books: &Books, partition: PartitionId) {
-        self.services.clear();
-        let services = books.holders().filter(|entry| entry.lease.request.service);
-        for entry in services.take(books.tally.services.into()) {
-            let footprint = Footprint::held(entry);
-            if entry.lease.state.is_ending() {
-                continue;
-            } else if entry.partition == partition {
-                self.services.add(&books.layout, &footprint);
-            } else {
-                self.services.host = self.services.host.plus(footprint.on_host(&books.layout));
-            }
+    fn take_census(&mut self, books: &Books, from: u16) -> Stage {
+        let ending = self.search.ending_mut();
+        match (self.census).take(books, self.round.partition, from.into(), ending) {
+            Some(next) => Stage::Census(next as u16),
+            None => Stage::Claimants(LeaseId(0)),
         }
     }
 
     fn next_claimant(&mut self, books: &Books, after: LeaseId) -> Stage {
-        let claimants = books
-            .table
-            .entries
-            .iter()
-            .filter(|(_, entry)| entry.lease.state == State::Claiming);
-        let left = claimants
-            .take(books.tally.claiming.into())
-            .filter(|(_, entry)| entry.partition == self.walk.partition && entry.lease.id > after);
-        match left.min_by_key(|(_, entry)| entry.lease.id) {
+        let claimants = self.census.claimants.iter();
+        let claimants = claimants.map(|slot| (slot, books.entry(slot).lease.id));
+        match (claimants.filter(|&(_, id)| id > after)).min_by_key(|&(_, id)| id) {
             Some((slot, _)) => Stage::Visit(slot),
             None => {
-                let here = books.layout.members(self.walk.partition);
+                let here = books.layout.members(self.round.partition);
                 self.reservations.overdue = self.reservations.overdue - here;
                 Stage::Oldest(LeaseId(0))
             }
@@ -268,8 +261,9 @@ impl Scheduler {
 
     /// Only a request in a queue with a guarantee can become overdue, and only one that could start.
     fn next_oldest(&mut self, books: &Books, after: LeaseId) -> Stage {
-        let partition = self.walk.partition;
-        let waiting = books.table.entries.iter().filter(|(_, entry)| {
+        let partition = self.round.partition;
+        let waiting = (books.table.waiting.iter()).map(|slot| (slot, books.entry(slot)));
+        let waiting = waiting.filter(|(_, entry)| {
             let (lease, request) = (&entry.lease, &entry.lease.request);
             lease.state == State::Waiting
                 && entry.partition == partition
@@ -289,13 +283,13 @@ impl Scheduler {
     }
 
     fn watch(&mut self, books: &Books, slot: Slot) -> Stage {
-        let (partition, lease) = (self.walk.partition, books.entry(slot).lease.id);
+        let (partition, lease) = (self.round.partition, books.entry(slot).lease.id);
         let watch = &mut self.watches[partition.index()];
-        let Some(until) = watch.look(books, partition, lease, self.began) else {
+        let Some(until) = watch.look(lease, self.census.oldest_start, self.began) else {
             return self.begin_walk(books);
         };
         self.note_lapse(until);
-        self.walk.overdue = Some(slot);
+        self.round.overdue = Some(slot);
         Stage::Visit(slot)
     }
 
@@ -306,22 +300,59 @@ impl Scheduler {
     }
 
     fn begin_walk(&mut self, books: &Books) -> Stage {
-        self.walk.rewind(books);
-        Stage::Descend(QueueId::ROOT)
+        self.holds.begin_walk();
+        self.walk.rewind(books, self.round);
+        Stage::Walk
     }
 
-    fn descend(&mut self, books: &Books, queue: QueueId) -> Stage {
-        match self.walk.descend(books, queue, self.has_excess) {
-            Turn::Queue(child) => Stage::Descend(child),
+    fn sieve<'a>(&'a self, books: &'a Books) -> Sieve<'a> {
+        Sieve::new(
+            books,
+            self.round,
+            &self.census,
+            &self.holds,
+            &self.reservations,
+            self.search.ending(),
+        )
+    }
+
+    fn walk(&mut self, books: &Books) -> Stage {
+        self.reservations.measure_gaps(books, self.round.partition);
+        let sieve = Sieve::new(
+            books,
+            self.round,
+            &self.census,
+            &self.holds,
+            &self.reservations,
+            self.search.ending(),
+        );
+        match self.walk.next(&sieve) {
+            Turn::Busy => Stage::Walk,
             Turn::Lease(slot) => Stage::Visit(slot),
             Turn::Nobody => {
-                let label = books.layout.config.partition(self.walk.partition);
-                if self.walk.lending || label.is_none_or(|label| label.exclusive) {
+                let label = books.layout.config.partition(self.round.partition);
+                if self.round.lending || label.is_none_or(|label| label.exclusive) {
                     return Stage::Partition(self.place + 1);
                 }
-                self.walk.lending = true;
+                self.round.lending = true;
                 self.begin_walk(books)
             }
         }
     }
+}
+
+/// Whether `new` will wait just behind a request for the same, and so fare no better. That is how a
+/// sweep arrives. Under `fair` even that changes the order, which goes by the size of a demand.
+fn joins_its_like(books: &Books, new: &Lease) -> bool {
+    let (table, layout, request) = (&books.table, &books.layout, &new.request);
+    let account = table.account_of(request.queue, request.user);
+    let last = account.and_then(|account| table.last(account));
+    let is_like = |slot| {
+        let last = &books.entry(slot).lease;
+        last.state == State::Waiting && last.request == *request && last.id < new.id
+    };
+    let mut above = layout.path(request.queue).skip(1);
+    new.state == State::Waiting
+        && last.is_some_and(is_like)
+        && above.all(|queue| layout.policy(queue) != Policy::Fair)
 }

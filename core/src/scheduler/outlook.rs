@@ -3,6 +3,7 @@
 use crate::books::Books;
 use crate::books::fit::Room;
 use crate::books::load::Footprint;
+use crate::books::pool::Slot;
 use crate::books::slice::Slice;
 use crate::ids::{DeviceId, DeviceSet};
 use crate::lease::{Lease, Request};
@@ -32,15 +33,16 @@ pub fn gives_time(books: &Books, request: &Request) -> bool {
     request.time != Span::FOREVER && request.time != books.layout.node(request.queue).max_time
 }
 
-/// What the leases that `stay` on a device hold of it, for each of `devices`.
+/// What the leases among `slots` that `stay` on a device hold of it, for each of `devices`.
 pub fn lasting<T: Copy>(
     books: &Books,
+    slots: impl Iterator<Item = Slot>,
     devices: DeviceSet,
     judge: impl Fn(&Lease) -> T,
     stays: impl Fn(T, DeviceId) -> bool,
 ) -> [Slice; DeviceId::COUNT] {
     let mut lasting = [Slice::ZERO; DeviceId::COUNT];
-    let entries = books.table.entries.iter().map(|(_, entry)| entry);
+    let entries = slots.map(|slot| books.entry(slot));
     for entry in entries.filter(|entry| !(entry.lease.devices & devices).is_empty()) {
         let verdict = judge(&entry.lease);
         Footprint::held(entry).each_slice(&books.layout, devices, |device, slice| {
@@ -92,7 +94,8 @@ impl Outlook {
             (u16::BITS - (two_minutes.min(1 << 14) as u16).leading_zeros()) as u8
         };
         let stays = |left: u8, device: DeviceId| left >= self.waits[device.index()] + self.bit;
-        let lasting = lasting(room.books, room.devices, on_scale, stays);
+        let slots = room.books.table.entries.iter().map(|(slot, _)| slot);
+        let lasting = lasting(room.books, slots, room.devices, on_scale, stays);
         for device in too_full(room, request, &lasting).iter() {
             self.waits[device.index()] += self.bit;
         }

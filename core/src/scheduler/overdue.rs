@@ -4,8 +4,7 @@
 //! So the oldest one is watched, and is overdue when it has been the oldest for much longer than
 //! jobs take. One that only waits for its fair turn seldom is, however long the line before it was.
 
-use crate::books::Books;
-use crate::ids::{LeaseId, PartitionId};
+use crate::ids::LeaseId;
 use crate::time::{HOUR_MS, Instant};
 
 /// A request is overdue after an hour and this many times the longest job.
@@ -31,19 +30,9 @@ impl Watch {
         oldest_start: Instant(0),
     };
 
-    /// Call in every pass, with the oldest request. If that is overdue, this gives the time at
-    /// which it would cease to be, because a job has gone on for so long.
-    pub fn look(
-        &mut self,
-        books: &Books,
-        partition: PartitionId,
-        lease: LeaseId,
-        now: Instant,
-    ) -> Option<Instant> {
-        let here = books.holders().filter(|it| it.partition == partition);
-        let jobs = here.filter(|entry| !entry.lease.request.service);
-        let oldest_start = jobs.map(|entry| entry.lease.since).min();
-        let oldest_start = oldest_start.unwrap_or(Instant::NEVER);
+    /// Call in every pass, with the oldest request and the start of the oldest job that runs. If the
+    /// request is overdue, this gives the time at which it would cease to be, because a job has gone on for so long.
+    pub fn look(&mut self, lease: LeaseId, oldest_start: Instant, now: Instant) -> Option<Instant> {
         if self.lease != lease || now < self.since {
             *self = Self {
                 lease,

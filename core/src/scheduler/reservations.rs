@@ -12,7 +12,7 @@ use crate::books::Books;
 use crate::books::choose::Prefer;
 use crate::books::fit::Room;
 use crate::books::load::{Footprint, Load};
-use crate::books::pool::Slot;
+use crate::books::pool::{Slot, SlotSet};
 use crate::books::slice::Slice;
 use crate::books::table::Holding;
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
@@ -25,9 +25,20 @@ use crate::time::Instant;
 #[derive(Clone, Copy)]
 struct Reserver {
     slot: Slot,
+    account: Slot,
     partition: PartitionId,
     /// Its `mem`, with its `gpu-mem` on devices that share the host's.
     host_mem: u32,
+}
+
+/// The most of each resource that is free in one place.
+#[derive(Clone, Copy)]
+pub struct Gaps {
+    /// On any one device, beside what is kept there and with it.
+    pub unreserved: Slice,
+    pub any: Slice,
+    /// On the host, beside what is kept.
+    pub host: Resources,
 }
 
 #[derive(Clone)]
@@ -35,6 +46,8 @@ pub struct Reservations {
     /// Who has each device in `known`, from this pass or an earlier one.
     owners: [Option<Slot>; DeviceId::COUNT],
     known: DeviceSet,
+    /// Every owner is in this, so most requests need no search for their devices.
+    owning: SlotSet,
     /// How often each device's owner has considered others.
     reviews: [u8; DeviceId::COUNT],
     /// The devices that are reserved in this pass.
@@ -47,10 +60,16 @@ pub struct Reservations {
     /// What is kept in the partition being walked, and the part of it that is for claimants.
     load: Load,
     pub claims: Load,
-    /// [`Reservations::largest_gaps`], unless `load` has changed since.
-    gaps: Option<(Slice, Slice)>,
+    /// As of the last [`Reservations::measure_gaps`], and whether they are still right.
+    pub gaps: Gaps,
+    has_gaps: bool,
     /// Every lease for which room is kept in this pass.
     reservers: Vec<Reserver, DEVICES>,
+    /// Their accounts.
+    accounts: SlotSet,
+    /// What is kept of the host, for all of them and for the claimants.
+    host: Resources,
+    host_claimed: Resources,
 }
 
 impl Reservations {
@@ -58,27 +77,40 @@ impl Reservations {
         Self {
             owners: [None; DeviceId::COUNT],
             known: DeviceSet::EMPTY,
+            owning: SlotSet::EMPTY,
             confirmed: DeviceSet::EMPTY,
             claimed: DeviceSet::EMPTY,
             reviews: [0; DeviceId::COUNT],
             overdue: DeviceSet::EMPTY,
             load: Load::new(),
             claims: Load::new(),
-            gaps: None,
+            gaps: Gaps {
+                unreserved: Slice::ZERO,
+                any: Slice::ZERO,
+                host: Resources::ZERO,
+            },
+            has_gaps: false,
             reservers: Vec::new(),
+            accounts: SlotSet::EMPTY,
+            host: Resources::ZERO,
+            host_claimed: Resources::ZERO,
         }
     }
 
     /// Voids the pass so far. It is on the path of every change, so the load is left for later.
     pub fn void(&mut self) {
-        (self.confirmed, self.claimed) = (DeviceSet::EMPTY, DeviceSet::EMPTY);
-        self.reservers.clear();
+        if !self.reservers.is_empty() {
+            (self.confirmed, self.claimed) = (DeviceSet::EMPTY, DeviceSet::EMPTY);
+            (self.host, self.host_claimed) = (Resources::ZERO, Resources::ZERO);
+            self.accounts = SlotSet::EMPTY;
+            self.reservers.clear();
+        }
     }
 
     pub fn begin_partition(&mut self) {
         self.load.clear();
         self.claims.clear();
-        self.gaps = None;
+        self.has_gaps = false;
     }
 
     /// Drops what the pass did not reserve again.
@@ -91,11 +123,13 @@ impl Reservations {
     pub fn give_up(&mut self, slot: Slot) {
         let had = self.of(slot);
         (self.known, self.overdue) = (self.known - had, self.overdue - had);
+        self.owning.set(slot, false);
     }
 
     /// Notes that `devices` are being cleared for the lease in `slot`, so that it waits for those.
     pub fn aim(&mut self, slot: Slot, devices: DeviceSet) {
         self.give_up(slot);
+        self.owning.set(slot, true);
         for device in devices.iter() {
             self.owners[device.index()] = Some(slot);
         }
@@ -118,10 +152,21 @@ impl Reservations {
 
     /// The devices that the lease in `slot` has, or had in the last pass.
     pub fn of(&self, slot: Slot) -> DeviceSet {
-        self.known
-            .iter()
-            .filter(|device| self.owners[device.index()] == Some(slot))
-            .collect()
+        if !self.owning.contains(slot) {
+            return DeviceSet::EMPTY;
+        }
+        let mut own = DeviceSet::EMPTY;
+        for (device, owner) in DeviceId::all().zip(&self.owners) {
+            if *owner == Some(slot) {
+                own.set(device, true);
+            }
+        }
+        own & self.known
+    }
+
+    /// Whether room is kept for the lease in `slot`.
+    pub fn has(&self, slot: Slot) -> bool {
+        self.owning.contains(slot) && self.reservers().any(|other| other == slot)
     }
 
     pub fn owner(&self, device: DeviceId) -> Option<Slot> {
@@ -146,20 +191,24 @@ impl Reservations {
         partition: PartitionId,
         footprint: &Footprint,
     ) {
-        let host_mem = footprint.on_host(&books.layout).mem;
+        let host = footprint.on_host(&books.layout);
         if self
             .reservers
             .push(Reserver {
                 slot,
+                account: books.entry(slot).account,
                 partition,
-                host_mem,
+                host_mem: host.mem,
             })
             .is_err()
         {
             return;
         }
         self.load.add(&books.layout, footprint);
-        self.gaps = None;
+        self.has_gaps = false;
+        self.owning.set(slot, true);
+        self.accounts.set(books.entry(slot).account, true);
+        self.host = self.host.plus(host);
         for device in (footprint.devices - self.confirmed).iter() {
             self.owners[device.index()] = Some(slot);
         }
@@ -167,6 +216,7 @@ impl Reservations {
         self.known = self.known | footprint.devices;
         if books.entry(slot).lease.state == State::Claiming {
             self.claimed = self.claimed | footprint.devices;
+            self.host_claimed = self.host_claimed.plus(host);
             self.claims.add(&books.layout, footprint);
         }
     }
@@ -196,23 +246,28 @@ impl Reservations {
                 avoid: self.known - had,
             },
         };
-        for reserver in self
-            .reservers
-            .iter()
-            .filter(|reserver| reserver.slot != slot)
-        {
+        room.host_kept = if claims_only {
+            self.host_claimed
+        } else {
+            self.host
+        };
+        if !self.accounts.contains(own.account) {
+            return room;
+        }
+        for reserver in self.reservers.iter().filter(|it| it.account == own.account) {
             let entry = books.entry(reserver.slot);
             if claims_only && entry.lease.state != State::Claiming {
                 continue;
-            }
-            room.host_kept = room.host_kept.plus(Resources {
-                cpu: entry.need.cpu,
-                mem: reserver.host_mem,
-                ..Resources::ZERO
-            });
-            if entry.account == own.account {
+            } else if reserver.slot == slot {
+                let (cpu, mem) = (entry.lease.request.cpu, reserver.host_mem);
+                room.host_kept = (room.host_kept).minus(Resources {
+                    cpu,
+                    mem,
+                    ..Resources::ZERO
+                });
+            } else {
                 room.holding = Holding {
-                    used: room.holding.used.plus(entry.need),
+                    used: room.holding.used.plus(entry.need()),
                     running: room.holding.running + 1,
                 };
             }
@@ -220,21 +275,28 @@ impl Reservations {
         room
     }
 
-    /// The most of each resource that any one device has free: beside what is kept, and with it.
-    pub fn largest_gaps(&mut self, books: &Books, partition: PartitionId) -> (Slice, Slice) {
-        let largest = |kept| {
-            let room = Room {
-                kept,
-                ..books.room(partition, Holding::default())
-            };
-            let devices = books.layout.devices_in(room.devices);
-            let gaps = devices.map(|device| room.free(device));
-            gaps.fold(Slice::ZERO, |most, gap| Slice {
-                gpu: most.gpu.max(gap.gpu),
-                gpu_mem: most.gpu_mem.max(gap.gpu_mem),
-            })
+    /// Brings [`Reservations::gaps`] up to date.
+    pub fn measure_gaps(&mut self, books: &Books, partition: PartitionId) {
+        if core::mem::replace(&mut self.has_gaps, true) {
+            return;
+        }
+        let room = Room {
+            host_kept: self.host,
+            ..books.room(partition, Holding::default())
         };
-        *(self.gaps).get_or_insert_with(|| (largest(Some(&self.load)), largest(None)))
+        let (mut unreserved, mut any) = (Slice::ZERO, Slice::ZERO);
+        let open = (room.devices - room.used.filled).iter();
+        for device in open.filter_map(|id| books.layout.device(id)) {
+            let free = room.free(device);
+            any = any.max_each(free);
+            unreserved = unreserved.max_each(free.minus(self.load.devices[device.id.index()]));
+        }
+        let host = room.host_free();
+        self.gaps = Gaps {
+            unreserved,
+            any,
+            host,
+        };
     }
 
     pub fn open_to_guests(&self) -> DeviceSet {
@@ -249,18 +311,22 @@ impl Reservations {
             .filter(|reserver| reserver.partition == partition)
             .map(|reserver| books.entry(reserver.slot));
         let own = here.filter(|entry| books.layout.is_within(entry.lease.request.queue, queue));
-        own.fold(Resources::ZERO, |sum, entry| sum.plus(entry.need))
+        own.fold(Resources::ZERO, |sum, entry| sum.plus(entry.need()))
     }
 
     /// Those of `devices` whose owners cannot start before `end`, so that a guest who is gone by
-    /// then delays nobody. A lease with no time may end at any moment, and is taken to.
-    pub fn idle_until(&self, books: &Books, devices: DeviceSet, end: Instant) -> DeviceSet {
-        let outlasts = |lease: &Lease| {
-            let own_end = lease.end_of_time();
-            let is_timed = own_end != Instant::NEVER && own_end >= end;
-            lease.state == State::Granted && (is_timed || lease.request.service)
-        };
-        let lasting = lasting(books, devices, outlasts, |outlasts, _| outlasts);
+    /// then delays nobody. A lease that is not `timed` may end at any moment, and is taken to.
+    pub fn idle_until(
+        &self,
+        books: &Books,
+        timed: &SlotSet,
+        devices: DeviceSet,
+        end: Instant,
+    ) -> DeviceSet {
+        let outlasts = |lease: &Lease| lease.end_of_time() >= end;
+        let lasting = lasting(books, timed.iter(), devices, outlasts, |outlasts, _| {
+            outlasts
+        });
         let mut idle = DeviceSet::EMPTY;
         for device in devices
             .iter()

@@ -6,11 +6,12 @@
 //!   The branches are what lies below the nearest queue that has both;
 //! - a guest that was let into reserved room while the request waited, if the request has reserved.
 
+use super::census::Census;
 use crate::books::Books;
 use crate::books::fit::Room;
 use crate::books::load::NO_LOAD;
 use crate::books::table::Entry;
-use crate::ids::QueueId;
+use crate::ids::{QueueId, QueueSet};
 use crate::resources::Resources;
 
 /// What the request may ask of the other branches of a queue.
@@ -76,6 +77,30 @@ impl Rights {
         self.over_borrowers && victim.partition != victim.lease.request.partition
     }
 
+    /// The queues of which the first victim may be any lease: [`Rights::restore`] for all at once.
+    pub fn givers(&self, books: &Books, census: &Census) -> QueueSet {
+        // The right that holds for the children of each queue. Parents are listed first.
+        let (mut over, mut givers) = (self.under, QueueSet::EMPTY);
+        for queue in &books.layout.config.queues {
+            let right = over[queue.parent.index()];
+            let is_above = match right {
+                Right::All => census.above_in_any.contains(queue.id),
+                Right::Gpu => census.above_in_gpu.contains(queue.id),
+                Right::None | Right::Elsewhere => false,
+            };
+            if is_above && over[queue.id.index()] == Right::Elsewhere {
+                over[queue.id.index()] = right;
+                givers.set(queue.id, queue.is_leaf());
+            }
+        }
+        givers
+    }
+
+    /// Whether `victim` may go alone for a guarantee's sake, where `givers` are [`Rights::givers`].
+    pub fn may_go_first(&self, givers: &QueueSet, victim: &Entry) -> bool {
+        givers.contains(victim.lease.request.queue) || self.is_borrower(victim)
+    }
+
     /// Whether `victim` may go for a guarantee's sake, as well as the `chosen`. Those, and the
     /// leases that are ending anyway, are in `room.freed`. So is `victim`, if it `is_chosen`.
     ///
@@ -108,11 +133,11 @@ impl Rights {
             let freed = room.freed.unwrap_or(&NO_LOAD).queues[queue.index()];
             let mut left = room.used.queues[queue.index()].minus(freed);
             if is_chosen {
-                left = left.plus(victim.need);
+                left = left.plus(victim.need());
             }
             is_above(left) || {
                 let last = self.may_go_last(books, queue, victim, chosen.clone());
-                is_above(left.plus(last).minus(victim.need))
+                is_above(left.plus(last).minus(victim.need()))
             }
         })
     }
@@ -126,12 +151,12 @@ impl Rights {
         victim: &Entry,
         chosen: impl Iterator<Item = &'a Entry>,
     ) -> Resources {
-        let (mut largest, mut regardless) = (victim.need, Resources::ZERO);
+        let (mut largest, mut regardless) = (victim.need(), Resources::ZERO);
         for other in chosen.filter(|it| books.layout.is_within(it.lease.request.queue, queue)) {
             if self.is_borrower(other) || self.is_guest(books, other) {
-                regardless = regardless.plus(other.need);
+                regardless = regardless.plus(other.need());
             } else {
-                largest = largest.zip(other.need, u32::max);
+                largest = largest.zip(other.need(), u32::max);
             }
         }
         largest.plus(regardless)

@@ -4,15 +4,17 @@
 //! For such a *target* it chooses victims in order of preference, and goes back on a choice that
 //! leads nowhere.
 //!
-//! 1. Each device is the target alone. Its price is how far down the candidates its victims reach.
-//! 2. The cheapest devices are added to the target until there are enough. If they cannot be
+//! 1. The target is no device at all. If even the host and the limits cannot be cleared, that is that.
+//! 2. Each device gets a price: how far down the candidates its victims must reach.
+//! 3. The cheapest devices are added to the target until there are enough. If they cannot be
 //!    cleared together, the next combination is tried.
-//! 3. Victims that turn out not to be needed are let off.
+//! 4. Victims that turn out not to be needed are let off.
 //!
 //! The search only tries things out. Nobody is told to stop until it has ended.
 
 use heapless::Vec;
 
+use super::census::Census;
 use super::rights::Rights;
 use super::victims::Victims;
 use crate::books::Books;
@@ -22,31 +24,34 @@ use crate::books::load::{Footprint, Load};
 use crate::books::pool::{Slot, SlotSet};
 use crate::books::slice::Slice;
 use crate::books::table::Entry;
-use crate::ids::{DeviceId, DeviceSet, QueueId};
+use crate::ids::{DeviceId, DeviceSet, QueueId, QueueSet};
 use crate::lease::State;
 use crate::limits::DEVICES;
 use crate::resources::{Resource, Resources};
 
-/// How many leases one step sorts in among the candidates.
-const COLLECT_PER_STEP: usize = 48;
+/// How many choices one step tries.
+const QUICK_PER_STEP: usize = 4;
 /// How many choices one step takes back.
 const UNDO_PER_STEP: usize = 8;
 /// How many victims one step judges again. Each is held against all the others.
 const JUDGED_PER_STEP: usize = 8;
 /// Finding victims is a knapsack problem, so a search may have to be cut short. After this many
 /// dead ends it still tries each device, and each first victim for it, but goes back no further.
-const DEAD_ENDS: u16 = 256;
+const DEAD_ENDS: usize = 256;
+/// Among more candidates than this, each dead end costs more and the search could not be complete
+/// anyway. So it settles after an eighth as many.
+const FEW_CANDIDATES: usize = 16;
 
 #[derive(Clone, Copy)]
 #[repr(u8)] // So that the first variant is all zeros.
 enum Phase {
-    /// Listing the leases that are ending, from this slot on.
-    Ending { from: usize },
-    /// Listing the candidates.
-    Collect { from: usize },
+    /// Working out the request's rights.
+    Begin,
     /// Seeing whether any victim is needed.
     Assess,
-    /// Listing the devices that are worth a try.
+    /// Listing the candidates.
+    Collect,
+    /// Pricing the devices that are worth a try.
     Survey,
     /// Choosing one more victim for the target.
     Cover,
@@ -58,12 +63,12 @@ enum Phase {
     Spare { left: usize },
 }
 
-pub enum Outcome<'a> {
+pub enum Outcome {
     Busy,
     /// The request would not fit, whoever went.
     Hopeless,
     /// It fits here, or will once the leases that are already ending are gone.
-    Coming(Footprint<'a>),
+    Coming(DeviceSet),
     /// It will fit on these devices once [`Search::next_victim`] has named nobody more.
     Found(DeviceSet),
 }
@@ -71,6 +76,7 @@ pub enum Outcome<'a> {
 /// The request that a search is for. It is the same in every step.
 pub struct Wanting<'a> {
     pub entry: &'a Entry,
+    pub census: &'a Census,
     /// Where it may go, and what is kept there for others.
     pub room: Room<'a>,
     /// The same with only what is kept for claimants, by which its rights are judged.
@@ -103,53 +109,89 @@ pub struct Search {
     /// There is a lease that the request may preempt for its guarantee.
     pub is_owed: bool,
     rights: Rights,
+    /// The leaves whose leases are candidates for that.
+    givers: QueueSet,
+    is_collected: bool,
     victims: Victims,
     /// The devices of the candidates, and of the leases that are ending.
     occupied: DeviceSet,
     target: DeviceSet,
     /// What the request comes to on the target.
     need: Resources,
-    /// The devices that have yet to be priced. The one in the target stays here until it is.
-    unpriced: DeviceSet,
-    /// The devices that can be cleared, with their prices, the cheapest first.
-    priced: Vec<(DeviceId, u16), DEVICES>,
-    dead_ends: u16,
+    /// The devices that the candidates could clear, the cheapest first.
+    priced: Vec<DeviceId, DEVICES>,
+    dead_ends: usize,
 }
 
 impl Search {
     pub const fn new() -> Self {
         Self {
-            phase: Phase::Ending { from: 0 },
+            phase: Phase::Begin,
             has_reserved: false,
             is_owed: false,
             rights: Rights::new(),
+            givers: QueueSet::EMPTY,
+            is_collected: false,
             victims: Victims::new(),
             occupied: DeviceSet::EMPTY,
             target: DeviceSet::EMPTY,
             need: Resources::ZERO,
-            unpriced: DeviceSet::EMPTY,
             priced: Vec::new(),
             dead_ends: 0,
         }
     }
 
+    pub fn begin_partition(&mut self) {
+        self.victims.clear();
+    }
+
+    /// Between searches: what the leases that are ending hold. The census adds that up.
+    pub fn ending(&self) -> &Load {
+        &self.victims.freed
+    }
+
+    pub fn ending_mut(&mut self) -> &mut Load {
+        &mut self.victims.freed
+    }
+
     /// Starts a search. Only a request that `has_reserved` may take room back from guests.
     pub fn begin(&mut self, has_reserved: bool) {
-        (self.phase, self.has_reserved) = (Phase::Ending { from: 0 }, has_reserved);
-        (self.is_owed, self.occupied, self.dead_ends) = (false, DeviceSet::EMPTY, 0);
-        self.victims.clear();
-        self.priced.clear();
+        (self.phase, self.has_reserved) = (Phase::Begin, has_reserved);
+        (self.is_owed, self.is_collected, self.dead_ends) = (false, false, 0);
+    }
+
+    /// Call when the lease in `slot` starts or ends.
+    pub fn forget(&mut self, slot: Slot) {
+        self.victims.forget(slot);
     }
 
     /// Does one step of the search.
-    pub fn advance<'a>(&mut self, wanting: &Wanting<'a>) -> Outcome<'a> {
+    pub fn advance(&mut self, wanting: &Wanting) -> Outcome {
+        let is_quick = |phase| matches!(phase, Phase::Cover | Phase::GoBack);
+        for _ in 0..QUICK_PER_STEP {
+            let was_quick = is_quick(self.phase);
+            match self.run_phase(wanting) {
+                Outcome::Busy if was_quick => {}
+                Outcome::Busy => break,
+                found @ Outcome::Found(_) => return found,
+                outcome => {
+                    self.victims.dismiss(wanting.room.books);
+                    return outcome;
+                }
+            }
+        }
+        Outcome::Busy
+    }
+
+    fn run_phase(&mut self, wanting: &Wanting) -> Outcome {
         let next = match self.phase {
-            Phase::Ending { from } => Some(self.list_ending(wanting, from)),
-            Phase::Collect { from } => Some(self.collect(wanting, from)),
-            Phase::Assess => match self.after(wanting).fit(&wanting.entry.lease.request) {
-                Ok(footprint) => return Outcome::Coming(footprint),
-                Err(_) => (self.victims.len() > 0).then_some(Phase::Survey),
+            Phase::Begin => Some(self.find_rights(wanting)),
+            Phase::Assess => match self.assess(wanting) {
+                Some(devices) => return Outcome::Coming(devices),
+                None if self.is_collected => self.probe(wanting),
+                None => (self.is_owed || self.has_reserved).then_some(Phase::Collect),
             },
+            Phase::Collect => self.collect(wanting),
             Phase::Survey => self.survey(wanting),
             Phase::Cover => self.cover(wanting),
             Phase::GoBack => self.go_back(wanting),
@@ -164,11 +206,6 @@ impl Search {
         };
         self.phase = next;
         Outcome::Busy
-    }
-
-    /// A load to add up in between searches, since RAM is too short for another.
-    pub fn spare_load(&mut self) -> &mut Load {
-        &mut self.victims.freed
     }
 
     /// The next chosen lease that has not been told to stop.
@@ -190,50 +227,64 @@ impl Search {
         Rights::of(&wanting.claimed, wanting.entry, need, self.has_reserved)
     }
 
-    fn list_ending(&mut self, wanting: &Wanting, from: usize) -> Phase {
-        let Room {
-            books, partition, ..
-        } = wanting.room;
-        let all = books.table.entries.iter_from(from);
-        let ending = all.filter(|(_, it)| it.lease.state.is_ending() && it.partition == partition);
-        for (seen, (slot, entry)) in ending.enumerate() {
-            if seen == COLLECT_PER_STEP {
-                return Phase::Ending { from: slot.index() };
-            }
-            let footprint = Footprint::held(entry);
-            self.victims.freed.add(&books.layout, &footprint);
-            self.occupied = self.occupied | footprint.devices;
+    fn find_rights(&mut self, wanting: &Wanting) -> Phase {
+        let (books, census) = (wanting.room.books, wanting.census);
+        self.occupied = self.victims.freed.touched;
+        self.rights = self.rights_with(wanting, wanting.entry.need());
+        self.givers = self.rights.givers(books, census);
+        self.is_owed = (self.givers != QueueSet::EMPTY || census.has_borrowers)
+            && census.preemptible.iter().any(|slot| {
+                let victim = books.entry(slot);
+                self.rights.may_go_first(&self.givers, victim) && !wanting.shielded.contains(slot)
+            });
+        // Most searches end with no need for the candidates, unless they open devices to the request.
+        if (wanting.off_limits & wanting.room.devices).is_empty() {
+            Phase::Assess
+        } else {
+            Phase::Collect
         }
-        self.rights = self.rights_with(wanting, wanting.entry.need);
-        Phase::Collect { from: 0 }
     }
 
-    fn collect(&mut self, wanting: &Wanting, from: usize) -> Phase {
-        let Room {
-            books, partition, ..
-        } = wanting.room;
-        let running = books
-            .table
-            .entries
-            .iter_from(from)
-            .filter(|&(slot, entry)| {
-                entry.lease.state == State::Granted
-                    && !wanting.shielded.contains(slot)
-                    && entry.partition == partition
-                    && books.layout.is_preemptible(entry.lease.request.queue)
-            });
-        for (seen, (slot, entry)) in running.enumerate() {
-            if seen == COLLECT_PER_STEP {
-                return Phase::Collect { from: slot.index() };
-            }
-            let restores = self.restores(wanting, entry);
-            self.is_owed |= restores;
-            if restores || self.rights.is_guest(books, entry) {
-                self.victims.add(books, slot);
-                self.occupied = self.occupied | entry.lease.devices;
-            }
+    /// Where the request fits once the leases that are ending are gone. Only a claimant waits for
+    /// just those devices.
+    fn assess(&self, wanting: &Wanting) -> Option<DeviceSet> {
+        let mut after = self.after(wanting);
+        if wanting.entry.lease.state == State::Waiting
+            && (wanting.off_limits & after.devices).is_empty()
+        {
+            after.prefer = Prefer::Any;
         }
-        Phase::Assess
+        Some(after.place(wanting.entry).ok()?.devices)
+    }
+
+    fn collect(&mut self, wanting: &Wanting) -> Option<Phase> {
+        let (books, preemptible) = (wanting.room.books, &wanting.census.preemptible);
+        if !self.victims.sort(books, preemptible) {
+            return Some(Phase::Collect);
+        }
+        self.victims.collect(preemptible, |slot| {
+            let victim = books.entry(slot);
+            let may_go = (self.rights.may_go_first(&self.givers, victim)
+                || self.rights.is_guest(books, victim))
+                && !wanting.shielded.contains(slot);
+            if may_go {
+                self.occupied = self.occupied | victim.lease.devices;
+            }
+            may_go
+        });
+        self.is_collected = true;
+        if (wanting.off_limits & wanting.room.devices).is_empty() {
+            self.probe(wanting)
+        } else {
+            Some(Phase::Assess)
+        }
+    }
+
+    /// Aims at no device, and at the least that the request could come to.
+    fn probe(&mut self, wanting: &Wanting) -> Option<Phase> {
+        (self.target, self.need) = (DeviceSet::EMPTY, wanting.entry.need());
+        self.priced.clear();
+        (self.victims.len() > 0).then_some(Phase::Cover)
     }
 
     fn chosen<'a>(&'a self, books: &'a Books) -> impl Iterator<Item = &'a Entry> + Clone {
@@ -257,13 +308,40 @@ impl Search {
     }
 
     fn survey(&mut self, wanting: &Wanting) -> Option<Phase> {
-        let (after, request) = (self.after(wanting), &wanting.entry.lease.request);
-        let worth_a_try = (self.occupied & after.devices) - request.excluded;
-        self.unpriced = worth_a_try | after.fitting(request);
-        if self.unpriced.len() < request.count {
-            return None;
+        let (books, request) = (wanting.room.books, &wanting.entry.lease.request);
+        let (layout, before) = (&books.layout, self.after(wanting));
+        // What each device is short of, and then its price and the size of the request there.
+        let (mut short, mut dear) = ([Slice::ZERO; DEVICES], DeviceSet::EMPTY);
+        let mut prices = [(0, Slice::ZERO); DEVICES];
+        let mut cleared = before.fitting(request);
+        for id in (((self.occupied & before.devices) - request.excluded) | cleared).iter() {
+            let device = layout.device(id)?;
+            let slice = layout.slice(request, device).unwrap_or(Slice::TOO_MUCH);
+            (short[id.index()], prices[id.index()].1) = (slice.minus(before.free(device)), slice);
+            dear.set(id, !cleared.contains(id));
         }
-        self.price_next(wanting)
+        for at in 0..self.victims.len() {
+            let victim = Footprint::held(books.entry(self.victims.slot(at)));
+            victim.each_slice(layout, dear, |id, slice| {
+                short[id.index()] = short[id.index()].minus(slice);
+                if short[id.index()] == Slice::ZERO {
+                    prices[id.index()].0 = at as u16 + 1;
+                    cleared.set(id, true);
+                }
+            });
+            dear = dear - cleared;
+        }
+        self.priced.clear();
+        for id in cleared.iter() {
+            // Of equals, the device where the request comes to less.
+            let order = |id: DeviceId| (prices[id.index()].0, prices[id.index()].1.size());
+            let at = self
+                .priced
+                .partition_point(|&other| order(other) <= order(id));
+            // There is room: each device is priced once.
+            let _ = self.priced.insert(at, id);
+        }
+        self.combine(wanting, 0, false)
     }
 
     /// Takes aim at `target`. The victims that are chosen stay, if `may_stay` and the rights do.
@@ -279,7 +357,11 @@ impl Search {
 
     fn undo(&mut self, books: &Books) -> Phase {
         let is_done = (0..UNDO_PER_STEP).any(|_| self.victims.go_back(books).is_none());
-        if is_done { Phase::Cover } else { Phase::Undo }
+        match (is_done, self.target.is_empty()) {
+            (false, _) => Phase::Undo,
+            (true, true) => Phase::Survey,
+            (true, false) => Phase::Cover,
+        }
     }
 
     fn cover(&mut self, wanting: &Wanting) -> Option<Phase> {
@@ -319,11 +401,7 @@ impl Search {
             })
         };
         for device in self.target.iter().filter_map(|id| layout.device(id)) {
-            let too_much = Slice {
-                gpu: u32::MAX,
-                gpu_mem: 0,
-            };
-            let slice = layout.slice(request, device).unwrap_or(too_much);
+            let slice = layout.slice(request, device).unwrap_or(Slice::TOO_MUCH);
             let short = slice.minus(after.free(device)).resources();
             if let Some(resource) = short.exceeds(Resources::ZERO) {
                 return lack(Place::Device(device.id), resource, short[resource]);
@@ -366,24 +444,16 @@ impl Search {
 
     /// Says whether the search may go on from it.
     fn count_dead_end(&mut self) -> bool {
-        self.dead_ends = self.dead_ends.saturating_add(1);
+        let is_among_few = self.victims.len() <= FEW_CANDIDATES;
+        self.dead_ends += if is_among_few { 1 } else { 8 };
         self.dead_ends <= DEAD_ENDS
     }
 
     /// The chosen victims make room on the target.
     fn covered(&mut self, wanting: &Wanting) -> Option<Phase> {
-        let (layout, request) = (&wanting.room.books.layout, &wanting.entry.lease.request);
-        if let Some(device) = self.unpriced.first() {
-            let price = self.victims.stack().max().map_or(0, |at| at as u16 + 1);
-            // Of equals, the device where the request comes to less.
-            let order = |(id, price)| (price, layout.slice_on(request, id).size());
-            let own = order((device, price));
-            let at = self.priced.partition_point(|&other| order(other) <= own);
-            // There is room: each device is priced once.
-            let _ = self.priced.insert(at, (device, price));
-            self.unpriced.set(device, false);
-            self.price_next(wanting)
-        } else if self.target.len() < request.count {
+        if self.target.is_empty() {
+            Some(Phase::Undo)
+        } else if self.target.len() < wanting.entry.lease.request.count {
             let next = self.dearest().map_or(0, |at| at + 1);
             self.combine(wanting, next, true)
         } else {
@@ -394,20 +464,8 @@ impl Search {
 
     /// No victims make room on the target.
     fn failed(&mut self, wanting: &Wanting) -> Option<Phase> {
-        if let Some(device) = self.unpriced.first() {
-            self.unpriced.set(device, false);
-            return self.price_next(wanting);
-        }
         let next = self.drop_dearest()? + 1;
         self.combine(wanting, next, false)
-    }
-
-    fn price_next(&mut self, wanting: &Wanting) -> Option<Phase> {
-        self.target = DeviceSet::EMPTY;
-        match self.unpriced.first() {
-            Some(device) => Some(self.aim(wanting, DeviceSet::of(device), false)),
-            None => self.combine(wanting, 0, false),
-        }
     }
 
     /// Adds the priced device at `next` to the target. Where too few are left from there on, an
@@ -418,18 +476,18 @@ impl Search {
             next = self.drop_dearest().filter(|_| self.count_dead_end())? + 1;
             may_stay = false;
         }
-        let target = self.target | DeviceSet::of(self.priced.get(next)?.0);
+        let target = self.target | DeviceSet::of(*self.priced.get(next)?);
         Some(self.aim(wanting, target, may_stay))
     }
 
     /// The place among the priced devices of the last one that is in the target.
     fn dearest(&self) -> Option<usize> {
-        (self.priced.iter()).rposition(|&(device, _)| self.target.contains(device))
+        (self.priced.iter()).rposition(|&device| self.target.contains(device))
     }
 
     fn drop_dearest(&mut self) -> Option<usize> {
         let at = self.dearest()?;
-        self.target.set(self.priced[at].0, false);
+        self.target.set(self.priced[at], false);
         Some(at)
     }
 
@@ -445,7 +503,7 @@ impl Search {
                 prefer: Prefer::Smallest { avoid },
                 ..self.after(wanting)
             };
-            match smallest.fit(&wanting.entry.lease.request) {
+            match smallest.place(wanting.entry) {
                 Ok(other) if self.would_stand(wanting, other.need) => {
                     self.rights = self.rights_with(wanting, other.need);
                     (self.target, self.need) = (other.devices, other.need);
@@ -468,7 +526,7 @@ impl Lack {
             }
             Place::Host => Footprint::held(entry).on_host(layout)[self.resource],
             Place::Limit(queue) if layout.is_within(request.queue, queue) => {
-                entry.need[self.resource]
+                entry.need()[self.resource]
             }
             _ => 0,
         }

@@ -1,25 +1,20 @@
 //! One request's turn: it starts, starts as a guest, preempts, or has to wait.
 
 use super::search::{Outcome, Wanting};
-use super::walk::Walk;
+use super::sieve::may_be_guest;
 use super::{Scheduler, Stage};
 use crate::books::Books;
 use crate::books::fit::{Block, Room};
 use crate::books::load::Footprint;
 use crate::books::pool::Slot;
-use crate::books::slice::Slice;
 use crate::books::table::Entry;
 use crate::change::Change;
-use crate::ids::{DeviceSet, QueueId};
-use crate::lease::{Hold, Lease, Request, State};
+use crate::ids::DeviceSet;
+use crate::lease::{Hold, Lease, State};
 use crate::time::{Instant, Span};
 
 /// The stage that follows or, as the early way out, the change that ends the pass.
 type Next = Result<Stage, Change>;
-
-fn may_be_guest(books: &Books, request: &Request) -> bool {
-    request.time != Span::FOREVER || books.layout.is_preemptible(request.queue)
-}
 
 fn grant(lease: &Lease, devices: DeviceSet, guest: bool, now: Instant) -> Change {
     let deadline = lease.request.deadline_if_granted(now);
@@ -37,28 +32,29 @@ impl Scheduler {
     /// the host, which requests in the partitions that were walked earlier may have reserved.
     pub(super) fn room<'a>(&'a self, books: &'a Books, slot: Slot) -> Room<'a> {
         let claims_only = self.is_claimant(books.entry(slot));
-        (self.reservations).room(books, self.walk.partition, slot, claims_only)
+        (self.reservations).room(books, self.round.partition, slot, claims_only)
     }
 
     pub(super) fn is_claimant(&self, entry: &Entry) -> bool {
-        entry.lease.state == State::Claiming && !self.walk.lending
+        entry.lease.state == State::Claiming && !self.round.lending
     }
 
     /// Whether the request has its turn before the walk.
     pub(super) fn is_ahead(&self, books: &Books, slot: Slot) -> bool {
-        self.is_claimant(books.entry(slot)) || self.walk.overdue == Some(slot)
+        self.is_claimant(books.entry(slot)) || self.round.overdue == Some(slot)
     }
 
     pub(super) fn visit(&mut self, books: &Books, slot: Slot, now: Instant) -> Next {
         let entry = books.entry(slot);
+        if !self.is_ahead(books, slot) && self.holds.is_held_up(entry) {
+            return Ok(self.blocked(books, slot, false));
+        }
         let (lease, mut room) = (&entry.lease, self.room(books, slot));
         if self.is_claimant(entry) {
             room.devices = room.devices - self.reservations.overdue;
-        } else if !self.is_ahead(books, slot) && self.walk.is_held_up(books, entry) {
-            return Ok(self.blocked(books, slot, false));
         }
         let has_hosts = !(self.reservations.open_to_guests() & room.devices).is_empty();
-        match room.assess(&lease.request, entry.need) {
+        match room.place(entry) {
             Ok(footprint) => {
                 self.choice = footprint.devices;
                 self.start_unless_wider(books, slot, slot, now)
@@ -81,9 +77,9 @@ impl Scheduler {
     }
 
     pub(super) fn try_wider(&self, books: &Books, slot: Slot, wider: Slot, now: Instant) -> Next {
-        let Entry { lease, need, .. } = books.entry(wider);
-        match self.room(books, wider).assess(&lease.request, *need) {
-            Ok(footprint) => Err(grant(lease, footprint.devices, false, now)),
+        let entry = books.entry(wider);
+        match self.room(books, wider).place(entry) {
+            Ok(footprint) => Err(grant(&entry.lease, footprint.devices, false, now)),
             Err(_) => self.start_unless_wider(books, slot, wider, now),
         }
     }
@@ -104,15 +100,19 @@ impl Scheduler {
             guest_on: open,
             ..room
         };
-        if anywhere.fitting(request).len() >= request.count {
-            let idle_for = |time| self.reservations.idle_until(books, open, now.after(time));
+        if anywhere.can_place(books.entry(slot)) {
+            let timed = &self.census.timed;
+            let idle_for = |time| {
+                self.reservations
+                    .idle_until(books, timed, open, now.after(time))
+            };
             if request.time != Span::FOREVER
                 && let Some(devices) = place(idle_for(request.time))
             {
                 // It is marked all the same: if the room clears early, it may be taken back.
                 return Err(grant(lease, devices, true, now));
             }
-            if books.layout.is_preemptible(request.queue)
+            if books.layout.node(request.queue).is_preemptible
                 && let Some(devices) = place(open - self.reservations.overdue)
             {
                 return Err(grant(lease, devices, true, now));
@@ -125,37 +125,21 @@ impl Scheduler {
     fn blocked(&mut self, books: &Books, slot: Slot, lacks_room: bool) -> Stage {
         let entry = books.entry(slot);
         let may_take_back = lacks_room
-            && self.has_preemptible
-            && !self.walk.lending
+            && self.census.has_guests
+            && !self.round.lending
             && !self.reservations.of(slot).is_empty()
             && self.is_next(books, slot);
-        if (may_take_back || self.is_claimant(entry) || self.may_be_owed(books, entry))
-            && self.reservations.has_room()
-        {
+        let sieve = self.sieve(books);
+        let is_owed = || sieve.may_be_owed(entry) && !sieve.awaits(slot);
+        if (may_take_back || self.is_claimant(entry) || is_owed()) && self.reservations.has_room() {
             self.search.begin(may_take_back);
             return Stage::Search(slot);
         }
         self.wait(books, slot)
     }
 
-    /// A quick test that every request passes which can preempt for its guarantee.
-    fn may_be_owed(&self, books: &Books, entry: &Entry) -> bool {
-        let (request, partition) = (&entry.lease.request, self.walk.partition);
-        let within_guarantee = || {
-            let claimed = self.reservations.claims.queues[request.queue.index()];
-            let taken = books.tally.used(request.queue, partition).plus(claimed);
-            taken.plus(entry.need).gpu <= books.tree.get(request.queue, partition).guarantee.gpu
-        };
-        let holding = books.table.accounts[entry.account].holding();
-        self.has_excess
-            && !self.walk.lending
-            && request.wait != Span::ZERO
-            && within_guarantee()
-            && !books.room(partition, holding).is_at_user_cap(entry)
-    }
-
     pub(super) fn search(&mut self, books: &Books, slot: Slot, now: Instant) -> Next {
-        let (entry, partition) = (books.entry(slot), self.walk.partition);
+        let (entry, partition) = (books.entry(slot), self.round.partition);
         let (request, is_claimant) = (&entry.lease.request, self.is_claimant(entry));
         let reservations = &self.reservations;
         let claimed = reservations.room(books, partition, slot, true);
@@ -168,6 +152,7 @@ impl Scheduler {
         }
         let wanting = Wanting {
             entry,
+            census: &self.census,
             room,
             claimed,
             off_limits: reservations.overdue,
@@ -179,7 +164,7 @@ impl Scheduler {
                 self.reservations.aim(slot, devices);
                 return Ok(Stage::Evict(slot));
             }
-            Outcome::Coming(footprint) => Some(footprint.devices),
+            Outcome::Coming(devices) => Some(devices),
             Outcome::Hopeless => None,
         };
         Ok(match coming {
@@ -189,8 +174,7 @@ impl Scheduler {
             }
             None if is_claimant && !self.reservations.overdue.is_empty() => {
                 // It has no victims to wait for, and must not wait for a request that waits for it.
-                let footprint = claimed.fit(request);
-                if let Ok(footprint) = footprint {
+                if let Ok(footprint) = claimed.place(entry) {
                     return Err(grant(&entry.lease, footprint.devices, false, now));
                 }
                 self.wait(books, slot)
@@ -201,11 +185,11 @@ impl Scheduler {
 
     /// The request needs no victim, or no more. It starts, or waits for the leases that are ending.
     pub(super) fn claim(&mut self, books: &Books, slot: Slot, now: Instant) -> Next {
-        let (entry, partition) = (books.entry(slot), self.walk.partition);
+        let (entry, partition) = (books.entry(slot), self.round.partition);
         let request = &entry.lease.request;
         let mut room = self.reservations.room(books, partition, slot, true);
         room.devices = room.devices - (self.reservations.overdue - self.choice);
-        if let Ok(footprint) = room.fit(request) {
+        if let Ok(footprint) = room.place(entry) {
             return Err(grant(&entry.lease, footprint.devices, false, now));
         }
         if !self.is_claimant(entry) {
@@ -236,39 +220,15 @@ impl Scheduler {
     }
 
     /// Ends the turn of the request in `slot`.
-    ///
-    /// A long line would cost a descent and a placement for each request. Those that can neither
-    /// start, nor reserve, nor preempt are passed over here without either.
     pub(super) fn pass(&mut self, books: &Books, slot: Slot) -> Stage {
         let entry = books.entry(slot);
         if self.is_claimant(entry) {
-            return Stage::Claimants(entry.lease.id);
+            Stage::Claimants(entry.lease.id)
+        } else if self.round.overdue == Some(slot) {
+            self.begin_walk(books)
+        } else {
+            self.walk.move_on(books, slot);
+            Stage::Walk
         }
-        if self.walk.overdue == Some(slot) {
-            return self.begin_walk(books);
-        }
-        let (gap, guest_gap) = self.reservations.largest_gaps(books, self.walk.partition);
-        let is_held_up = self.walk.is_held_up(books, entry);
-        let has_a_chance = |other: &Entry| {
-            let request = &other.lease.request;
-            let least = Slice::least(request);
-            let may_start =
-                least.fits_in(gap) || (least.fits_in(guest_gap) && may_be_guest(books, request));
-            let may_reserve = || {
-                !self.walk.has_declined(request)
-                    && !uncontested(&self.walk, books, request).is_empty()
-            };
-            (!is_held_up && (may_start || may_reserve()))
-                || (*request != entry.lease.request && self.may_be_owed(books, other))
-        };
-        let rest = books.table.line(Some(slot)).skip(1);
-        let next = self.walk.first_of(books, rest, has_a_chance);
-        self.walk.move_on(entry, next);
-        Stage::Descend(QueueId::ROOT)
     }
-}
-
-/// The devices that `request` would take and that no earlier request of its leaf is waiting for.
-pub(super) fn uncontested(walk: &Walk, books: &Books, request: &Request) -> DeviceSet {
-    books.ready(walk.partition) - request.excluded - walk.contested[request.queue.index()]
 }

@@ -6,9 +6,12 @@ use heapless::Vec;
 
 use crate::books::Books;
 use crate::books::load::{Footprint, Load};
-use crate::books::pool::Slot;
+use crate::books::pool::{Slot, SlotSet};
 use crate::books::table::Entry;
 use crate::limits::LEASES;
+
+/// How many leases one step sorts in.
+const SORTED_PER_STEP: usize = 48;
 
 /// What has been tried with a candidate. Each mark names the victim that had been chosen last when
 /// it was made, so the marks are also the search's stack. They are packed, to save 1 KiB of RAM.
@@ -35,7 +38,11 @@ impl Mark {
 
 #[derive(Clone)]
 pub struct Victims {
-    /// The first choice of victim first.
+    /// The leases that have been preemptible, the first choice of victim first. Their order never
+    /// changes, so it is kept from one pass to the next. Those that are not `listed` have ended.
+    order: Vec<Slot, LEASES>,
+    listed: SlotSet,
+    /// Those of them that this search may choose.
     candidates: Vec<(Slot, Mark), LEASES>,
     /// The place of the one that was chosen last.
     last: Option<usize>,
@@ -46,6 +53,8 @@ pub struct Victims {
 impl Victims {
     pub const fn new() -> Self {
         Self {
+            order: Vec::new(),
+            listed: SlotSet::EMPTY,
             candidates: Vec::new(),
             last: None,
             freed: Load::new(),
@@ -58,12 +67,29 @@ impl Victims {
         self.freed.clear();
     }
 
+    /// Drops the candidates of the last search, so that only the leases that are ending are freed.
+    pub fn dismiss(&mut self, books: &Books) {
+        while let Some(last) = self.last {
+            self.let_off(books, last);
+        }
+        self.candidates.clear();
+    }
+
+    pub fn forget(&mut self, slot: Slot) {
+        self.listed.set(slot, false);
+    }
+
     pub fn len(&self) -> usize {
         self.candidates.len()
     }
 
-    /// Sorts in a candidate: borrowers first, then the lowest priority, then the newest.
-    pub fn add(&mut self, books: &Books, slot: Slot) {
+    /// Sorts in the new leases among `preemptible`, and says whether one step was enough for all.
+    /// Borrowers go first, then the lowest priority, then the newest.
+    pub fn sort(&mut self, books: &Books, preemptible: &SlotSet) -> bool {
+        if preemptible.is_within(&self.listed) {
+            return true;
+        }
+        self.order.retain(|&slot| self.listed.contains(slot));
         let order = |slot| {
             let Entry {
                 lease, partition, ..
@@ -76,10 +102,28 @@ impl Victims {
                 lease.id,
             )
         };
-        let own = order(slot);
-        let at = self.candidates.partition_point(|it| order(it.0) < own);
-        // There is room: no more are inserted than there are leases.
-        let _ = self.candidates.insert(at, (slot, Mark::OPEN));
+        let new = preemptible
+            .iter()
+            .filter(|&slot| !self.listed.contains(slot));
+        let new: Vec<Slot, SORTED_PER_STEP> = new.take(SORTED_PER_STEP).collect();
+        for &slot in &new {
+            let own = order(slot);
+            let at = self.order.partition_point(|&other| order(other) < own);
+            // There is room: no more are inserted than there are leases.
+            let _ = self.order.insert(at, slot);
+            self.listed.set(slot, true);
+        }
+        !new.is_full()
+    }
+
+    /// Makes a candidate of each sorted lease among `preemptible` that `may_go`.
+    pub fn collect(&mut self, preemptible: &SlotSet, mut may_go: impl FnMut(Slot) -> bool) {
+        for &slot in &self.order {
+            if preemptible.contains(slot) && may_go(slot) {
+                // There is room, as above.
+                let _ = self.candidates.push((slot, Mark::OPEN));
+            }
+        }
     }
 
     pub fn slot(&self, at: usize) -> Slot {
@@ -128,10 +172,10 @@ impl Victims {
             books.entry(self.slot(at)),
             Mark::new(Mark::RULED_OUT, self.last),
         );
-        let kind = |Entry { lease, need, .. }: &Entry| {
-            let request = &lease.request;
+        let kind = |entry: &Entry| {
+            let (lease, request) = (&entry.lease, &entry.lease.request);
             let guest_since = lease.guest.then_some(lease.serial);
-            (request.queue, request.partition, *need, guest_since)
+            (request.queue, request.partition, entry.need(), guest_since)
         };
         for (slot, mark) in &mut self.candidates[at..] {
             let other = books.entry(*slot);

@@ -1,19 +1,17 @@
 //! The order in which the waiting requests of one partition get their turn.
 //!
-//! Nothing is granted during a walk, so ranks do not change, but for the ages that break ties. Those
-//! who share the best rank among their siblings are the *front*. It is served by age, and the
-//! siblings are ranked again only when it has run out.
-
-use core::cmp::Ordering;
+//! Nothing is granted during a walk, so ranks do not change. The children of a queue, or the users of
+//! a leaf, are put in order once, when the walk first has to choose among them. Those who share a
+//! place are served by the age of their requests.
 
 use heapless::Vec;
 
+use super::sieve::Sieve;
 use crate::books::Books;
 use crate::books::pool::{Slot, SlotSet};
 use crate::books::table::Entry;
-use crate::config::Policy;
-use crate::ids::{DeviceSet, PartitionId, QueueId};
-use crate::lease::{Request, State};
+use crate::ids::{LeaseId, PartitionId, QueueId, QueueSet};
+use crate::lease::State;
 use crate::limits::{LEASES, QUEUES, USERS};
 use crate::order::{Rank, Standing};
 use crate::resources::Resources;
@@ -21,62 +19,39 @@ use crate::share::Weight;
 
 /// The most children of a queue, or users of a leaf.
 const CONTENDERS: usize = if QUEUES > USERS { QUEUES } else { USERS };
+/// How many requests one step puts through the sieve.
+const SIFTED_PER_STEP: usize = 64;
+/// One that may be owed room counts as so many.
+const OWED_COSTS: usize = 8;
+/// A step that has ranked more contenders than this does nothing else.
+const FEW: usize = 6;
 
-/// Where a descent from the root has got to.
-pub enum Turn {
-    Queue(QueueId),
-    Lease(Slot),
-    Nobody,
-}
-
-#[derive(Clone)]
-pub struct Walk {
+/// Which walk it is.
+#[derive(Clone, Copy)]
+pub struct Round {
     /// Whose devices are on offer.
     pub partition: PartitionId,
     /// They are offered to the requests that name no partition, rather than to its own.
     pub lending: bool,
-    /// For each account, the first request in its line that has not had its turn.
-    cursors: [Option<Slot>; LEASES],
-    /// For each queue, the oldest request among the cursors under it.
-    oldest: [Option<Slot>; QueueId::COUNT],
-    /// The leaf whose cursor has moved since that was worked out. The root stands for every leaf.
-    moved: Option<QueueId>,
-    /// The queues, and the accounts, that are or have been in a front.
-    front_queues: [bool; QueueId::COUNT],
-    front_accounts: SlotSet,
-    /// For each leaf, the devices that an earlier request of it is waiting for. Later ones use
-    /// what is left there, but reserve none of them.
-    pub contested: [DeviceSet; QueueId::COUNT],
-    /// For each leaf, the fewest devices that a request of it has found too costly to gather, or
-    /// zero. A later one for as many does not weigh them again.
-    declined: [u8; QueueId::COUNT],
-    /// For each queue, the request that is next there and waits for its limit.
-    held: [[Option<Slot>; QueueId::COUNT]; PartitionId::COUNT],
-    /// The accounts whose next request waits for the user's caps.
-    stopped: SlotSet,
     /// The request that has had its turn before the walk because it is overdue.
     pub overdue: Option<Slot>,
-    /// The requests for one device that have reserved it, in this pass or an earlier one.
-    favoured: SlotSet,
 }
 
-impl Walk {
-    pub const fn new() -> Self {
+impl Round {
+    pub const fn first_in(partition: PartitionId) -> Self {
         Self {
-            partition: PartitionId::DEFAULT,
+            partition,
             lending: false,
-            cursors: [None; LEASES],
-            oldest: [None; QueueId::COUNT],
-            moved: None,
-            front_queues: [false; QueueId::COUNT],
-            front_accounts: SlotSet::EMPTY,
-            contested: [DeviceSet::EMPTY; QueueId::COUNT],
-            declined: [0; QueueId::COUNT],
-            held: [[None; QueueId::COUNT]; PartitionId::COUNT],
-            stopped: SlotSet::EMPTY,
             overdue: None,
-            favoured: SlotSet::EMPTY,
         }
+    }
+
+    /// Whether the request in `slot` takes part. A claimant has had its turn in its own partition.
+    pub fn includes(&self, books: &Books, slot: Slot) -> bool {
+        let entry = books.entry(slot);
+        entry.partition == self.named()
+            && (self.lending || entry.lease.state == State::Waiting)
+            && self.overdue != Some(slot)
     }
 
     /// The partition that the requests of this walk name.
@@ -87,58 +62,80 @@ impl Walk {
             self.partition
         }
     }
+}
 
-    pub fn begin_partition(&mut self, partition: PartitionId) {
-        (self.partition, self.lending, self.overdue) = (partition, false, None);
-        self.contested.fill(DeviceSet::EMPTY);
-        self.held[partition.index()].fill(None);
-    }
+pub enum Turn {
+    /// That was a step's work. Ask again.
+    Busy,
+    Lease(Slot),
+    Nobody,
+}
 
-    /// Puts every account's cursor on its first request.
-    pub fn rewind(&mut self, books: &Books) {
-        (self.stopped, self.front_accounts) = (SlotSet::EMPTY, SlotSet::EMPTY);
-        self.front_queues.fill(false);
-        self.moved = Some(QueueId::ROOT);
-        self.declined.fill(0);
-        for (slot, account) in books.table.accounts.iter() {
-            let first = self.first_of(books, books.table.line(account.first), |_| true);
-            self.cursors[slot.index()] = first;
+#[derive(Clone)]
+pub struct Walk {
+    /// For each account, the first request in its line that has not had its turn.
+    cursors: [Option<Slot>; LEASES],
+    /// For each queue, the oldest request among the cursors under it.
+    oldest: [Option<Slot>; QueueId::COUNT],
+    /// The queues before this place in the configuration have yet to be sifted for the first time.
+    unsifted: u8,
+    /// For each queue, what waits under it. A rank needs no more of that than a guarantee.
+    pending: [Resources; QueueId::COUNT],
+    /// The requests that have been found to need a search for victims.
+    owed: SlotSet,
+    /// The queues whose children or users have their places.
+    ranked: QueueSet,
+    queue_places: [u8; QueueId::COUNT],
+    account_places: [u8; LEASES],
+    /// The requests for one device that have reserved it, in this pass or an earlier one.
+    favoured: SlotSet,
+    /// The leaves that have one.
+    favouring: QueueSet,
+}
+
+impl Walk {
+    pub const fn new() -> Self {
+        Self {
+            cursors: [None; LEASES],
+            oldest: [None; QueueId::COUNT],
+            unsifted: 0,
+            pending: [Resources::ZERO; QueueId::COUNT],
+            owed: SlotSet::EMPTY,
+            ranked: QueueSet::EMPTY,
+            queue_places: [0; QueueId::COUNT],
+            account_places: [0; LEASES],
+            favoured: SlotSet::EMPTY,
+            favouring: QueueSet::EMPTY,
         }
     }
 
-    /// Ends the turn of `entry`. The `next` one of its account is then at the head of that line.
-    pub fn move_on(&mut self, entry: &Entry, next: Option<Slot>) {
-        self.cursors[entry.account.index()] = next;
-        self.moved = Some(entry.lease.request.queue);
+    /// Puts every account's cursor on its first request.
+    pub fn rewind(&mut self, books: &Books, round: Round) {
+        (self.ranked, self.favouring) = (QueueSet::EMPTY, QueueSet::EMPTY);
+        self.unsifted = books.layout.config.queues.len() as u8;
+        self.owed = SlotSet::EMPTY;
+        self.cursors.fill(None);
+        self.oldest.fill(None);
+        self.pending.fill(Resources::ZERO);
+        for slot in books.table.waiting.iter() {
+            let entry = books.entry(slot);
+            if entry.partition == round.named() {
+                let leaf = entry.lease.request.queue;
+                self.cursors[entry.account.index()] = books.table.first(entry.account);
+                self.pending[leaf.index()] = self.pending[leaf.index()].plus(entry.need());
+                if self.favoured.contains(slot) {
+                    self.favouring.set(leaf, true);
+                }
+            }
+        }
     }
 
-    /// Holds up the rest of the line of `account`.
-    pub fn stop_account(&mut self, account: Slot) {
-        self.stopped.set(account, true);
-    }
-
-    /// Holds up the rest of `queue`, where the request in `slot` is next.
-    pub fn stop_queue(&mut self, queue: QueueId, slot: Slot) {
-        self.held[self.partition.index()][queue.index()].get_or_insert(slot);
-    }
-
-    /// Whether an earlier request holds its place before this one, which may then only preempt.
-    pub fn is_held_up(&self, books: &Books, entry: &Entry) -> bool {
-        let mut branch = books.layout.branch(entry.lease.request.queue);
-        self.stopped.contains(entry.account)
-            || branch.any(|queue| self.holder(queue, self.partition).is_some())
-    }
-
-    pub fn decline(&mut self, request: &Request) {
-        self.declined[request.queue.index()] = request.count;
-    }
-
-    pub fn has_declined(&self, request: &Request) -> bool {
-        (1..=request.count).contains(&self.declined[request.queue.index()])
-    }
-
-    pub fn contest(&mut self, leaf: QueueId, devices: DeviceSet) {
-        self.contested[leaf.index()] = self.contested[leaf.index()] | devices;
+    /// Ends the turn of the request in `slot`, and of those just behind it that ask for the same.
+    pub fn move_on(&mut self, books: &Books, slot: Slot) {
+        let entry = books.entry(slot);
+        let differs = |&other: &Slot| books.entry(other).lease.request != entry.lease.request;
+        self.cursors[entry.account.index()] = books.table.line(Some(slot)).skip(1).find(differs);
+        self.renew_branch(books, entry.lease.request.queue);
     }
 
     /// Until it stops waiting, the request in `slot` goes before the smaller ones that came to its
@@ -151,156 +148,229 @@ impl Walk {
         self.favoured.set(slot, false);
     }
 
-    /// The request that holds up `queue` in `partition`.
-    pub fn holder(&self, queue: QueueId, partition: PartitionId) -> Option<Slot> {
-        self.held[partition.index()][queue.index()]
+    /// Goes down from the root, to the request that is first by the policies and passes the `sieve`.
+    pub fn next(&mut self, sieve: &Sieve) -> Turn {
+        let (books, mut budget) = (sieve.books, SIFTED_PER_STEP);
+        if self.unsifted > 0 {
+            self.sift_all(sieve, &mut budget);
+            return Turn::Busy;
+        }
+        let mut queue = QueueId::ROOT;
+        while !books.layout.node(queue).is_leaf {
+            if !self.ranked.contains(queue) && self.rank_children(books, sieve.round, queue) > FEW {
+                return Turn::Busy;
+            }
+            let place = |child: QueueId| {
+                let oldest = self.oldest[child.index()]?;
+                Some((self.queue_places[child.index()], oldest, child))
+            };
+            let Some(child) = first(books, books.layout.children(queue).filter_map(place)) else {
+                return Turn::Nobody;
+            };
+            queue = child;
+        }
+        if !self.sift(sieve, queue, &mut budget) {
+            return Turn::Busy;
+        }
+        if !self.ranked.contains(queue) && self.rank_users(books, sieve.round, queue) > FEW {
+            return Turn::Busy;
+        }
+        let head = self.first_in_leaf(books, queue);
+        if head.is_none() {
+            self.renew_branch(books, queue);
+        }
+        head.map_or(Turn::Busy, Turn::Lease)
     }
 
-    /// The first request of `line` that takes part in this walk and `has_a_chance`.
-    pub fn first_of(
-        &self,
-        books: &Books,
-        mut line: impl Iterator<Item = Slot>,
-        has_a_chance: impl Fn(&Entry) -> bool,
-    ) -> Option<Slot> {
-        line.find(|&slot| {
-            let entry = books.entry(slot);
-            // A claimant has had its turn in its own partition, ahead of the walk.
-            let takes_part = self.lending || entry.lease.state == State::Waiting;
-            takes_part
-                && entry.partition == self.named()
-                && self.overdue != Some(slot)
-                && has_a_chance(entry)
-        })
+    /// Goes on with the first sifting of every leaf, children before their parents.
+    fn sift_all(&mut self, sieve: &Sieve, budget: &mut usize) {
+        let books = sieve.books;
+        for queue in books.layout.config.queues[..self.unsifted.into()]
+            .iter()
+            .rev()
+        {
+            let (own, parent) = (queue.id.index(), queue.parent.index());
+            if books.tally.queue(queue.id, sieve.round.named()).waiting > 0 {
+                if !self.sift(sieve, queue.id, budget) {
+                    return;
+                }
+                self.renew(books, queue.id);
+                self.pending[parent] = self.pending[parent].plus(self.pending[own]);
+            }
+            self.unsifted -= 1;
+        }
     }
 
-    /// Goes one level down from `queue`, to the child or the request that is first by its policy.
-    /// Queues that are held up are left out, unless a request in them `may_preempt`.
-    pub fn descend(&mut self, books: &Books, queue: QueueId, may_preempt: bool) -> Turn {
-        if let Some(moved) = self.moved.take() {
-            self.find_oldest(books, moved, may_preempt);
-            if moved == QueueId::ROOT {
-                // That was a step's work.
-                return Turn::Queue(queue);
+    /// Moves the cursors of `leaf` past the requests that have no chance. Says whether the `budget`
+    /// was enough.
+    fn sift(&mut self, sieve: &Sieve, leaf: QueueId, budget: &mut usize) -> bool {
+        let table = &sieve.books.table;
+        for account in table.accounts_in(leaf) {
+            while let Some(slot) = self.cursors[account.index()] {
+                if *budget == 0 {
+                    return false;
+                } else if self.has_a_chance(sieve, slot, budget) {
+                    break;
+                }
+                self.cursors[account.index()] = table.behind(slot);
+                *budget = budget.saturating_sub(1);
             }
         }
-        if books.layout.node(queue).is_leaf {
-            return self
-                .first_in_leaf(books, queue)
-                .map_or(Turn::Nobody, Turn::Lease);
+        true
+    }
+
+    fn has_a_chance(&mut self, sieve: &Sieve, slot: Slot, budget: &mut usize) -> bool {
+        if !sieve.round.includes(sieve.books, slot) {
+            return false;
         }
-        let (policy, total) = (books.layout.policy(queue), books.tree.total(self.partition));
-        let children = books.layout.config.children(queue).map(|child| child.id);
-        let waiting = children.filter(|child| self.oldest[child.index()].is_some());
-        let waiting: Vec<QueueId, QUEUES> = waiting.take(QUEUES).collect();
-        if !waiting.iter().any(|child| self.front_queues[child.index()]) {
-            let standing = |child| self.queue_standing(books, child);
-            for child in front(&waiting, policy, total, standing) {
-                self.front_queues[child.index()] = true;
-            }
+        if self.owed.contains(slot) || sieve.may_get_room(slot) {
+            return true;
         }
-        let front = waiting.iter().filter(|it| self.front_queues[it.index()]);
-        let age = |child: &&QueueId| self.oldest[child.index()].map(|it| books.entry(it).lease.id);
-        let first = front.min_by_key(age);
-        first.map_or(Turn::Nobody, |&child| Turn::Queue(child))
+        if sieve.may_be_owed(sieve.books.entry(slot)) {
+            *budget = budget.saturating_sub(OWED_COSTS);
+            self.owed.set(slot, !sieve.awaits(slot));
+        }
+        self.owed.contains(slot)
     }
 
     fn heads<'a>(&'a self, books: &'a Books, leaf: QueueId) -> impl Iterator<Item = Slot> + 'a {
         (books.table.accounts_in(leaf)).filter_map(|account| self.cursors[account.index()])
     }
 
-    fn first_in_leaf(&mut self, books: &Books, leaf: QueueId) -> Option<Slot> {
-        let (policy, total) = (books.layout.policy(leaf), books.tree.total(self.partition));
-        let heads: Vec<Slot, USERS> = self.heads(books, leaf).take(USERS).collect();
-        let (account, id) = (|it| books.entry(it).account, |it| books.entry(it).lease.id);
-        if !(heads.iter()).any(|&head| self.front_accounts.contains(account(head))) {
-            let standing = |head| user_standing(books, books.entry(head));
-            for head in front(&heads, policy, total, standing) {
-                self.front_accounts.set(account(head), true);
-            }
+    fn first_in_leaf(&self, books: &Books, leaf: QueueId) -> Option<Slot> {
+        let place = |head| {
+            (
+                self.account_places[books.entry(head).account.index()],
+                head,
+                head,
+            )
+        };
+        let by_policy = first(books, self.heads(books, leaf).map(place))?;
+        if !self.favouring.contains(leaf) {
+            return Some(by_policy);
         }
-        let in_front = |head: &Slot| self.front_accounts.contains(account(*head));
-        let first = (heads.iter().copied().filter(in_front)).min_by_key(|&head| id(head))?;
-
         // A line goes before that one if it has a favoured request that is older and larger.
         let outranks = |&slot: &Slot| {
             self.favoured.contains(slot)
-                && id(slot) < id(first)
-                && !books.entry(slot).need.fits_in(books.entry(first).need)
+                && id(books, slot) < id(books, by_policy)
+                && !(books.entry(slot).need()).fits_in(books.entry(by_policy).need())
         };
-        let others = heads.iter().copied().filter(|&head| head != first);
-        let favoured = others.filter_map(|head| {
-            let slot = books.table.line(Some(head)).find(outranks)?;
-            Some((id(slot), head))
-        });
-        Some(favoured.min_by_key(|it| it.0).map_or(first, |it| it.1))
+        let others = self.heads(books, leaf).filter(|&head| head != by_policy);
+        let favoured = |head| Some((0, books.table.line(Some(head)).find(outranks)?, head));
+        first(books, others.filter_map(favoured)).or(Some(by_policy))
     }
 
-    /// Brings `oldest` up to date, for the queues above the leaf that has moved.
-    fn find_oldest(&mut self, books: &Books, moved: QueueId, may_preempt: bool) {
-        let (layout, partition) = (&books.layout, self.partition);
-        let mut renew = |queue: QueueId| {
-            let id = |&slot: &Slot| books.entry(slot).lease.id;
-            self.oldest[queue.index()] = if !may_preempt && self.holder(queue, partition).is_some()
-            {
-                None
-            } else if layout.node(queue).is_leaf {
-                self.heads(books, queue).min_by_key(id)
-            } else {
-                let children = layout.config.children(queue);
-                (children.filter_map(|child| self.oldest[child.id.index()])).min_by_key(id)
+    fn renew_branch(&mut self, books: &Books, leaf: QueueId) {
+        for queue in books.layout.branch(leaf) {
+            let before = self.oldest[queue.index()];
+            self.renew(books, queue);
+            if self.oldest[queue.index()] == before {
+                break;
+            }
+        }
+    }
+
+    /// Brings `oldest` up to date for `queue`, from its children's or its cursors.
+    fn renew(&mut self, books: &Books, queue: QueueId) {
+        let children = books.layout.children(queue);
+        let below = children.filter_map(|child| self.oldest[child.index()]);
+        let all = below.chain(self.heads(books, queue));
+        self.oldest[queue.index()] = first(books, all.map(|slot| (0, slot, slot)));
+    }
+
+    /// Gives the children of `parent` that have requests left their places, and says how many they are.
+    fn rank_children(&mut self, books: &Books, round: Round, parent: QueueId) -> usize {
+        let (policy, total) = (
+            books.layout.policy(parent),
+            books.tree.total(round.partition),
+        );
+        let children = books.layout.children(parent);
+        let children = children.filter(|child| self.oldest[child.index()].is_some());
+        let children: Vec<QueueId, CONTENDERS> = children.take(CONTENDERS).collect();
+        let places = places(children.len(), &|at| {
+            let (child, partition) = (children[at], round.partition);
+            let (bounds, used) = (
+                books.tree.get(child, partition),
+                books.tally.used(child, partition),
+            );
+            let standing = Standing {
+                used,
+                demand: used.plus(self.pending[child.index()]).map(u64::from),
+                guarantee: bounds.guarantee,
+                weight: Weight(bounds.exact_weight),
+                age: 0,
             };
+            standing.rank(policy, total)
+        });
+        for (child, place) in children.iter().zip(places) {
+            self.queue_places[child.index()] = place;
+        }
+        self.ranked.set(parent, true);
+        children.len()
+    }
+
+    /// The same for the users of `leaf`.
+    fn rank_users(&mut self, books: &Books, round: Round, leaf: QueueId) -> usize {
+        let (policy, total) = (books.layout.policy(leaf), books.tree.total(round.partition));
+        let heads = self.heads(books, leaf).map(|head| books.entry(head));
+        let heads: Vec<&Entry, CONTENDERS> = heads.take(CONTENDERS).collect();
+        let places = places(heads.len(), &|at| {
+            // Users are equals with no guarantee, so all that matters of their demand is that they have some.
+            let standing = Standing {
+                used: books.table.accounts[heads[at].account].holding().used,
+                demand: Resources::splat(u64::MAX),
+                guarantee: Resources::ZERO,
+                weight: Weight::ONE,
+                age: 0,
+            };
+            standing.rank(policy, total)
+        });
+        for (head, place) in heads.iter().zip(places) {
+            self.account_places[head.account.index()] = place;
+        }
+        self.ranked.set(leaf, true);
+        heads.len()
+    }
+}
+
+fn id(books: &Books, slot: Slot) -> LeaseId {
+    books.entry(slot).lease.id
+}
+
+/// The contender with the best place, and of those the one with the oldest request.
+fn first<T>(books: &Books, contenders: impl Iterator<Item = (u8, Slot, T)>) -> Option<T> {
+    let mut best: Option<(u8, Slot, T)> = None;
+    for next in contenders {
+        let beats = |best: &(u8, Slot, T)| {
+            next.0 < best.0 || next.0 == best.0 && id(books, next.1) < id(books, best.1)
         };
-        match moved {
-            QueueId::ROOT => (layout.config.queues.iter().rev()).for_each(|it| renew(it.id)),
-            leaf => layout.branch(leaf).for_each(renew),
+        if best.as_ref().is_none_or(beats) {
+            best = Some(next);
         }
     }
-
-    fn queue_standing(&self, books: &Books, queue: QueueId) -> Standing {
-        let bounds = books.tree.get(queue, self.partition);
-        let used = books.tally.used(queue, self.partition);
-        let pending = books.tally.queue(queue, self.named()).pending;
-        Standing {
-            used,
-            demand: pending.zip(used, |pending, used| pending + u64::from(used)),
-            guarantee: bounds.guarantee,
-            weight: Weight(bounds.exact_weight),
-            age: 0,
-        }
-    }
+    best.map(|(_, _, contender)| contender)
 }
 
-/// Users are equals with no guarantee, so all that matters of their demand is that they have some.
-fn user_standing(books: &Books, head: &Entry) -> Standing {
-    Standing {
-        used: books.table.accounts[head.account].holding().used,
-        demand: Resources::splat(u64::MAX),
-        guarantee: Resources::ZERO,
-        weight: Weight::ONE,
-        age: 0,
+/// The place in the order of each of `count` contenders. Equals share one.
+#[inline(never)] // Its ranks take 3 KiB of stack.
+fn places(count: usize, rank_of: &dyn Fn(usize) -> Rank) -> [u8; CONTENDERS] {
+    let mut places = [0; CONTENDERS];
+    if count < 2 {
+        return places;
     }
-}
-
-/// The `contenders` that share the best rank.
-fn front<T: Copy>(
-    contenders: &[T],
-    policy: Policy,
-    total: Resources,
-    standing: impl Fn(T) -> Standing,
-) -> Vec<T, CONTENDERS> {
-    let (mut front, mut best) = (Vec::new(), None);
-    for &contender in contenders {
-        let rank = (contenders.len() > 1).then(|| standing(contender).rank(policy, total));
-        let order = rank.zip(best).map(|(rank, best)| Rank::cmp(&rank, &best));
-        if order.is_none_or(Ordering::is_lt) {
-            front.clear();
-            best = rank;
-        }
-        if order.is_none_or(Ordering::is_le) {
-            // There is room for all.
-            let _ = front.push(contender);
+    // The different ranks as they are met, and their indices in order. There is room for all.
+    let (mut ranks, mut order) = (Vec::<Rank, CONTENDERS>::new(), Vec::<u8, CONTENDERS>::new());
+    for (at, place) in places.iter_mut().enumerate().take(count) {
+        let rank = rank_of(at);
+        match order.binary_search_by(|&other| ranks[usize::from(other)].cmp(&rank)) {
+            Ok(equal) => *place = order[equal],
+            Err(before) => {
+                *place = ranks.len() as u8;
+                let _ = (order.insert(before, *place), ranks.push(rank));
+            }
         }
     }
-    front
+    let mut place_of = [0; CONTENDERS];
+    (order.iter().zip(0..)).for_each(|(&index, place)| place_of[usize::from(index)] = place);
+    places.map(|index| place_of[usize::from(index)])
 }

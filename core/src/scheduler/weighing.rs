@@ -6,39 +6,82 @@
 //!
 //! Its chances are rare, so when one comes it also goes before its user's requests for one device.
 
+use core::ops::Range;
+
+use super::census::ADDED_PER_STEP;
 use super::outlook::{gives_time, time_left};
 use super::{Scheduler, Stage};
 use crate::books::Books;
 use crate::books::fit::Room;
-use crate::books::load::Footprint;
-use crate::books::pool::Slot;
-use crate::books::table::{Entry, Holding};
+use crate::books::load::{Footprint, Load};
+use crate::books::pool::{Slot, SlotSet};
+use crate::books::sign::Sign;
+use crate::books::table::Entry;
+use crate::ids::PartitionId;
 use crate::time::{HOUR_MS, Instant};
 
 /// Soon is within an hour plus the request's wait over this.
 const WAIT_OVER: u64 = 20;
 /// An end that a job has given is no gamble, and is worth waiting this many times as long for.
 const WORTH_OF_KNOWING: u64 = 4;
-/// How many running leases one step judges.
-const LEASES_PER_STEP: usize = 48;
 
-/// What has been found out about the request whose turn it is.
-#[derive(Clone, Copy)]
+/// The leases that will end soon, as the last request to ask saw it. The next one mostly sees the same.
+#[derive(Clone)]
 pub struct Weighing {
-    /// What its user holds for longer than soon.
-    holding: Holding,
+    leaving: Load,
+    members: SlotSet,
+    /// The others that run.
+    staying: SlotSet,
+    /// They are the same for these lengths of soon, and for a request of these ages in grants.
+    for_soon_ms: Range<u64>,
+    for_ages: Range<u64>,
     /// The age of the oldest job that is only guessed to end soon.
     oldest_ms: Option<u64>,
 }
 
 impl Weighing {
-    pub const NEW: Self = Self {
-        holding: Holding {
-            used: crate::Resources::ZERO,
-            running: 0,
-        },
-        oldest_ms: None,
-    };
+    pub const fn new() -> Self {
+        Self {
+            leaving: Load::new(),
+            members: SlotSet::EMPTY,
+            staying: SlotSet::EMPTY,
+            for_soon_ms: 0..0,
+            for_ages: 0..0,
+            oldest_ms: None,
+        }
+    }
+
+    pub fn begin_partition(&mut self) {
+        self.leaving.clear();
+        (self.members, self.staying) = (SlotSet::EMPTY, SlotSet::EMPTY);
+        self.for_soon_ms = 0..0;
+    }
+
+    fn sort(&mut self, books: &Books, partition: PartitionId, slot: Slot, leaves: bool) {
+        self.staying.set(slot, !leaves);
+        if self.members.contains(slot) == leaves {
+            return;
+        }
+        self.members.set(slot, leaves);
+        let (entry, sign) = (books.entry(slot), if leaves { Sign::In } else { Sign::Out });
+        let footprint = Footprint::held(entry);
+        if entry.partition == partition {
+            self.leaving.count(&books.layout, &footprint, sign);
+        } else {
+            let host = footprint.on_host(&books.layout);
+            self.leaving.host = sign.apply_to_all(self.leaving.host, host);
+        }
+    }
+}
+
+/// Whether `value` has reached `mark`. `same` is narrowed to the values of which that is as true.
+fn reaches(value: u64, mark: u64, same: &mut Range<u64>) -> bool {
+    if value >= mark {
+        same.start = same.start.max(mark);
+    } else {
+        same.end = same.end.min(mark);
+    }
+    value >= mark
 }
 
 impl Scheduler {
@@ -62,12 +105,13 @@ impl Scheduler {
         {
             return None;
         }
-        let partition = self.walk.partition;
+        let partition = self.round.partition;
         let with_room =
             (books.ready(partition) - books.tally.loads[partition.index()].filled).len();
-        let rest = books.table.line(Some(after)).skip(1);
-        self.walk.first_of(books, rest, |Entry { lease, .. }| {
+        books.table.line(Some(after)).skip(1).find(|&other| {
+            let lease = &books.entry(other).lease;
             (2..=with_room).contains(&lease.request.count)
+                && self.round.includes(books, other)
                 && lease.request.priority == own.priority
                 && self.began.since(lease.since) >= HOUR_MS
                 && lease.request != *tried
@@ -80,37 +124,37 @@ impl Scheduler {
 
     /// Adds up the leases that will end soon, from the slot at `from` on.
     pub(super) fn weigh(&mut self, books: &Books, slot: Slot, from: u16) -> Stage {
-        let (wanting, soon_ms) = (books.entry(slot), self.soon_ms(books, slot));
-        let (leaving, weighing) = (self.search.spare_load(), &mut self.weighing);
+        let (soon_ms, weighing) = (self.soon_ms(books, slot), &mut self.weighing);
+        let age = books.age(&books.entry(slot).lease).into();
         if from == 0 {
-            leaving.clear();
-            *weighing = Weighing::NEW;
+            if weighing.for_soon_ms.contains(&soon_ms) && weighing.for_ages.contains(&age) {
+                return self.judge(books, slot);
+            }
+            (weighing.for_soon_ms, weighing.for_ages) = (0..u64::MAX, 0..u64::MAX);
+            weighing.oldest_ms = None;
         }
         let all = books.table.entries.iter_from(from.into());
         let running = all.filter(|(_, entry)| !entry.lease.state.is_waiting());
-        for (seen, (other, entry)) in running.enumerate() {
-            if seen == LEASES_PER_STEP {
+        for (seen, (other, Entry { lease, .. })) in running.enumerate() {
+            if seen == ADDED_PER_STEP {
                 return Stage::Weigh(slot, other.index() as u16);
             }
-            let lease = &entry.lease;
             let can_be_taken_back = lease.guest
-                && books.layout.is_preemptible(lease.request.queue)
-                && books.age(lease) <= books.age(&wanting.lease);
-            let is_known = gives_time(books, &lease.request);
-            let worth_ms = soon_ms * if is_known { WORTH_OF_KNOWING } else { 1 };
-            if !can_be_taken_back && time_left(books, lease, self.began) > worth_ms {
-                if entry.account == wanting.account {
-                    weighing.holding = weighing.holding.with(entry.need);
-                }
-                continue;
-            }
-            let (footprint, age_ms) = (Footprint::held(entry), self.began.since(lease.since));
-            if entry.partition == self.walk.partition {
-                leaving.add(&books.layout, &footprint);
+                && books.layout.node(lease.request.queue).is_preemptible
+                && reaches(age, books.age(lease).into(), &mut weighing.for_ages);
+            let (is_known, left_ms) = (
+                gives_time(books, &lease.request),
+                time_left(books, lease, self.began),
+            );
+            let mark_ms = if is_known {
+                left_ms.div_ceil(WORTH_OF_KNOWING)
             } else {
-                leaving.host = leaving.host.plus(footprint.on_host(&books.layout));
-            }
-            if age_ms <= soon_ms && !is_known {
+                left_ms
+            };
+            let leaves = can_be_taken_back || reaches(soon_ms, mark_ms, &mut weighing.for_soon_ms);
+            weighing.sort(books, self.round.partition, other, leaves);
+            let age_ms = self.began.since(lease.since);
+            if leaves && !is_known && reaches(soon_ms, age_ms, &mut weighing.for_soon_ms) {
                 weighing.oldest_ms = weighing.oldest_ms.max(Some(age_ms));
             }
         }
@@ -118,16 +162,20 @@ impl Scheduler {
     }
 
     pub(super) fn judge(&mut self, books: &Books, slot: Slot) -> Stage {
-        let request = &books.entry(slot).lease.request;
+        let entry = books.entry(slot);
+        let (request, holding) = (
+            &entry.lease.request,
+            books.held_among(entry, &self.weighing.staying),
+        );
         let soon = Room {
-            freed: Some(self.search.spare_load()),
-            ..books.room(self.walk.partition, self.weighing.holding)
+            freed: Some(&self.weighing.leaving),
+            ..books.room(self.round.partition, holding)
         };
-        self.choice = soon.fitting(request);
-        if soon.fit(request).is_err() {
-            self.walk.decline(request);
+        if !soon.can_place(entry) {
+            self.holds.decline(request);
             return self.pass(books, slot);
         }
+        self.choice = soon.fitting(request);
         if let Some(age_ms) = self.weighing.oldest_ms {
             let lead_ms = self.soon_ms(books, slot) - age_ms;
             let until_old_ms = lead_ms + lead_ms / (WAIT_OVER - 1) + 1;

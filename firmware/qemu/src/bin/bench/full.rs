@@ -22,13 +22,20 @@ const ROUNDS: usize = 48;
 pub fn steps(host: &mut Host, config: &mut Config, shape: Shape) {
     tree::full(config, shape);
     host.format(config, MAX_BLOB);
+    let mut slowest = 0;
     let mut phase = |name: &str, work: &mut dyn FnMut(&mut Host)| {
+        host.slowest_answer = 0;
         measure(host, name, shape.name(), work);
+        slowest = host.slowest_answer.max(slowest);
     };
     phase("filling the tables", &mut fill);
     let mut preempted = 0;
     phase("preempting", &mut |host| preempted = reclaim(host));
     phase("releasing and granting", &mut churn);
+    row(slowest, format_args!("slowest answer, {}", shape.name()));
+    let mut phase = |name: &str, work: &mut dyn FnMut(&mut Host)| {
+        measure(host, name, shape.name(), work);
+    };
     phase("reading figures and events", &mut read);
     phase("draining and entitling", &mut administer);
     phase("applying a configuration", &mut |host| {

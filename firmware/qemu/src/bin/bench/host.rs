@@ -23,6 +23,8 @@ pub struct Host {
     pub arbiter: Arbiter<&'static mut Tables, Flash, Mps2>,
     /// The most instructions that one `poll` has taken.
     pub longest_step: u32,
+    /// The most that one request has taken, from its first byte to the last of its reply.
+    pub slowest_answer: u32,
     deframer: Deframer,
     session: u32,
     heard: u16,
@@ -36,6 +38,7 @@ impl Host {
         Self {
             arbiter: Arbiter::boot(tables, flash, board, start),
             longest_step: 0,
+            slowest_answer: 0,
             deframer: Deframer::new(),
             session: 0,
             heard: 0,
@@ -123,6 +126,7 @@ impl Host {
                 total = total.saturating_add(self.send_call(&[]));
             }
         }
+        self.slowest_answer = self.slowest_answer.max(total);
         on_reply(decode(self.reply.bytes()).unwrap());
         self.settle();
         total

@@ -76,8 +76,8 @@ fn request(rng: &mut Rng, labels: usize) -> Request {
 }
 
 /// Some are refused, which takes longer than to accept them.
-fn submit(host: &mut Host, request: Request) -> u32 {
-    host.call(&Wire::Edit(Edit::Submit(request)), |_| {})
+fn submit(host: &mut Host, request: Request) {
+    host.call(&Wire::Edit(Edit::Submit(request)), |_| {});
 }
 
 /// Releases a lease that has been told to stop, or else any. Says whether there was such a one.
@@ -147,12 +147,14 @@ pub fn steps(host: &mut Host, config: &mut Config, labels: usize) {
         }
         host.ask(&Wire::Start);
         report_on_devices(host, rng);
+        host.slowest_answer = 0;
         for _ in 0..ROUNDS_FULL {
             while !is_full(host) {
-                slowest = slowest.max(submit(host, request(rng, labels)));
+                submit(host, request(rng, labels));
             }
             preempted += u32::from(release(host, rng));
         }
+        slowest = host.slowest_answer;
     });
     phase("explaining", &mut |host| {
         for skip in 0..host.ledger().leases().count() {
