@@ -81,13 +81,16 @@ impl Default for Settings {
 
 /// Settings that [`Settings`] has no field for. Start from [`Options::default`], and pass them to
 /// [`Ledger::set_options`](crate::Ledger::set_options).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub struct Options {
     /// A request for several devices reserves them whenever it is next, and not only while the jobs
     /// in its way are expected to end soon. It has no effect without [`Settings::reservations`].
     pub strict_reservations: bool,
+    /// How fast [past use](crate::Past) fades. With [`Span::ZERO`], the default, only present use
+    /// counts. With any other, see [`Ledger::set_time`](crate::Ledger::set_time).
+    pub half_life: Span,
 }
 
 impl Options {
@@ -95,7 +98,14 @@ impl Options {
     pub const fn new() -> Self {
         Self {
             strict_reservations: false,
+            half_life: Span::ZERO,
         }
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::new()
     }
 }
 

@@ -35,7 +35,7 @@ pub struct Request {
     /// The `gpu-mem` of each slice, in MiB. Zero is the same share of the device as `gpu`, rounded
     /// down.
     pub gpu_mem: u32,
-    /// How many slices.
+    /// How many slices. Zero asks for no device, and then `gpu` and `gpu_mem` must be zero too.
     pub count: u8,
     /// Devices that it will not take. To pin it to one, exclude `!DeviceSet::of(device)`.
     pub excluded: DeviceSet,
@@ -76,6 +76,11 @@ impl Request {
         }
     }
 
+    /// Whether it asks for part of a device, and for no slice to have that in.
+    pub(crate) fn lacks_slices(&self) -> bool {
+        self.count == 0 && self.gpu.0 | self.gpu_mem != 0
+    }
+
     /// The deadline of a lease on this request that is granted at `now`.
     pub(crate) fn deadline_if_granted(&self, now: Instant) -> Instant {
         now.after(match self.hold {
@@ -83,6 +88,20 @@ impl Request {
             Hold::Processes | Hold::Connection => self.time,
         })
     }
+}
+
+/// What [`Ledger::update`](crate::Ledger::update) changes in a request. Start from
+/// [`Update::default`], which leaves all as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Update {
+    /// Its [`Request::priority`].
+    pub priority: Option<i16>,
+    /// Its [`Request::time`], which counts from the grant.
+    pub time: Option<Span>,
+    /// Its [`Request::queue`].
+    pub queue: Option<QueueId>,
 }
 
 /// Where a lease is in its life.
@@ -131,7 +150,7 @@ pub struct Lease {
     pub request: Request,
     /// Where it is in its life.
     pub state: State,
-    /// The devices that it holds a slice of. Empty while it waits.
+    /// The devices that it holds a slice of. Empty while it waits, or if it asked for none.
     pub devices: DeviceSet,
     /// When it was granted or, while it waits, when it arrived.
     pub since: Instant,

@@ -14,6 +14,8 @@ pub const PARTITIONS: usize = 4;
 pub const USERS: usize = 64;
 /// Leases, held or waiting.
 pub const LEASES: usize = 512;
+/// Queues, and users, whose past use is remembered. Past that, the idle one with the least is forgotten.
+pub const REMEMBERED: usize = 96;
 
 /// The most memory of one device, in MiB (16 TiB). Its product with an amount is below 2^51.
 pub const DEVICE_MEM_MIB: u32 = 1 << 24;

@@ -55,7 +55,7 @@ pub enum Invalid {
     TooSmall,
     /// `gpu` is more than one device, but not a whole number of them.
     SpansDevices,
-    /// `count` is zero.
+    /// `count` is zero, and `gpu` or `gpu_mem` is not.
     NoSlices,
     /// It has a `time`, and is also a service.
     TimedService,

@@ -349,6 +349,7 @@ impl Settings {
     pub fn options(&self) -> Options {
         let mut options = Options::default();
         options.strict_reservations = self.reservations == Reservations::Strict;
+        options.half_life = span(self.half_life);
         options
     }
 

@@ -28,6 +28,10 @@ impl Settings {
             Reservations::Off => out.value("reservations", Some(false)),
             Reservations::Strict => out.text("reservations", Some(self.reservations.word())),
         }
+        out.text(
+            "half-life",
+            unless(self.half_life, default.half_life).map(format_duration),
+        );
         out.text("default-queue", self.default_queue.as_ref());
         out.list("admins", unless(&self.admins.users, &default.admins.users));
         out.list(

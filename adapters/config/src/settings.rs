@@ -24,6 +24,8 @@ pub struct Settings {
     pub policy: Policy,
     /// Whether a request that is next and does not fit reserves room.
     pub reservations: Reservations,
+    /// How fast past use fades. With zero, only present use counts.
+    pub half_life: Duration,
     /// The queue of a request that names none. It may hold [`USER_PLACEHOLDER`].
     pub default_queue: Option<String>,
     /// The administrators, besides root and the daemon's own user.
@@ -68,6 +70,7 @@ impl Default for Settings {
             placement: Placement::default(),
             policy: Policy::default(),
             reservations: Reservations::Weighed,
+            half_life: Duration::from_hours(7 * 24),
             default_queue: None,
             admins: Access::default(),
             grace: Duration::from_secs(10),

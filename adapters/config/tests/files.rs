@@ -86,6 +86,7 @@ fn each_fault_has_its_line_and_its_fix() {
         ("<?xml version='1.0'?>".into(), 1, "config import"),
         ("mps = true\nMPS = false".into(), 2, "twice"),
         ("mps = true\nmps = false".into(), 2, "duplicate"),
+        ("half-life = '2000d'".into(), 1, "from 1s to 365d"),
         ("history-age = '0d'".into(), 1, "more than zero"),
         ("history-size = 0".into(), 1, "the smallest is 1MiB"),
         ("history-size = '512KiB'".into(), 1, "the smallest is 1MiB"),

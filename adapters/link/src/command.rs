@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aliquot_core::{
     Cause, Config, DeviceFigures, DeviceId, Instant, Lease, LeaseId, Ledger, Options, PartitionId,
-    QueueFigures, QueueId, Step, Why,
+    Past, QueueFigures, QueueId, Step, Why,
 };
 use aliquot_sensors::{Sensor, Status};
 use aliquot_wire::{Edit, Entry, Figure, Info, List, Rejection};
@@ -17,7 +17,7 @@ pub struct Ticket(pub(crate) u64);
 /// [`Trouble`](crate::Trouble); the others wait until the link is ready.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
-    /// Changes the ledger. `Submit`, `Renew` and `Rebind` give [`Answer::Lease`], `AddQueue` gives
+    /// Changes the ledger. `Submit`, `Renew`, `Rebind` and `Update` give [`Answer::Lease`], `AddQueue` gives
     /// [`Answer::Queue`], and the others [`Answer::Done`].
     ///
     /// A `Release` that the flash fails is tried again in the background, unless its cause is
@@ -115,6 +115,8 @@ pub struct Survey {
     pub queues: BTreeMap<(QueueId, PartitionId), QueueFigures>,
     /// The waiting leases.
     pub waiting: BTreeMap<LeaseId, Why>,
+    /// Past use, as the replica has counted it. There is none if the arbiter keeps none.
+    pub past: Vec<Past>,
 }
 
 impl Survey {
@@ -133,8 +135,10 @@ impl Survey {
 
     /// No decision needs fair shares, and they are too much work for one step of a board. So the
     /// same core works them out here, on a copy of the replica.
-    pub(crate) fn add_fair_shares(&mut self, replica: &Ledger) {
+    pub(crate) fn add_from_replica(&mut self, replica: &Ledger, now: Instant) {
         let mut ledger = Box::new(replica.clone());
+        ledger.set_time(now);
+        self.past = crate::mirror::past(&ledger).collect();
         ledger.set_granting(false);
         for (&device, figures) in &self.devices {
             ledger.set_condition(device, figures.condition);

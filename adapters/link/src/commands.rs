@@ -1,6 +1,6 @@
 //! Carrying out commands: one at a time, each in as many requests as it takes.
 
-use aliquot_core::{Cause, Change, Condition, LeaseId, Why};
+use aliquot_core::{Cause, Change, Condition, Instant, LeaseId, Why};
 use aliquot_wire::{
     Edit, MAX_BLOB, MAX_LIST, Pack, Purpose, Receipt, Rejection, Reply, Request, RequestId,
     Revision, V1,
@@ -58,7 +58,8 @@ impl Pending {
             Command::Edit(
                 Edit::Release { lease, .. }
                 | Edit::Renew { lease, .. }
-                | Edit::Rebind { lease, .. },
+                | Edit::Rebind { lease, .. }
+                | Edit::Update { lease, .. },
             ) => Some(lease),
             _ => None,
         }
@@ -308,7 +309,7 @@ impl Link {
                 self.info = Some(info);
                 Ok(match progress {
                     Progress::Survey(mut survey) => {
-                        survey.add_fair_shares(&self.mirror.ledger);
+                        survey.add_from_replica(&self.mirror.ledger, Instant(self.now_ms));
                         Answer::Survey(survey)
                     }
                     _ => Answer::Info(info),

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use aliquot_core::{Cause, Change, Condition, DeviceId, Lease, LeaseId, Ledger, Options};
+use aliquot_core::{Cause, Change, Condition, DeviceId, Instant, Lease, LeaseId, Ledger, Options};
 use aliquot_sensors::{Reading, Sensor};
 use aliquot_wire::{
     self as wire, BoardKind, Feature, Features, HostBoot, Identity, Info, List, decode_with_fields,
+    saving_interval_ms,
 };
 
 use crate::commands::{Doing, Pending};
@@ -60,6 +61,8 @@ pub struct Link {
     pub(crate) conditions: BTreeMap<DeviceId, Condition>,
     pub(crate) unsent_conditions: BTreeSet<DeviceId>,
     pub(crate) unsent_readings: BTreeMap<u8, Option<Reading>>,
+    /// When the owner was last told to store past use, or when the first of it was seen.
+    past_saved_ms: Option<u64>,
     tickets: u64,
     pub(crate) events: VecDeque<Event>,
     pub(crate) now_ms: u64,
@@ -88,6 +91,7 @@ impl Link {
             conditions: BTreeMap::new(),
             unsent_conditions: BTreeSet::new(),
             unsent_readings: BTreeMap::new(),
+            past_saved_ms: None,
             tickets: 0,
             events: VecDeque::new(),
             now_ms: 0,
@@ -336,8 +340,17 @@ impl Link {
     }
 
     fn take_notice(&mut self, event: wire::Event, record: Option<u64>) -> Option<()> {
+        self.mirror.ledger.set_time(Instant(self.now_ms));
         match event {
-            wire::Event::Ledger(change) => return self.take_change(&change),
+            wire::Event::Ledger(change) => {
+                self.take_change(&change)?;
+                self.save_past_if_due();
+            }
+            wire::Event::StillRunning => self.save_past_if_due(),
+            wire::Event::Updated(lease) => {
+                self.mirror.ledger.apply_update(&lease).ok()?;
+                self.tell_of(lease.id);
+            }
             wire::Event::Configured(revision) => return self.take_configuration(revision),
             wire::Event::IdsReserved(through) => {
                 self.mirror.marks.ids_reserved = through.0;
@@ -354,6 +367,17 @@ impl Link {
             }
         }
         Some(())
+    }
+
+    /// The owner's copy of past use is what is left if the arbiter dies while the owner is down.
+    fn save_past_if_due(&mut self) {
+        if let Some(interval_ms) = saving_interval_ms(self.mirror.ledger.options().half_life) {
+            let saved_ms = self.past_saved_ms.get_or_insert(self.now_ms);
+            if self.now_ms >= *saved_ms + interval_ms {
+                *saved_ms = self.now_ms;
+                self.events.push_back(Event::Remember);
+            }
+        }
     }
 
     fn take_change(&mut self, change: &Change) -> Option<()> {
@@ -407,7 +431,11 @@ impl Link {
         let builtin = (self.identity).is_some_and(|it| it.board.kind == BoardKind::BUILTIN);
         let routine = match event {
             wire::Event::Started { .. } => builtin,
-            wire::Event::IdsReserved(_) | wire::Event::Heard | wire::Event::Configured(_) => true,
+            wire::Event::IdsReserved(_)
+            | wire::Event::Heard
+            | wire::Event::Configured(_)
+            | wire::Event::Updated(_)
+            | wire::Event::StillRunning => true,
             _ => false,
         };
         let told_through = &mut self.mirror.marks.told_through;

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use aliquot_core::{Change, Config, ConfigItem, Instant, Lease, LeaseId, Ledger, Options};
+use aliquot_core::{
+    Change, Config, ConfigItem, Instant, Lease, LeaseId, Ledger, Options, Past, Span,
+};
 use aliquot_sensors::Sensor;
-use aliquot_wire::{BoardKind, Features, HostBoot, LedgerId, Revision, V1};
+use aliquot_wire::{BoardKind, Features, HostBoot, LedgerId, Part, Revision, V1};
 use serde::{Deserialize, Serialize};
 
 use crate::Configuration;
@@ -21,6 +23,11 @@ pub struct Memory {
     config: Vec<V1<ConfigItem>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     strict_reservations: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    half_life: Option<Span>,
+    /// As of the last time that this was stored, which is recent unless the box has been idle since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    past: Vec<Past>,
     sensors: Vec<V1<Sensor>>,
     blob: Vec<u8>,
     /// The state, less the leases.
@@ -88,7 +95,9 @@ impl Mirror {
         }
         let mut options = Options::default();
         options.strict_reservations = memory.strict_reservations;
+        options.half_life = memory.half_life.unwrap_or(Span::ZERO);
         ledger.set_options(options);
+        (memory.past.into_iter()).for_each(|past| ledger.restore_past(past));
         let state = memory.state.into_iter().map(|change| change.0);
         let (counts, rules): (Vec<_>, Vec<_>) = state.partition(is_count);
         let grants = leases.iter().map(|lease| lease.serial).max();
@@ -116,6 +125,8 @@ impl Mirror {
             marks: self.marks,
             config: self.ledger.config().items().map(V1).collect(),
             strict_reservations: self.ledger.options().strict_reservations,
+            half_life: Some(self.ledger.options().half_life).filter(|&it| it != Span::ZERO),
+            past: past(&self.ledger).collect(),
             sensors: self.sensors.iter().copied().map(V1).collect(),
             blob: self.blob.clone(),
             state: state(&self.ledger)
@@ -154,7 +165,9 @@ impl Mirror {
         let through = LeaseId(self.marks.ids_reserved);
         let unused = self.ledger.next_lease_id() <= through;
         let ids = unused.then_some(Change::IdsUsed { through });
-        let state: Vec<_> = state(&self.ledger).chain(ids).collect();
+        let past = past(&self.ledger).filter(|_| arbiter.has(Features::PAST_USE));
+        let state = state(&self.ledger).chain(ids).map(Part::State);
+        let state: Vec<_> = past.map(Part::Past).chain(state).collect();
         let configuration = Configuration {
             config: Box::new(self.ledger.config().clone()),
             options: self.ledger.options(),
@@ -171,6 +184,10 @@ fn state(ledger: &Ledger) -> impl Iterator<Item = Change> {
         ledger.snapshot_change(next)
     });
     steps.map(|(change, _)| change)
+}
+
+pub fn past(ledger: &Ledger) -> impl Iterator<Item = Past> {
+    std::iter::successors(ledger.past(0), |&(_, next)| ledger.past(next)).map(|(past, _)| past)
 }
 
 fn is_count(change: &Change) -> bool {

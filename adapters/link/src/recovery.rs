@@ -11,7 +11,7 @@
 
 use std::collections::BTreeMap;
 
-use aliquot_core::{Cause, Change, Config, Hold, Instant, Lease, LeaseId, Ledger, Options};
+use aliquot_core::{Cause, Change, Config, Hold, Instant, Lease, LeaseId, Ledger, Options, Past};
 use aliquot_sensors::Sensor;
 use aliquot_wire::{
     self as wire, Contents, Entry, Features, Fields, Identity, Info, LedgerId, List, Part, Purpose,
@@ -79,6 +79,7 @@ pub struct Reading {
     options: Options,
     sensors: Vec<Sensor>,
     blob: Vec<u8>,
+    past: Vec<Past>,
     state: Vec<Change>,
 }
 
@@ -258,6 +259,7 @@ impl Link {
             options: Options::default(),
             sensors: Vec::new(),
             blob: Vec::new(),
+            past: Vec::new(),
             state: Vec::new(),
         });
         let oldest = reading.last_record.saturating_sub(MOST_MISSED);
@@ -285,6 +287,7 @@ impl Link {
             Some(_) => reading.options,
             None => taken_by(self.features, self.mirror.ledger.options()),
         });
+        (reading.past.iter()).for_each(|&past| ledger.restore_past(past));
         (reading.state.iter()).try_for_each(|change| ledger.apply(change).ok())?;
         let known = self.mirror.leases();
         let adopting = self.mirror.marks.home.is_none();
@@ -446,6 +449,7 @@ impl Reading {
                 Part::Config(item) => self.config.as_mut()?.push(item).ok()?,
                 Part::Sensor(sensor) => self.sensors.push(sensor),
                 Part::Blob(piece) => self.blob.extend(piece),
+                Part::Past(past) => self.past.push(past),
                 Part::State(change) => self.state.push(change),
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use aliquot_core::{Change, Options};
+use aliquot_core::{Options, Span};
 use aliquot_wire::{Features, Fields, MAX_BLOB_PIECE, MAX_LIST, Pack, Part, Request, RequestId};
 
 use crate::Configuration;
@@ -11,6 +11,9 @@ use crate::transport::Transport;
 /// `options`, less those that an arbiter with these features is too old for, if they are known.
 pub fn taken_by(arbiter: Option<Features>, mut options: Options) -> Options {
     options.strict_reservations &= arbiter.is_none_or(|it| it.has(Features::WEIGHED_RESERVATIONS));
+    if arbiter.is_some_and(|it| !it.has(Features::PAST_USE)) {
+        options.half_life = Span::ZERO;
+    }
     options
 }
 
@@ -23,11 +26,11 @@ pub struct Upload {
 
 impl Upload {
     /// `arbiter` is what the other end can do.
-    pub fn new(configuration: &Configuration, state: &[Change], arbiter: Features) -> Self {
+    pub fn new(configuration: &Configuration, state: &[Part<'static>], arbiter: Features) -> Self {
         let parts = (configuration.config.items().map(Part::Config))
             .chain(configuration.sensors.iter().copied().map(Part::Sensor))
             .chain(configuration.blob.chunks(MAX_BLOB_PIECE).map(Part::Blob))
-            .chain(state.iter().copied().map(Part::State));
+            .chain(state.iter().cloned());
         let mut pages = VecDeque::<Pack<MAX_LIST>>::new();
         for part in parts {
             let fields = Fields::of_part(&part, configuration.options);

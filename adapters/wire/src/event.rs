@@ -2,11 +2,11 @@
 
 use core::fmt;
 
-use aliquot_core::{Change, Instant, LeaseId};
+use aliquot_core::{Change, Instant, Lease, LeaseId, Span};
 use aliquot_sensors::Status;
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, MAX_EVENT, Pack, V1, v1};
+use crate::{Fault, Features, MAX_EVENT, Pack, V1, v1};
 
 /// One thing that happened.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,29 @@ pub enum Event {
     IdsReserved(LeaseId),
     /// The host has heard of everything before this.
     Heard,
+    /// A lease's priority, time or queue was changed, and this is the lease now.
+    Updated(#[serde(with = "v1::Lease")] Lease),
+    /// Leases still run, and nothing else has been stored for a while. If the host loses its power,
+    /// they count towards past use up to here.
+    StillRunning,
+}
+
+impl Event {
+    /// What a reader must have to be sent this.
+    pub const fn needs(&self) -> Features {
+        match self {
+            Self::Updated(_) => Features::UPDATES,
+            Self::StillRunning => Features::PAST_USE,
+            _ => Features::NONE,
+        }
+    }
+}
+
+/// How often past use is saved while leases run, if it is kept at all: about every ten minutes for a
+/// half-life of a week. So much of a lease is less than a thousandth of an average.
+pub fn saving_interval_ms(half_life: Span) -> Option<u64> {
+    let half_life_ms = half_life.millis().filter(|&ms| ms > 0)?;
+    Some((half_life_ms / 1_024).max(1_000))
 }
 
 /// An [`Event`] as the journal holds it.

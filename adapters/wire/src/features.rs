@@ -38,6 +38,9 @@ macro_rules! features {
 features! {
     0 => NUMBERED_EVENTS, "numbered-events", "a record of each brake and pause exactly once, even across a reset";
     1 => WEIGHED_RESERVATIONS, "weighed-reservations", "reservations that keep the box busy, where now they are always strict";
+    2 => PAST_USE, "past-use", "turns that go by past use, and not by present use alone";
+    3 => UPDATES, "updates", "`aliquot update` for a lease";
+    4 => NO_DEVICE, "no-device", "leases with no GPU";
 }
 
 impl Features {

@@ -12,7 +12,7 @@
 //! A reader passes over an unknown field with an even tag. An odd tag says that the value would be
 //! misread without the field, so a reader that does not know it refuses the value as newer.
 
-use aliquot_core::{ConfigItem, Options};
+use aliquot_core::{ConfigItem, Options, Span};
 
 use crate::pack::bare;
 use crate::{DecodeError, Features, Pack, Part, TooLong};
@@ -67,6 +67,8 @@ fields! {
     2 => record: u64, NUMBERED_EVENTS;
     /// On the settings of a configuration: [`Options::strict_reservations`].
     4 => strict_reservations: bool, WEIGHED_RESERVATIONS;
+    /// On the same: [`Options::half_life`].
+    6 => half_life: Span, PAST_USE;
 }
 
 impl Fields {
@@ -75,6 +77,7 @@ impl Fields {
         match part {
             Part::Config(ConfigItem::Settings(_)) => Self {
                 strict_reservations: options.strict_reservations.then_some(true),
+                half_life: Some(options.half_life).filter(|&it| it != Span::ZERO),
                 ..Self::NONE
             },
             _ => Self::NONE,
@@ -86,6 +89,7 @@ impl Fields {
         if let Some(is_strict) = self.strict_reservations {
             options.strict_reservations = is_strict;
         }
+        options.half_life = self.half_life.unwrap_or(options.half_life);
     }
 
     /// The fields that these bytes begin with, and the bytes after them.

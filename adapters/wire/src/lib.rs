@@ -12,8 +12,8 @@
 //! ```
 //!
 //! [`Request`] lists all that an arbiter can be asked. Messages are `postcard`, so the order of
-//! variants and fields is the format. Version 1 is frozen. Version 2 lets any value carry optional
-//! [`Fields`], and each end sends only those that the other's [`Features`] cover.
+//! variants and fields is the format. Version 1 is frozen. Version 2 adds variants at the end, and
+//! lets any value carry optional [`Fields`]. Each end sends only those that the other's [`Features`] cover.
 //!
 //! This crate is internal to Aliquot, and its API may change in any release, except for what a board
 //! must name to use `aliquot-arbiter`.
@@ -33,7 +33,9 @@ mod message;
 mod pack;
 mod v1;
 
-pub use event::{Entry, Event, HostBoot, LedgerId, RequestId, ResetCause, Revision};
+pub use event::{
+    Entry, Event, HostBoot, LedgerId, RequestId, ResetCause, Revision, saving_interval_ms,
+};
 pub use exchange::{Call, Report};
 pub use features::{Feature, Features};
 pub use fields::Fields;

@@ -6,7 +6,7 @@
 
 use aliquot_core::{
     self as ledger, Cause, Change, Condition, ConfigError, ConfigItem, DeviceFigures, DeviceId,
-    Hold, LeaseId, PartitionId, QueueFigures, QueueId, Quota, Refusal, Span, Why,
+    Hold, LeaseId, PartitionId, Past, QueueFigures, QueueId, Quota, Refusal, Span, Why,
 };
 use aliquot_sensors::{Reading, Sensor, Status};
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ pub enum Request<'a> {
     More,
     /// Begins an upload. Nothing changes until its `Commit`.
     Begin(Purpose),
-    /// Adds to the upload, in the order of the variants of [`Part`].
+    /// Adds to the upload, in this order: configuration and sensors, blob, past use, state.
     Parts(#[serde(borrow)] List<'a, Part<'a>>),
     /// Makes the upload take effect, whole.
     Commit,
@@ -120,6 +120,17 @@ pub enum Edit {
         /// Whether it is to be drained.
         drained: bool,
     },
+    /// Changes a lease in place. It needs [`Features::UPDATES`](crate::Features::UPDATES).
+    Update {
+        /// Which.
+        lease: LeaseId,
+        /// Its new priority.
+        priority: Option<i16>,
+        /// Its new time.
+        time: Option<Span>,
+        /// Its new queue.
+        queue: Option<QueueId>,
+    },
 }
 
 /// What an upload is for.
@@ -149,6 +160,9 @@ pub enum Part<'a> {
     Blob(&'a [u8]),
     /// A change that rebuilds the state under that configuration.
     State(#[serde(with = "v1::Change")] Change),
+    /// A piece of past use. It comes before the state, and only to a reader with
+    /// [`Features::PAST_USE`](crate::Features::PAST_USE).
+    Past(Past),
 }
 
 /// The state of one thing.

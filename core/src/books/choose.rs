@@ -76,7 +76,7 @@ impl Room<'_> {
     pub(super) fn choose<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
         let open = self.open_to(request);
         let (devices, sum) = match (self.prefer, request.count) {
-            (Prefer::Any, _) => self.choose_any(request, open)?,
+            (Prefer::Any, _) | (_, 0) => self.choose_any(request, open)?,
             (_, 1) => self.choose_one(request, open)?,
             (_, _) => self.choose_several(request, open)?,
         };

@@ -257,6 +257,7 @@ impl Room<'_> {
     }
 
     /// What counts against the guarantee and the limit of `queue`.
+    #[inline]
     pub fn taken(&self, queue: QueueId) -> Resources {
         let (at, mut taken) = (queue.index(), self.used.queues[queue.index()]);
         if let Some(freed) = self.freed {

@@ -232,7 +232,7 @@ impl Layout {
     /// Where `request` may be placed, best first: what it names or, if that is nothing, the default
     /// partition and then those that lend.
     pub fn partitions_for(&self, request: &Request) -> impl Iterator<Item = PartitionId> + Clone {
-        let may_borrow = request.partition == PartitionId::DEFAULT;
+        let may_borrow = request.partition == PartitionId::DEFAULT && request.count > 0;
         let lenders = self
             .config
             .partitions

@@ -66,9 +66,14 @@ impl<'a> Footprint<'a> {
             mem: self.need.mem,
             ..Resources::ZERO
         };
-        self.each_slice(layout, layout.shared_memory, |_, slice| {
-            host.mem = host.mem.saturating_add(slice.gpu_mem)
-        });
+        let shared = self.devices & layout.shared_memory;
+        if shared == self.devices && !shared.is_empty() {
+            host.mem = host.mem.saturating_add(self.need.gpu_mem);
+        } else if !shared.is_empty() {
+            self.each_slice(layout, shared, |_, slice| {
+                host.mem = host.mem.saturating_add(slice.gpu_mem)
+            });
+        }
         host
     }
 }

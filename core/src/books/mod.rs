@@ -3,6 +3,7 @@
 pub mod bounds;
 pub mod choose;
 pub mod fit;
+pub mod history;
 pub mod layout;
 pub mod load;
 pub mod pool;
@@ -12,6 +13,7 @@ pub mod table;
 pub mod tally;
 
 use self::bounds::Tree;
+use self::history::History;
 use self::layout::Layout;
 use self::load::{Footprint, Load};
 use self::pool::{Slot, SlotSet};
@@ -32,6 +34,7 @@ pub struct Books {
     pub tree: Tree,
     pub table: Table,
     pub tally: Tally,
+    pub history: History,
     pub drained: DeviceSet,
     pub paused: DeviceSet,
     pub lost: DeviceSet,
@@ -52,6 +55,7 @@ impl Books {
             tree: Tree::new(),
             table: Table::new(),
             tally: Tally::new(),
+            history: History::new(),
             drained: DeviceSet::EMPTY,
             paused: DeviceSet::EMPTY,
             lost: DeviceSet::EMPTY,
@@ -146,12 +150,27 @@ impl Books {
 
     /// Undoes [`Books::enter`], and says whether that was its user's last lease in the leaf.
     pub fn strike(&mut self, slot: Slot) -> bool {
+        let Entry { lease, slices, .. } = &self.table.entries[slot];
+        if !lease.devices.is_empty() {
+            (self.history).round_up(&self.layout, &lease.request, slices.gpu, lease.since);
+        }
         self.count(slot, Sign::Out);
         self.table.remove(slot)
     }
 
+    /// Puts `lease` in place of the one in `slot`, which has the same user and the same slices.
+    pub fn replace(&mut self, slot: Slot, lease: &Lease) {
+        self.count(slot, Sign::Out);
+        self.table.replace(slot, lease);
+        self.count(slot, Sign::In);
+    }
+
     fn count(&mut self, slot: Slot, sign: Sign) {
-        (self.tally).count(&self.layout, &self.table.entries[slot], sign);
+        let entry = &self.table.entries[slot];
+        self.tally.count(&self.layout, entry, sign);
+        if !entry.lease.devices.is_empty() {
+            (self.history).count(&self.layout, &entry.lease.request, entry.slices.gpu, sign);
+        }
     }
 
     /// Works out again what every lease holds, after devices have changed their size. It does the
@@ -161,6 +180,7 @@ impl Books {
             layout,
             table,
             tally,
+            history,
             ..
         } = self;
         self.must_recount = false;
@@ -172,6 +192,15 @@ impl Books {
                 let slice = layout.slice_on(&lease.request, device);
                 load.count_on(device, slice, Sign::In);
                 sum = sum.plus(slice);
+            }
+            if sum.gpu != entry.slices.gpu {
+                // A slice's `gpu` can only shrink.
+                history.count(
+                    layout,
+                    &lease.request,
+                    entry.slices.gpu - sum.gpu,
+                    Sign::Out,
+                );
             }
             let leaf = &mut load.queues[lease.request.queue.index()];
             *leaf = Sign::In.apply_to_all(*leaf, sum.with_host_part(&lease.request));

@@ -210,12 +210,20 @@ impl Table {
         }
         *link = next;
         self.entries.remove(slot);
-        let Account { running, last, .. } = self.accounts[account];
-        let was_last = running == 0 && last.is_none();
-        if was_last {
-            self.close(queue, account);
+        self.close_if_empty(queue, account)
+    }
+
+    /// Puts `lease` in place of the one in `slot`, and in the account and the place that are now its own.
+    pub fn replace(&mut self, slot: Slot, lease: &Lease) {
+        let (old, queue, user) = (&self.entries[slot], lease.request.queue, lease.request.user);
+        let (old_queue, old_account) = (old.lease.request.queue, old.account);
+        self.discharge(slot);
+        self.close_if_empty(old_queue, old_account);
+        // There is room: the user has a place or has just left one, and no account lacks a lease.
+        if let Some(account) = (self.account_of(queue, user)).or_else(|| self.open(queue, user)) {
+            (self.entries[slot].lease, self.entries[slot].account) = (*lease, account);
+            self.charge(slot);
         }
-        was_last
     }
 
     /// Gives each lease that holds slices those that `slices_of` says, in its account too.
@@ -303,18 +311,24 @@ impl Table {
         Some(account)
     }
 
-    fn close(&mut self, queue: QueueId, account: Slot) {
+    fn close_if_empty(&mut self, queue: QueueId, account: Slot) -> bool {
         let Account {
             user,
+            running: 0,
+            last: None,
             next_in_queue,
             ..
-        } = self.accounts[account];
+        } = self.accounts[account]
+        else {
+            return false;
+        };
         match before(account, self.accounts_in(queue)) {
             Some(previous) => self.accounts[previous].next_in_queue = next_in_queue,
             None => self.first_account[queue.index()] = next_in_queue,
         }
         self.accounts.remove(account);
         self.users[usize::from(user)].1 -= 1;
+        true
     }
 }
 

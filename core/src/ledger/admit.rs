@@ -35,9 +35,9 @@ impl Ledger {
         let devices = if self.is_alone() && !self.is_stopped {
             self.place(request)
         } else {
-            DeviceSet::EMPTY
+            None
         };
-        if devices.is_empty() && !self.books.tree.is_stale() {
+        if devices.is_none() && !self.books.tree.is_stale() {
             let home = self.check_possible(request)?;
             if self.is_alone() && request.wait == Span::ZERO {
                 return Err(Refusal::NoRoom(self.reason(request, None, home)));
@@ -60,9 +60,9 @@ impl Ledger {
         .map_err(Refusal::Full)
     }
 
-    /// The next lease, which waits if `devices` is empty.
-    fn admission(&self, request: &Request, devices: DeviceSet, now: Instant) -> Change {
-        let (state, deadline) = if devices.is_empty() {
+    /// The next lease, which waits if it has no place.
+    fn admission(&self, request: &Request, devices: Option<DeviceSet>, now: Instant) -> Change {
+        let (state, deadline) = if devices.is_none() {
             (State::Waiting, now.after(request.wait))
         } else {
             (State::Granted, request.deadline_if_granted(now))
@@ -71,7 +71,7 @@ impl Ledger {
             id: self.next_lease_id(),
             request: *request,
             state,
-            devices,
+            devices: devices.unwrap_or_default(),
             since: now,
             deadline,
             serial: self.books.grants,
@@ -143,15 +143,11 @@ impl Ledger {
         }
     }
 
-    /// Where `request` goes when no other is waiting. Empty if it does not fit.
-    fn place(&self, request: &Request) -> DeviceSet {
+    /// Where `request` goes when no other is waiting, if it fits.
+    fn place(&self, request: &Request) -> Option<DeviceSet> {
         let holding = self.holding_of(request);
-        for partition in self.books.layout.partitions_for(request) {
-            if let Ok(footprint) = self.books.room(partition, holding).fit(request) {
-                return footprint.devices;
-            }
-        }
-        DeviceSet::EMPTY
+        let mut partitions = self.books.layout.partitions_for(request);
+        partitions.find_map(|it| Some(self.books.room(it, holding).fit(request).ok()?.devices))
     }
 
     pub(super) fn holding_of(&self, request: &Request) -> Holding {
@@ -236,8 +232,8 @@ impl Ledger {
 }
 
 #[inline]
-fn check_valid(request: &Request) -> Result<(), Refusal> {
-    Err(Refusal::Invalid(if request.count == 0 {
+pub(super) fn check_valid(request: &Request) -> Result<(), Refusal> {
+    Err(Refusal::Invalid(if request.lacks_slices() {
         Invalid::NoSlices
     } else if request.gpu != Amount::ZERO && request.gpu < Amount::MIN {
         Invalid::TooSmall
@@ -250,7 +246,7 @@ fn check_valid(request: &Request) -> Result<(), Refusal> {
 
 /// The longest that a lease on `request` may run. A job that gives no time gets its queue's.
 #[inline]
-fn time_of(request: &Request, leaf: &Node) -> Result<Span, Refusal> {
+pub(super) fn time_of(request: &Request, leaf: &Node) -> Result<Span, Refusal> {
     match request.time {
         time if time <= leaf.max_time => Ok(time),
         Span::FOREVER if !request.service => Ok(leaf.max_time),

@@ -79,9 +79,9 @@ impl Ledger {
             .has_room(request.user)
             .map_err(Refusal::Full)?;
         require(lease.id.0 != 0 && self.books.table.find(lease.id).is_none())?;
-        require(request.count != 0 && request.gpu <= Amount::ONE)?;
+        require(!request.lacks_slices() && request.gpu <= Amount::ONE)?;
         require(request.cpu.max(request.mem) <= limits::HOST_AMOUNT)?;
-        require(lease.state.is_waiting() == lease.devices.is_empty())
+        require(!lease.state.is_waiting() || lease.devices.is_empty())
     }
 
     /// Whether `devices` are the right number, lie in one partition, and have the room.
@@ -106,7 +106,7 @@ impl Ledger {
             self.books.recount_holders();
         }
         self.check_change(change)?;
-        let is_unmoved = self.scheduler.is_unmoved_by(&self.books, change);
+        let sequel = self.scheduler.prepare(&self.books, change);
         match *change {
             Change::Admitted(ref lease) if lease.state.is_waiting() => self.admit_waiter(lease)?,
             Change::Admitted(ref lease) => self.admit_holder(lease)?,
@@ -168,9 +168,7 @@ impl Ledger {
             Change::IdsUsed { through } => self.ids_used = self.ids_used.max(through.0),
             Change::Grants { count } => self.books.grants = count,
         }
-        if !is_unmoved {
-            self.scheduler.restart(&self.books);
-        }
+        self.scheduler.follow(&self.books, sequel);
         Ok(())
     }
 
@@ -186,14 +184,20 @@ impl Ledger {
     fn admit_waiter(&mut self, lease: &Lease) -> Result<(), Refusal> {
         self.check_lease(lease)?;
         let slot = self.enter(lease, self.books.seat(lease))?;
+        self.find_home(slot);
+        Ok(())
+    }
+
+    /// Call when the waiting lease in `slot` has a new request.
+    pub(super) fn find_home(&mut self, slot: Slot) {
         self.reviewed = self.reviewed.min(slot.index());
-        // Admitted on a stale tree, nobody has asked yet whether it can ever start.
+        // On a stale tree, nobody has asked yet whether it can ever start.
         self.is_reviewing |= self.books.tree.is_stale();
         if !self.is_reviewing && !self.config().partitions.is_empty() {
-            let home = self.books.home(&lease.request);
-            self.books.table.entries[slot].home = home.unwrap_or(lease.request.partition);
+            let request = &self.books.entry(slot).lease.request;
+            self.books.table.entries[slot].home =
+                self.books.home(request).unwrap_or(request.partition);
         }
-        Ok(())
     }
 
     fn enter(&mut self, lease: &Lease, seat: Seat) -> Result<Slot, Refusal> {
@@ -210,11 +214,16 @@ impl Ledger {
             self.scheduler.truce.end();
         }
         self.scheduler.forget(slot);
-        if self.books.strike(slot) && !self.books.has_leases(queue) {
-            let kind = self.books.layout.queue(queue).map(|queue| queue.kind);
-            if kind == Some(QueueKind::OnDemand) {
-                self.deadlines.restart_idle_time(queue);
-            }
+        if self.books.strike(slot) {
+            self.note_if_idle(queue);
+        }
+    }
+
+    /// Call when a lease has left `queue`.
+    pub(super) fn note_if_idle(&mut self, queue: QueueId) {
+        let kind = self.books.layout.queue(queue).map(|queue| queue.kind);
+        if kind == Some(QueueKind::OnDemand) && !self.books.has_leases(queue) {
+            self.deadlines.restart_idle_time(queue);
         }
     }
 

@@ -132,6 +132,11 @@ impl Ledger {
             .iter()
             .for_each(|(_, entry)| tally.count(&books.layout, entry, Sign::In));
         ensure(tally == books.tally, "every sum is that of the leases")?;
+        let held = books.holders().map(|entry| entry.slices.gpu).sum();
+        ensure(
+            books.history.holds(&books.layout, held),
+            "past use counts what is held",
+        )?;
         for device in &self.config().devices {
             let used = tally.loads[device.partition.index()].devices[device.id.index()];
             ensure(

@@ -64,29 +64,7 @@ impl Ledger {
         );
         match room.assess(request, need) {
             Ok(footprint) => self.behind(slot, partition, footprint.devices),
-            Err(Block::MaxRunning { limit }) => Reason::MaxRunning { limit },
-            Err(Block::UserLimit { resource, limit }) => Reason::UserLimit {
-                resource,
-                used: room.holding.used[resource],
-                limit,
-            },
-            Err(Block::QueueLimit {
-                queue,
-                resource,
-                limit,
-            }) => Reason::QueueLimit {
-                queue,
-                resource,
-                used: room.taken(queue)[resource],
-                limit,
-            },
-            Err(Block::Host { resource, need }) => Reason::Host {
-                resource,
-                free: room.host_free()[resource],
-                need,
-            },
-            // Only a request that the next steps will end as impossible has no device to name.
-            Err(Block::Devices) => largest_gap(&room, request).unwrap_or(Reason::Stopped),
+            Err(block) => blocked_by(&room, request, block),
         }
     }
 
@@ -114,6 +92,35 @@ impl Ledger {
         other.map_or(Reason::Stopped, |other| Reason::Behind {
             lease: books.entry(other).lease.id,
         })
+    }
+}
+
+/// `block` with its numbers.
+pub(super) fn blocked_by(room: &Room, request: &Request, block: Block) -> Reason {
+    match block {
+        Block::MaxRunning { limit } => Reason::MaxRunning { limit },
+        Block::UserLimit { resource, limit } => Reason::UserLimit {
+            resource,
+            used: room.holding.used[resource],
+            limit,
+        },
+        Block::QueueLimit {
+            queue,
+            resource,
+            limit,
+        } => Reason::QueueLimit {
+            queue,
+            resource,
+            used: room.taken(queue)[resource],
+            limit,
+        },
+        Block::Host { resource, need } => Reason::Host {
+            resource,
+            free: room.host_free()[resource],
+            need,
+        },
+        // Only a request that the next steps will end as impossible has no device to name.
+        Block::Devices => largest_gap(room, request).unwrap_or(Reason::Stopped),
     }
 }
 

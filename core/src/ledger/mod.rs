@@ -7,9 +7,12 @@ mod commands;
 mod configure;
 mod deadlines;
 mod explain;
+mod remember;
 mod report;
+mod update;
 
 pub use self::check::Violation;
+pub use self::configure::Outline;
 use self::deadlines::Deadlines;
 use crate::books::Books;
 use crate::books::pool::Slot;
@@ -74,6 +77,7 @@ impl Ledger {
         self.scheduler.forget_all(books);
         books.table.clear();
         books.tally.clear();
+        books.history.clear();
         books.layout.config.clear();
         books.layout.reindex();
         books.options = Options::new();
@@ -103,6 +107,9 @@ impl Ledger {
         } else if self.is_reviewing {
             self.review()
         } else if !self.is_settled() {
+            if self.scheduler.is_beginning() {
+                self.books.history.set_time(now);
+            }
             self.scheduler.step(&self.books, now)
         } else if self.scheduler.lapse.is_some_and(|lapse| lapse <= now) {
             self.scheduler.restart(&self.books);

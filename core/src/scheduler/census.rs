@@ -24,6 +24,8 @@ pub struct Census {
     pub preemptible: SlotSet,
     pub has_guests: bool,
     pub has_borrowers: bool,
+    /// The leaves that have such a lease, or had one earlier in the pass.
+    leaves: QueueSet,
     /// The queues with such leases that will still be above their guarantee once the ending ones
     /// are gone: in `gpu`, and in any resource.
     pub above_in_gpu: QueueSet,
@@ -42,6 +44,7 @@ impl Census {
             preemptible: SlotSet::EMPTY,
             has_guests: false,
             has_borrowers: false,
+            leaves: QueueSet::EMPTY,
             above_in_gpu: QueueSet::EMPTY,
             above_in_any: QueueSet::EMPTY,
             oldest_start: Instant(0),
@@ -53,7 +56,7 @@ impl Census {
         (self.service_slots, self.claimants) = (SlotSet::EMPTY, SlotSet::EMPTY);
         (self.timed, self.preemptible) = (SlotSet::EMPTY, SlotSet::EMPTY);
         (self.has_guests, self.has_borrowers) = (false, false);
-        (self.above_in_gpu, self.above_in_any) = (QueueSet::EMPTY, QueueSet::EMPTY);
+        self.leaves = QueueSet::EMPTY;
         self.oldest_start = Instant::NEVER;
     }
 
@@ -90,6 +93,23 @@ impl Census {
         None
     }
 
+    /// Counts a lease that has started here since.
+    pub fn note_grant(&mut self, books: &Books, slot: Slot, ending: &mut Load) {
+        let entry = books.entry(slot);
+        self.claimants.set(slot, false);
+        if entry.lease.request.service {
+            self.add(books, slot, true, ending);
+        }
+        self.note(books, slot, entry);
+        self.find_excess(books, entry.partition, ending);
+    }
+
+    /// Notes that a lease has been told to stop since.
+    pub fn note_victim(&mut self, slot: Slot) {
+        self.preemptible.set(slot, false);
+        self.timed.set(slot, false);
+    }
+
     fn add(&mut self, books: &Books, slot: Slot, is_here: bool, ending: &mut Load) {
         let entry = books.entry(slot);
         let (layout, footprint) = (&books.layout, Footprint::held(entry));
@@ -119,13 +139,13 @@ impl Census {
             self.preemptible.set(slot, true);
             self.has_guests |= lease.guest;
             self.has_borrowers |= entry.partition != request.partition;
-            self.above_in_any.set(request.queue, true);
+            self.leaves.set(request.queue, true);
         }
     }
 
-    /// Narrows `above_in_any`, which so far has every leaf with a preemptible lease.
-    fn find_excess(&mut self, books: &Books, partition: PartitionId, ending: &Load) {
+    pub fn find_excess(&mut self, books: &Books, partition: PartitionId, ending: &Load) {
         let total = books.tree.total(partition);
+        (self.above_in_gpu, self.above_in_any) = (QueueSet::EMPTY, self.leaves);
         for queue in books.layout.config.queues.iter().rev() {
             if !self.above_in_any.contains(queue.id) {
                 continue;

@@ -12,6 +12,8 @@ pub struct Holds {
     /// For each leaf, the devices that an earlier request of it is waiting for. Later ones use
     /// what is left there, but reserve none of them.
     contested: [DeviceSet; QueueId::COUNT],
+    /// The leaves in which a request for no device is waiting for the host.
+    host_contested: QueueSet,
     /// For each leaf, the fewest devices that a request of it has found too costly to gather, or
     /// zero. A later one for as many does not weigh them again.
     declined: [u8; QueueId::COUNT],
@@ -28,6 +30,7 @@ impl Holds {
         Self {
             partition: PartitionId::DEFAULT,
             contested: [DeviceSet::EMPTY; QueueId::COUNT],
+            host_contested: QueueSet::EMPTY,
             declined: [0; QueueId::COUNT],
             held: [[None; QueueId::COUNT]; PartitionId::COUNT],
             stopped_queues: QueueSet::EMPTY,
@@ -38,6 +41,7 @@ impl Holds {
     pub fn begin_partition(&mut self, partition: PartitionId) {
         (self.partition, self.stopped_queues) = (partition, QueueSet::EMPTY);
         self.contested.fill(DeviceSet::EMPTY);
+        self.host_contested = QueueSet::EMPTY;
         self.held[partition.index()].fill(None);
     }
 
@@ -69,9 +73,12 @@ impl Holds {
     }
 
     /// Whether an earlier request holds its place before this one, which may then only preempt.
+    /// A request for no device neither holds a place nor waits behind one.
     pub fn is_held_up(&self, entry: &Entry) -> bool {
-        self.stopped_accounts.contains(entry.account)
-            || self.stopped_queues.contains(entry.lease.request.queue)
+        let request = &entry.lease.request;
+        request.count > 0
+            && (self.stopped_accounts.contains(entry.account)
+                || self.stopped_queues.contains(request.queue))
     }
 
     pub fn decline(&mut self, request: &Request) {
@@ -85,6 +92,17 @@ impl Holds {
     pub fn contest(&mut self, request: &Request, devices: DeviceSet) {
         let contested = &mut self.contested[request.queue.index()];
         *contested = *contested | devices;
+        if request.count == 0 {
+            self.host_contested.set(request.queue, true);
+        }
+    }
+
+    /// Whether `request` is the first of its leaf to wait for one of `devices`, or for the host alone.
+    pub fn is_first(&self, request: &Request, devices: DeviceSet) -> bool {
+        match request.count {
+            0 => !self.host_contested.contains(request.queue),
+            _ => !self.uncontested(request, devices).is_empty(),
+        }
     }
 
     /// Those of `devices` that `request` would take and that no earlier request of its leaf waits for.

@@ -47,24 +47,8 @@ impl Scheduler {
             || !self.holds.is_held_up(entry) && self.sieve(books).is_next(entry)
     }
 
-    /// Whether every device is reserved already, and the request needs no place under a cap.
-    fn has_nothing_to_keep(&self, books: &Books, slot: Slot) -> bool {
-        let entry = books.entry(slot);
-        let within_caps =
-            || (self.room(books, slot)).within_caps(entry.lease.request.queue, entry.need());
-        !self.is_ahead(books, slot) && !self.sieve(books).has_unreserved() && within_caps().is_ok()
-    }
-
     pub(super) fn wait(&mut self, books: &Books, slot: Slot) -> Stage {
         if !books.layout.config.settings.reservations || !self.is_next(books, slot) {
-            self.pass(books, slot)
-        } else if self.has_nothing_to_keep(books, slot) {
-            // It is still the next of its leaf, unless that would have to be weighed.
-            if !self.must_weigh(books, slot) {
-                let request = &books.entry(slot).lease.request;
-                self.holds
-                    .contest(request, !DeviceSet::EMPTY - request.excluded);
-            }
             self.pass(books, slot)
         } else if !self.must_weigh(books, slot) {
             Stage::Reserve(slot)
@@ -86,6 +70,7 @@ impl Scheduler {
             return self.pass(books, slot);
         }
         match room.within_caps(request.queue, entry.need()) {
+            Err(_) if request.count == 0 => {}
             Err(Block::QueueLimit { queue, .. }) => self.holds.stop_queue(books, queue, slot),
             Err(_) => {
                 // The user's later requests do not overtake this one, unless all that stops it is the
@@ -112,7 +97,9 @@ impl Scheduler {
     pub(super) fn choose(&mut self, books: &Books, slot: Slot) -> Stage {
         let lease = &books.entry(slot).lease;
         let (request, reservations) = (&lease.request, &self.reservations);
-        let wanted = if self.must_weigh(books, slot) {
+        let wanted = if request.count == 0 {
+            DeviceSet::EMPTY
+        } else if self.must_weigh(books, slot) {
             self.choice
         } else {
             (self.room_in_the_end(books, Holding::default())).fitting(request)
@@ -135,6 +122,7 @@ impl Scheduler {
             self.pass(books, slot)
         } else if self.choice.len() > request.count
             && (had.len() < request.count || had.iter().any(is_up_for_review))
+            && self.outlook.can_afford(books)
         {
             Stage::Forecast(slot)
         } else {
@@ -197,7 +185,9 @@ impl Scheduler {
         {
             let reservations = &mut self.reservations;
             reservations.keep(books, slot, self.round.partition, &footprint);
-            reservations.set_reviews(footprint.devices, reviews_due(books, lease, self.began));
+            // A choice that had to go without a forecast is looked at again in the next pass.
+            let due = reviews_due(books, lease, self.began);
+            reservations.set_reviews(footprint.devices, due + u8::from(self.outlook.was_refused));
             if is_overdue {
                 reservations.keep_for_overdue(footprint.devices);
             }

@@ -13,12 +13,13 @@
 //!     the same walk again for borrowers, if the partition lends
 //! ```
 //!
-//! A pass ends at its first change, and a change that could alter its outcome starts a new one. The
-//! ledger is settled when a pass reaches its end.
+//! The ledger is settled when a pass has reached its end with no change on the way. `news.rs` says
+//! what each change does to a pass.
 
 mod census;
 mod holds;
 mod keeping;
+mod news;
 mod outlook;
 mod overdue;
 mod reservations;
@@ -43,10 +44,9 @@ use self::walk::{Round, Turn, Walk};
 use self::weighing::Weighing;
 use crate::books::Books;
 use crate::books::pool::Slot;
-use crate::change::{Change, Step};
-use crate::config::Policy;
+use crate::change::Step;
 use crate::ids::{DeviceSet, LeaseId, PartitionId};
-use crate::lease::{Lease, State};
+use crate::lease::State;
 use crate::time::{Instant, Span};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -109,6 +109,10 @@ pub struct Scheduler {
     weighing: Weighing,
     outlook: Outlook,
     watches: [Watch; PartitionId::COUNT],
+    /// The steps since a pass last reached its end.
+    steps: u16,
+    /// This pass has gone on after a change, so another must follow it.
+    is_outdated: bool,
     /// When the pass began. It judges all ages by this, however long it takes.
     began: Instant,
     /// When a reservation of this pass may lapse, so that another is due even with no change.
@@ -131,6 +135,8 @@ impl Scheduler {
             weighing: Weighing::new(),
             outlook: Outlook::new(),
             watches: [Watch::NOBODY; PartitionId::COUNT],
+            steps: 0,
+            is_outdated: false,
             began: Instant(0),
             lapse: None,
         }
@@ -140,13 +146,17 @@ impl Scheduler {
         self.stage == Stage::Done
     }
 
+    pub fn is_beginning(&self) -> bool {
+        self.stage == Stage::Partition(0)
+    }
+
     /// Call after anything in `books` has changed.
     pub fn restart(&mut self, books: &Books) {
         self.reservations.void();
-        self.lapse = None;
+        (self.lapse, self.is_outdated) = (None, false);
         if books.tally.waiting == 0 {
             self.reservations.end_pass();
-            self.stage = Stage::Done;
+            (self.stage, self.steps) = (Stage::Done, 0);
         } else {
             self.stage = Stage::Partition(0);
         }
@@ -166,31 +176,20 @@ impl Scheduler {
         self.truce.end();
     }
 
-    /// Whether the pass, finished or not, stays right after `change`, which is about to be made.
-    pub fn is_unmoved_by(&self, books: &Books, change: &Change) -> bool {
-        let lease = |slot| &books.entry(slot).lease;
-        match (self.stage, change) {
-            // A set of victims is chosen as a whole.
-            (
-                Stage::Evict(wanting),
-                Change::Preempted {
-                    lease: victim, by, ..
-                },
-            ) => {
-                let next = self.search.next_victim(books).map(lease);
-                lease(wanting).id == *by && next.is_some_and(|next| next.id == *victim)
-            }
-            (Stage::Done, Change::Admitted(new)) => joins_its_like(books, new),
-            // A request that will not wait has kept nothing from anybody.
-            (Stage::Done, Change::Ended { lease: id, .. }) => {
-                let ended = books.table.find(*id).map(lease);
-                ended.is_some_and(|it| it.state == State::Waiting && it.request.wait == Span::ZERO)
-            }
-            _ => false,
+    pub fn step(&mut self, books: &Books, now: Instant) -> Step {
+        self.steps = self.steps.saturating_add(1);
+        let mut step = self.advance(books, now);
+        // Each of these places one request a few times at most, and leads to a later one or away.
+        while step == Step::Busy
+            && let Stage::Reserve(_) | Stage::Choose(_) | Stage::Keep(_) | Stage::Claim(_) =
+                self.stage
+        {
+            step = self.advance(books, now);
         }
+        step
     }
 
-    pub fn step(&mut self, books: &Books, now: Instant) -> Step {
+    fn advance(&mut self, books: &Books, now: Instant) -> Step {
         let next = match self.stage {
             Stage::Done => return Step::Idle,
             Stage::Partition(place) => Ok(self.begin_partition(books, place, now)),
@@ -224,17 +223,23 @@ impl Scheduler {
     fn begin_partition(&mut self, books: &Books, place: u8, now: Instant) -> Stage {
         let Some(partition) = books.layout.config.partition_ids().nth(place.into()) else {
             self.reservations.end_pass();
+            self.steps = 0;
+            if self.is_outdated {
+                self.restart(books);
+                return self.stage;
+            }
             return Stage::Done;
         };
         if place == 0 {
             self.began = now;
+            self.weighing.begin_pass();
+            self.outlook.begin_pass();
         }
         (self.place, self.round) = (place, Round::first_in(partition));
         self.holds.begin_partition(partition);
         self.reservations.begin_partition();
         self.census.begin();
         self.search.begin_partition();
-        self.weighing.begin_partition();
         self.take_census(books, 0)
     }
 
@@ -339,20 +344,4 @@ impl Scheduler {
             }
         }
     }
-}
-
-/// Whether `new` will wait just behind a request for the same, and so fare no better. That is how a
-/// sweep arrives. Under `fair` even that changes the order, which goes by the size of a demand.
-fn joins_its_like(books: &Books, new: &Lease) -> bool {
-    let (table, layout, request) = (&books.table, &books.layout, &new.request);
-    let account = table.account_of(request.queue, request.user);
-    let last = account.and_then(|account| table.last(account));
-    let is_like = |slot| {
-        let last = &books.entry(slot).lease;
-        last.state == State::Waiting && last.request == *request && last.id < new.id
-    };
-    let mut above = layout.path(request.queue).skip(1);
-    new.state == State::Waiting
-        && last.is_some_and(is_like)
-        && above.all(|queue| layout.policy(queue) != Policy::Fair)
 }

@@ -7,6 +7,7 @@ use crate::books::pool::Slot;
 use crate::books::slice::Slice;
 use crate::ids::{DeviceId, DeviceSet};
 use crate::lease::{Lease, Request};
+use crate::limits::LEASES;
 use crate::time::{HOUR_MS, Instant, Span};
 
 /// How long `lease` is expected to go on, in milliseconds.
@@ -72,6 +73,9 @@ pub fn too_full(room: &Room, request: &Request, lasting: &[Slice; DeviceId::COUN
 pub struct Outlook {
     pub waits: [u8; DeviceId::COUNT],
     bit: u8,
+    /// How many leases the forecasts of this pass have looked at, and whether that kept one from being made.
+    spent: usize,
+    pub was_refused: bool,
 }
 
 impl Outlook {
@@ -79,12 +83,26 @@ impl Outlook {
         Self {
             waits: [0; DeviceId::COUNT],
             bit: 0,
+            spent: 0,
+            was_refused: false,
         }
+    }
+
+    pub fn begin_pass(&mut self) {
+        self.spent = 0;
     }
 
     pub fn begin(&mut self) {
         self.waits.fill(0);
-        self.bit = 8;
+        (self.bit, self.was_refused) = (8, false);
+    }
+
+    /// When one request takes another's device, that one takes a third's, and so on. With a full table
+    /// a pass makes only the first two of their forecasts.
+    pub fn can_afford(&mut self, books: &Books) -> bool {
+        self.spent += books.table.entries.len();
+        self.was_refused = self.spent > 2 * LEASES;
+        !self.was_refused
     }
 
     /// Does one step for the devices of `room`, and says whether it was the last.

@@ -10,7 +10,7 @@ use heapless::Vec;
 use super::outlook::lasting;
 use crate::books::Books;
 use crate::books::choose::Prefer;
-use crate::books::fit::Room;
+use crate::books::fit::{Block, Room};
 use crate::books::load::{Footprint, Load};
 use crate::books::pool::{Slot, SlotSet};
 use crate::books::slice::Slice;
@@ -37,6 +37,8 @@ pub struct Gaps {
     /// On any one device, beside what is kept there and with it.
     pub unreserved: Slice,
     pub any: Slice,
+    /// How many devices are not full.
+    pub devices: u8,
     /// On the host, beside what is kept.
     pub host: Resources,
 }
@@ -60,9 +62,11 @@ pub struct Reservations {
     /// What is kept in the partition being walked, and the part of it that is for claimants.
     load: Load,
     pub claims: Load,
-    /// As of the last [`Reservations::measure_gaps`], and whether they are still right.
+    /// As of the last [`Reservations::measure_gaps`], whether those on devices are still right, and
+    /// what was kept of the host then.
     pub gaps: Gaps,
     has_gaps: bool,
+    measured_beside: Resources,
     /// Every lease for which room is kept in this pass.
     reservers: Vec<Reserver, DEVICES>,
     /// Their accounts.
@@ -87,9 +91,11 @@ impl Reservations {
             gaps: Gaps {
                 unreserved: Slice::ZERO,
                 any: Slice::ZERO,
+                devices: 0,
                 host: Resources::ZERO,
             },
             has_gaps: false,
+            measured_beside: Resources::ZERO,
             reservers: Vec::new(),
             accounts: SlotSet::EMPTY,
             host: Resources::ZERO,
@@ -105,6 +111,11 @@ impl Reservations {
             self.accounts = SlotSet::EMPTY;
             self.reservers.clear();
         }
+    }
+
+    /// Call when a lease has taken room in the middle of a pass.
+    pub fn note_grant(&mut self) {
+        self.has_gaps = false;
     }
 
     pub fn begin_partition(&mut self) {
@@ -204,8 +215,21 @@ impl Reservations {
         {
             return;
         }
+        // A gap shrinks only with a device that had it.
+        let room = Room {
+            kept: Some(&self.load),
+            ..books.room(partition, Holding::default())
+        };
+        let mut devices = footprint
+            .devices
+            .iter()
+            .filter_map(|id| books.layout.device(id));
+        self.has_gaps = self.has_gaps
+            && devices.all(|device| {
+                let (free, gap) = (room.free(device), self.gaps.unreserved);
+                free.gpu < gap.gpu.max(1) && free.gpu_mem < gap.gpu_mem.max(1)
+            });
         self.load.add(&books.layout, footprint);
-        self.has_gaps = false;
         self.owning.set(slot, true);
         self.accounts.set(books.entry(slot).account, true);
         self.host = self.host.plus(host);
@@ -231,21 +255,14 @@ impl Reservations {
         slot: Slot,
         claims_only: bool,
     ) -> Room<'a> {
-        let (own, had) = (books.entry(slot), self.of(slot));
+        let own = books.entry(slot);
         let mut room = books.room(partition, books.table.accounts[own.account].holding());
         room.kept = Some(if claims_only {
             &self.claims
         } else {
             &self.load
         });
-        room.prefer = match own.lease.state {
-            // It goes where its rights were judged, or else takes as little as it can.
-            State::Claiming => Prefer::Smallest { avoid: !had },
-            // Even a request that may take over a reserved device tries the others first.
-            _ => Prefer::Placement {
-                avoid: self.known - had,
-            },
-        };
+        room.prefer = Prefer::Any;
         room.host_kept = if claims_only {
             self.host_claimed
         } else {
@@ -275,28 +292,60 @@ impl Reservations {
         room
     }
 
+    /// The best place in `room` for the request in `slot`. Most have none, which is quicker to see.
+    pub fn place<'a>(&self, room: &Room<'a>, slot: Slot) -> Result<Footprint<'a>, Block> {
+        let entry = room.books.entry(slot);
+        let (any, had) = (room.place(entry)?, self.of(slot));
+        let fit = |devices, prefer| {
+            Room {
+                devices,
+                prefer,
+                ..*room
+            }
+            .fit(&entry.lease.request)
+        };
+        let best = match entry.lease.state {
+            // It goes where its rights were judged, or else takes as little as it can.
+            State::Claiming => fit(
+                room.devices & had,
+                Prefer::Smallest {
+                    avoid: DeviceSet::EMPTY,
+                },
+            )
+            .or_else(|_| fit(room.devices, Prefer::Smallest { avoid: !had })),
+            // Even a request that may take over a reserved device tries the others first.
+            _ => fit(
+                room.devices,
+                Prefer::Placement {
+                    avoid: self.known - had,
+                },
+            ),
+        };
+        Ok(best.unwrap_or(any))
+    }
+
     /// Brings [`Reservations::gaps`] up to date.
     pub fn measure_gaps(&mut self, books: &Books, partition: PartitionId) {
-        if core::mem::replace(&mut self.has_gaps, true) {
+        if self.has_gaps && self.measured_beside == self.host {
             return;
         }
         let room = Room {
             host_kept: self.host,
             ..books.room(partition, Holding::default())
         };
+        (self.gaps.host, self.measured_beside) = (room.host_free(), self.host);
+        if core::mem::replace(&mut self.has_gaps, true) {
+            return;
+        }
         let (mut unreserved, mut any) = (Slice::ZERO, Slice::ZERO);
-        let open = (room.devices - room.used.filled).iter();
-        for device in open.filter_map(|id| books.layout.device(id)) {
+        let open = room.devices - room.used.filled;
+        self.gaps.devices = open.len();
+        for device in open.iter().filter_map(|id| books.layout.device(id)) {
             let free = room.free(device);
             any = any.max_each(free);
             unreserved = unreserved.max_each(free.minus(self.load.devices[device.id.index()]));
         }
-        let host = room.host_free();
-        self.gaps = Gaps {
-            unreserved,
-            any,
-            host,
-        };
+        (self.gaps.unreserved, self.gaps.any) = (unreserved, any);
     }
 
     pub fn open_to_guests(&self) -> DeviceSet {

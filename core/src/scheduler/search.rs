@@ -15,6 +15,7 @@
 use heapless::Vec;
 
 use super::census::Census;
+use super::reservations::Reservations;
 use super::rights::Rights;
 use super::victims::Victims;
 use crate::books::Books;
@@ -75,7 +76,9 @@ pub enum Outcome {
 
 /// The request that a search is for. It is the same in every step.
 pub struct Wanting<'a> {
+    pub slot: Slot,
     pub entry: &'a Entry,
+    pub reservations: &'a Reservations,
     pub census: &'a Census,
     /// Where it may go, and what is kept there for others.
     pub room: Room<'a>,
@@ -208,6 +211,12 @@ impl Search {
         Outcome::Busy
     }
 
+    /// Ends a search whose victims have all been told, and gives the devices that they clear.
+    pub fn commit(&mut self) -> DeviceSet {
+        self.victims.commit();
+        self.target
+    }
+
     /// The next chosen lease that has not been told to stop.
     pub fn next_victim(&self, books: &Books) -> Option<Slot> {
         let mut chosen = self.victims.chosen().map(|at| self.victims.slot(at));
@@ -245,16 +254,10 @@ impl Search {
         }
     }
 
-    /// Where the request fits once the leases that are ending are gone. Only a claimant waits for
-    /// just those devices.
+    /// Where the request fits once the leases that are ending are gone.
     fn assess(&self, wanting: &Wanting) -> Option<DeviceSet> {
-        let mut after = self.after(wanting);
-        if wanting.entry.lease.state == State::Waiting
-            && (wanting.off_limits & after.devices).is_empty()
-        {
-            after.prefer = Prefer::Any;
-        }
-        Some(after.place(wanting.entry).ok()?.devices)
+        let placed = (wanting.reservations).place(&self.after(wanting), wanting.slot);
+        Some(placed.ok()?.devices)
     }
 
     fn collect(&mut self, wanting: &Wanting) -> Option<Phase> {

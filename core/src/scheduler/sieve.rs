@@ -67,26 +67,29 @@ impl<'a> Sieve<'a> {
         let request = &entry.lease.request;
         (!self.round.lending || entry.home == self.round.partition)
             && request.wait != Span::ZERO
-            && !self.holds.uncontested(request, self.ready).is_empty()
+            && self.holds.is_first(request, self.ready)
     }
 
     fn may_reserve(&self, entry: &Entry) -> bool {
-        let (layout, request) = (&self.books.layout, &entry.lease.request);
-        // With every device reserved, all that is left to hold is a place under a cap.
+        let (books, request) = (self.books, &entry.lease.request);
+        let has_unreserved = !(self.ready - self.reservations.confirmed).is_empty();
+        // With every device reserved, all that is left to hold is the host, or a place under a cap.
         self.is_next(entry)
-            && layout.config.settings.reservations
+            && books.layout.config.settings.reservations
             && !self.holds.has_declined(request)
-            && (layout.node(request.queue).is_capped || self.has_unreserved())
+            && (has_unreserved || request.count == 0 || !self.is_within_caps(entry))
     }
 
-    pub fn has_unreserved(&self) -> bool {
-        !(self.ready - self.reservations.confirmed).is_empty()
+    fn is_within_caps(&self, entry: &Entry) -> bool {
+        let queue = entry.lease.request.queue;
+        !self.books.layout.node(queue).is_capped
+            || self.room(entry).within_caps(queue, entry.need()).is_ok()
     }
 
     fn may_start(&self, slot: Slot, entry: &Entry) -> bool {
         let (books, request) = (self.books, &entry.lease.request);
         let least = match request.count {
-            1 => entry.slices,
+            0 | 1 => entry.slices,
             _ => Slice::least(request),
         };
         let gaps = &self.reservations.gaps;
@@ -99,8 +102,9 @@ impl<'a> Sieve<'a> {
         };
         // What is kept for the request itself, in an earlier partition, is not in its way.
         has_gap
+            && request.count <= gaps.devices
             && (on_host.fits_in(gaps.host) || self.reservations.has(slot))
-            && (self.room(entry).within_caps(request.queue, entry.need())).is_ok()
+            && self.is_within_caps(entry)
     }
 
     /// Whether the request could preempt for its guarantee.
@@ -115,6 +119,7 @@ impl<'a> Sieve<'a> {
             after <= books.tree.get(request.queue, partition).guarantee.gpu
         };
         !self.round.lending
+            && request.count > 0
             && self.census.has_excess()
             && request.wait != Span::ZERO
             && within_guarantee()
@@ -131,7 +136,7 @@ impl<'a> Sieve<'a> {
             freed: Some(self.ending),
             ..now
         };
-        !self.ending.is_empty() && after.can_place(entry) && !now.can_place(entry)
+        !self.ending.is_empty() && !now.can_place(entry) && after.can_place(entry)
     }
 
     fn room(&self, entry: &Entry) -> Room<'_> {

@@ -54,7 +54,7 @@ impl Scheduler {
             room.devices = room.devices - self.reservations.overdue;
         }
         let has_hosts = !(self.reservations.open_to_guests() & room.devices).is_empty();
-        match room.place(entry) {
+        match self.reservations.place(&room, slot) {
             Ok(footprint) => {
                 self.choice = footprint.devices;
                 self.start_unless_wider(books, slot, slot, now)
@@ -78,7 +78,7 @@ impl Scheduler {
 
     pub(super) fn try_wider(&self, books: &Books, slot: Slot, wider: Slot, now: Instant) -> Next {
         let entry = books.entry(wider);
-        match self.room(books, wider).place(entry) {
+        match self.reservations.place(&self.room(books, wider), wider) {
             Ok(footprint) => Err(grant(&entry.lease, footprint.devices, false, now)),
             Err(_) => self.start_unless_wider(books, slot, wider, now),
         }
@@ -91,10 +91,8 @@ impl Scheduler {
         let (room, request) = (self.room(books, slot), &lease.request);
         let open = self.reservations.open_to_guests() & room.devices;
         let place = |guest_on| {
-            Room { guest_on, ..room }
-                .fit(request)
-                .ok()
-                .map(|it| it.devices)
+            let placed = self.reservations.place(&Room { guest_on, ..room }, slot);
+            placed.ok().map(|it| it.devices)
         };
         let anywhere = Room {
             guest_on: open,
@@ -124,6 +122,18 @@ impl Scheduler {
     /// The request cannot start. If it `lacks_room`, no limit is the cause, and guests may be.
     fn blocked(&mut self, books: &Books, slot: Slot, lacks_room: bool) -> Stage {
         let entry = books.entry(slot);
+        if self.is_claimant(entry)
+            && (self.reservations.overdue & books.ready(self.round.partition)).is_empty()
+        {
+            // Mostly its victims have yet to stop, and there is nothing to search for.
+            let after = Room {
+                freed: Some(self.search.ending()),
+                ..self.room(books, slot)
+            };
+            if let Ok(footprint) = self.reservations.place(&after, slot) {
+                return self.await_victims(books, slot, footprint.devices);
+            }
+        }
         let may_take_back = lacks_room
             && self.census.has_guests
             && !self.round.lending
@@ -146,12 +156,14 @@ impl Scheduler {
         // A guarantee is not put off for a request that simply waits. A request that only takes
         // back its own room leaves the devices of such requests alone.
         let mut room = claimed;
-        if !self.search.is_owed {
-            room = reservations.room(books, partition, slot, is_claimant);
+        if !self.search.is_owed && !is_claimant {
+            room = reservations.room(books, partition, slot, false);
             room.devices = room.devices - reservations.open_to_guests();
         }
         let wanting = Wanting {
+            slot,
             entry,
+            reservations,
             census: &self.census,
             room,
             claimed,
@@ -174,7 +186,7 @@ impl Scheduler {
             }
             None if is_claimant && !self.reservations.overdue.is_empty() => {
                 // It has no victims to wait for, and must not wait for a request that waits for it.
-                if let Ok(footprint) = claimed.place(entry) {
+                if let Ok(footprint) = reservations.place(&claimed, slot) {
                     return Err(grant(&entry.lease, footprint.devices, false, now));
                 }
                 self.wait(books, slot)
@@ -186,24 +198,26 @@ impl Scheduler {
     /// The request needs no victim, or no more. It starts, or waits for the leases that are ending.
     pub(super) fn claim(&mut self, books: &Books, slot: Slot, now: Instant) -> Next {
         let (entry, partition) = (books.entry(slot), self.round.partition);
-        let request = &entry.lease.request;
         let mut room = self.reservations.room(books, partition, slot, true);
         room.devices = room.devices - (self.reservations.overdue - self.choice);
-        if let Ok(footprint) = room.place(entry) {
+        if let Ok(footprint) = self.reservations.place(&room, slot) {
             return Err(grant(&entry.lease, footprint.devices, false, now));
         }
         if !self.is_claimant(entry) {
             return Ok(self.wait(books, slot));
         }
-        let footprint = Footprint::new(&books.layout, request, self.choice);
-        self.reservations.keep(books, slot, partition, &footprint);
-        Ok(self.pass(books, slot))
+        Ok(self.await_victims(books, slot, self.choice))
+    }
+
+    pub(super) fn await_victims(&mut self, books: &Books, slot: Slot, devices: DeviceSet) -> Stage {
+        let footprint = Footprint::new(&books.layout, &books.entry(slot).lease.request, devices);
+        (self.reservations).keep(books, slot, self.round.partition, &footprint);
+        self.pass(books, slot)
     }
 
     pub(super) fn evict(&mut self, books: &Books, slot: Slot, now: Instant) -> Next {
         let Some(victim) = self.search.next_victim(books) else {
-            self.restart(books);
-            return Ok(self.stage);
+            return Ok(self.after_eviction(books, slot));
         };
         let victim = &books.entry(victim).lease;
         let deadline = match victim.request.hold {

@@ -67,6 +67,12 @@ impl Victims {
         self.freed.clear();
     }
 
+    /// Drops the candidates, of which the chosen are ending now and so stay freed.
+    pub fn commit(&mut self) {
+        self.candidates.clear();
+        self.last = None;
+    }
+
     /// Drops the candidates of the last search, so that only the leases that are ending are freed.
     pub fn dismiss(&mut self, books: &Books) {
         while let Some(last) = self.last {

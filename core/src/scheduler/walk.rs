@@ -49,8 +49,13 @@ impl Round {
     /// Whether the request in `slot` takes part. A claimant has had its turn in its own partition.
     pub fn includes(&self, books: &Books, slot: Slot) -> bool {
         let entry = books.entry(slot);
+        let (state, has_devices) = (entry.lease.state, entry.lease.request.count > 0);
         entry.partition == self.named()
-            && (self.lending || entry.lease.state == State::Waiting)
+            && (if self.lending {
+                has_devices
+            } else {
+                state == State::Waiting
+            })
             && self.overdue != Some(slot)
     }
 
@@ -77,6 +82,9 @@ pub struct Walk {
     cursors: [Option<Slot>; LEASES],
     /// For each queue, the oldest request among the cursors under it.
     oldest: [Option<Slot>; QueueId::COUNT],
+    /// Every choice above this queue has one winner by rank, so the walk stays under it while it has
+    /// requests left. Meanwhile `oldest` is not kept up above it.
+    top: QueueId,
     /// The queues before this place in the configuration have yet to be sifted for the first time.
     unsifted: u8,
     /// For each queue, what waits under it. A rank needs no more of that than a guarantee.
@@ -98,6 +106,7 @@ impl Walk {
         Self {
             cursors: [None; LEASES],
             oldest: [None; QueueId::COUNT],
+            top: QueueId::ROOT,
             unsifted: 0,
             pending: [Resources::ZERO; QueueId::COUNT],
             owed: SlotSet::EMPTY,
@@ -113,7 +122,7 @@ impl Walk {
     pub fn rewind(&mut self, books: &Books, round: Round) {
         (self.ranked, self.favouring) = (QueueSet::EMPTY, QueueSet::EMPTY);
         self.unsifted = books.layout.config.queues.len() as u8;
-        self.owed = SlotSet::EMPTY;
+        (self.owed, self.top) = (SlotSet::EMPTY, QueueId::ROOT);
         self.cursors.fill(None);
         self.oldest.fill(None);
         self.pending.fill(Resources::ZERO);
@@ -138,6 +147,24 @@ impl Walk {
         self.renew_branch(books, entry.lease.request.queue);
     }
 
+    /// Call as the request in `slot` leaves the walk, to start or to claim room.
+    pub fn withdraw(&mut self, books: &Books, slot: Slot) {
+        let entry = books.entry(slot);
+        let (cursor, leaf) = (
+            &mut self.cursors[entry.account.index()],
+            entry.lease.request.queue,
+        );
+        if *cursor == Some(slot) {
+            *cursor = books.table.behind(slot);
+        }
+        self.top = QueueId::ROOT;
+        for queue in books.layout.path(leaf) {
+            self.pending[queue.index()] = self.pending[queue.index()].minus(entry.need());
+            self.ranked.set(queue, false);
+            self.renew(books, queue);
+        }
+    }
+
     /// Until it stops waiting, the request in `slot` goes before the smaller ones that came to its
     /// leaf after it. Else a user who ranks first could refill its device each time that it empties.
     pub fn favour(&mut self, slot: Slot) {
@@ -155,7 +182,11 @@ impl Walk {
             self.sift_all(sieve, &mut budget);
             return Turn::Busy;
         }
-        let mut queue = QueueId::ROOT;
+        while self.top != QueueId::ROOT && self.oldest[self.top.index()].is_none() {
+            self.top = books.layout.parent(self.top);
+            self.renew(books, self.top);
+        }
+        let mut queue = self.top;
         while !books.layout.node(queue).is_leaf {
             if !self.ranked.contains(queue) && self.rank_children(books, sieve.round, queue) > FEW {
                 return Turn::Busy;
@@ -164,9 +195,13 @@ impl Walk {
                 let oldest = self.oldest[child.index()]?;
                 Some((self.queue_places[child.index()], oldest, child))
             };
-            let Some(child) = first(books, books.layout.children(queue).filter_map(place)) else {
+            let children = books.layout.children(queue).filter_map(place);
+            let Some((child, is_alone)) = first(books, children) else {
                 return Turn::Nobody;
             };
+            if is_alone && queue == self.top {
+                self.top = child;
+            }
             queue = child;
         }
         if !self.sift(sieve, queue, &mut budget) {
@@ -245,7 +280,7 @@ impl Walk {
                 head,
             )
         };
-        let by_policy = first(books, self.heads(books, leaf).map(place))?;
+        let (by_policy, _) = first(books, self.heads(books, leaf).map(place))?;
         if !self.favouring.contains(leaf) {
             return Some(by_policy);
         }
@@ -257,14 +292,16 @@ impl Walk {
         };
         let others = self.heads(books, leaf).filter(|&head| head != by_policy);
         let favoured = |head| Some((0, books.table.line(Some(head)).find(outranks)?, head));
-        first(books, others.filter_map(favoured)).or(Some(by_policy))
+        first(books, others.filter_map(favoured))
+            .map(|it| it.0)
+            .or(Some(by_policy))
     }
 
     fn renew_branch(&mut self, books: &Books, leaf: QueueId) {
         for queue in books.layout.branch(leaf) {
             let before = self.oldest[queue.index()];
             self.renew(books, queue);
-            if self.oldest[queue.index()] == before {
+            if queue == self.top || self.oldest[queue.index()] == before {
                 break;
             }
         }
@@ -275,7 +312,7 @@ impl Walk {
         let children = books.layout.children(queue);
         let below = children.filter_map(|child| self.oldest[child.index()]);
         let all = below.chain(self.heads(books, queue));
-        self.oldest[queue.index()] = first(books, all.map(|slot| (0, slot, slot)));
+        self.oldest[queue.index()] = first(books, all.map(|slot| (0, slot, slot))).map(|it| it.0);
     }
 
     /// Gives the children of `parent` that have requests left their places, and says how many they are.
@@ -300,7 +337,7 @@ impl Walk {
                 weight: Weight(bounds.exact_weight),
                 age: 0,
             };
-            standing.rank(policy, total)
+            standing.rank(policy, total, books.history.of_queue(&books.layout, child))
         });
         for (child, place) in children.iter().zip(places) {
             self.queue_places[child.index()] = place;
@@ -323,7 +360,11 @@ impl Walk {
                 weight: Weight::ONE,
                 age: 0,
             };
-            standing.rank(policy, total)
+            standing.rank(
+                policy,
+                total,
+                books.history.of_user(heads[at].lease.request.user),
+            )
         });
         for (head, place) in heads.iter().zip(places) {
             self.account_places[head.account.index()] = place;
@@ -337,18 +378,21 @@ fn id(books: &Books, slot: Slot) -> LeaseId {
     books.entry(slot).lease.id
 }
 
-/// The contender with the best place, and of those the one with the oldest request.
-fn first<T>(books: &Books, contenders: impl Iterator<Item = (u8, Slot, T)>) -> Option<T> {
-    let mut best: Option<(u8, Slot, T)> = None;
-    for next in contenders {
-        let beats = |best: &(u8, Slot, T)| {
-            next.0 < best.0 || next.0 == best.0 && id(books, next.1) < id(books, best.1)
-        };
-        if best.as_ref().is_none_or(beats) {
-            best = Some(next);
+/// The contender with the best place, and of those the one with the oldest request. It comes with
+/// whether it is alone in that place.
+fn first<T>(books: &Books, mut all: impl Iterator<Item = (u8, Slot, T)>) -> Option<(T, bool)> {
+    let (mut best, mut is_alone) = (all.next()?, true);
+    for next in all {
+        if next.0 < best.0 {
+            (best, is_alone) = (next, true);
+        } else if next.0 == best.0 {
+            is_alone = false;
+            if id(books, next.1) < id(books, best.1) {
+                best = next;
+            }
         }
     }
-    best.map(|(_, _, contender)| contender)
+    Some((best.2, is_alone))
 }
 
 /// The place in the order of each of `count` contenders. Equals share one.

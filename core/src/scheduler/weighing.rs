@@ -16,7 +16,6 @@ use crate::books::fit::Room;
 use crate::books::load::{Footprint, Load};
 use crate::books::pool::{Slot, SlotSet};
 use crate::books::sign::Sign;
-use crate::books::table::Entry;
 use crate::ids::PartitionId;
 use crate::time::{HOUR_MS, Instant};
 
@@ -28,10 +27,14 @@ const WORTH_OF_KNOWING: u64 = 4;
 /// The leases that will end soon, as the last request to ask saw it. The next one mostly sees the same.
 #[derive(Clone)]
 pub struct Weighing {
+    /// What they hold in this partition, and of the host in all.
+    partition: PartitionId,
     leaving: Load,
     members: SlotSet,
     /// The others that run.
     staying: SlotSet,
+    /// What was soon for that request, and its age in grants.
+    asked: (u64, u64),
     /// They are the same for these lengths of soon, and for a request of these ages in grants.
     for_soon_ms: Range<u64>,
     for_ages: Range<u64>,
@@ -42,30 +45,73 @@ pub struct Weighing {
 impl Weighing {
     pub const fn new() -> Self {
         Self {
+            partition: PartitionId::DEFAULT,
             leaving: Load::new(),
             members: SlotSet::EMPTY,
             staying: SlotSet::EMPTY,
+            asked: (0, 0),
             for_soon_ms: 0..0,
             for_ages: 0..0,
             oldest_ms: None,
         }
     }
 
-    pub fn begin_partition(&mut self) {
+    pub fn begin_pass(&mut self) {
         self.leaving.clear();
         (self.members, self.staying) = (SlotSet::EMPTY, SlotSet::EMPTY);
         self.for_soon_ms = 0..0;
     }
 
-    fn sort(&mut self, books: &Books, partition: PartitionId, slot: Slot, leaves: bool) {
+    /// Call when the lease in `slot` has started, or been told to stop, in the middle of a pass.
+    pub fn note_change(&mut self, books: &Books, slot: Slot, now: Instant) {
+        if !self.for_soon_ms.is_empty() {
+            self.judge(books, slot, now);
+        }
+    }
+
+    fn judge(&mut self, books: &Books, slot: Slot, now: Instant) {
+        let (lease, (soon_ms, age)) = (&books.entry(slot).lease, self.asked);
+        let can_be_taken_back = lease.guest
+            && books.layout.node(lease.request.queue).is_preemptible
+            && reaches(age, books.age(lease).into(), &mut self.for_ages);
+        let (is_known, left_ms) = (
+            gives_time(books, &lease.request),
+            time_left(books, lease, now),
+        );
+        let mark_ms = if is_known {
+            left_ms.div_ceil(WORTH_OF_KNOWING)
+        } else {
+            left_ms
+        };
+        let leaves = can_be_taken_back || reaches(soon_ms, mark_ms, &mut self.for_soon_ms);
+        self.sort(books, slot, leaves);
+        let age_ms = now.since(lease.since);
+        if leaves && !is_known && reaches(soon_ms, age_ms, &mut self.for_soon_ms) {
+            self.oldest_ms = self.oldest_ms.max(Some(age_ms));
+        }
+    }
+
+    fn sort(&mut self, books: &Books, slot: Slot, leaves: bool) {
         self.staying.set(slot, !leaves);
         if self.members.contains(slot) == leaves {
             return;
         }
         self.members.set(slot, leaves);
-        let (entry, sign) = (books.entry(slot), if leaves { Sign::In } else { Sign::Out });
+        self.count(books, slot, if leaves { Sign::In } else { Sign::Out });
+    }
+
+    fn turn_to(&mut self, books: &Books, partition: PartitionId) {
+        self.partition = partition;
+        self.leaving.clear();
+        for slot in self.members.clone().iter() {
+            self.count(books, slot, Sign::In);
+        }
+    }
+
+    fn count(&mut self, books: &Books, slot: Slot, sign: Sign) {
+        let entry = books.entry(slot);
         let footprint = Footprint::held(entry);
-        if entry.partition == partition {
+        if entry.partition == self.partition {
             self.leaving.count(&books.layout, &footprint, sign);
         } else {
             let host = footprint.on_host(&books.layout);
@@ -98,7 +144,7 @@ impl Scheduler {
             &books.entry(slot).lease.request,
             &books.entry(after).lease.request,
         );
-        if own.count > 1
+        if own.count != 1
             || books.options.strict_reservations
             || !books.layout.config.settings.reservations
             || self.is_ahead(books, slot)
@@ -127,36 +173,23 @@ impl Scheduler {
         let (soon_ms, weighing) = (self.soon_ms(books, slot), &mut self.weighing);
         let age = books.age(&books.entry(slot).lease).into();
         if from == 0 {
+            if weighing.partition != self.round.partition {
+                weighing.turn_to(books, self.round.partition);
+                return Stage::Weigh(slot, 0);
+            }
             if weighing.for_soon_ms.contains(&soon_ms) && weighing.for_ages.contains(&age) {
                 return self.judge(books, slot);
             }
             (weighing.for_soon_ms, weighing.for_ages) = (0..u64::MAX, 0..u64::MAX);
-            weighing.oldest_ms = None;
+            (weighing.asked, weighing.oldest_ms) = ((soon_ms, age), None);
         }
         let all = books.table.entries.iter_from(from.into());
         let running = all.filter(|(_, entry)| !entry.lease.state.is_waiting());
-        for (seen, (other, Entry { lease, .. })) in running.enumerate() {
+        for (seen, (other, _)) in running.enumerate() {
             if seen == ADDED_PER_STEP {
                 return Stage::Weigh(slot, other.index() as u16);
             }
-            let can_be_taken_back = lease.guest
-                && books.layout.node(lease.request.queue).is_preemptible
-                && reaches(age, books.age(lease).into(), &mut weighing.for_ages);
-            let (is_known, left_ms) = (
-                gives_time(books, &lease.request),
-                time_left(books, lease, self.began),
-            );
-            let mark_ms = if is_known {
-                left_ms.div_ceil(WORTH_OF_KNOWING)
-            } else {
-                left_ms
-            };
-            let leaves = can_be_taken_back || reaches(soon_ms, mark_ms, &mut weighing.for_soon_ms);
-            weighing.sort(books, self.round.partition, other, leaves);
-            let age_ms = self.began.since(lease.since);
-            if leaves && !is_known && reaches(soon_ms, age_ms, &mut weighing.for_soon_ms) {
-                weighing.oldest_ms = weighing.oldest_ms.max(Some(age_ms));
-            }
+            weighing.judge(books, other, self.began);
         }
         Stage::Judge(slot)
     }

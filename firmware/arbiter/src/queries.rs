@@ -3,7 +3,7 @@
 use aliquot_core::{DeviceId, PartitionId, QueueId};
 use aliquot_journal::{Flash, Kind, MAX_RECORD, SECTOR_SIZE};
 use aliquot_sensors::MAX_SENSORS;
-use aliquot_wire::{Fields, Figure, Info, MAX_LIST, Pack, Rejection, Reply};
+use aliquot_wire::{Entry, Fields, Figure, Info, MAX_LIST, Pack, Rejection, Reply, decode};
 
 use crate::Platform;
 use crate::work::{Job, Work};
@@ -109,6 +109,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             };
             if record.kind == Kind::Change
                 && let Ok((fields, entry)) = Fields::split(record.bytes)
+                && decode(entry).is_ok_and(|it: Entry| self.line.host.has(it.event.needs()))
             {
                 let mut number = Pack::<NUMBER_BYTES>::new();
                 let _always_fits = number.push(&record.number);

@@ -1,7 +1,7 @@
 //! What the journal's records hold. The order of variants and fields is the format.
 //!
 //! ```text
-//! snapshot   Format | Parts (blob) ... | Parts (sensors, configuration, state) ... | Standing
+//! snapshot   Format | Parts (blob) ... | Parts (sensors, configuration, past use, state) ... | Standing
 //! change     Entry
 //! ```
 //!
@@ -9,7 +9,7 @@
 //! any change. So one look at the first record tells whether the rest can be read.
 //!
 //! In format 2 each record, and each part in one, may have [`Fields`](aliquot_wire::Fields). Format
-//! 1 is the same without them, so the same code reads it. That snapshot is its migration: one write
+//! 1 is the same without them and without the newer variants, so the same code reads it. That snapshot is its migration: one write
 //! commits it, and a power cut before then leaves a ledger of format 1 that lacks nothing.
 
 use aliquot_core::{Change, LeaseId};
@@ -85,7 +85,10 @@ impl Standing {
                 }
             }
             Event::Heard => self.unheard = number.saturating_add(1),
-            Event::Configured(_) | Event::Restored { .. } => {}
+            Event::Configured(_)
+            | Event::Restored { .. }
+            | Event::Updated(_)
+            | Event::StillRunning => {}
         }
         if let Some(request) = entry.request {
             self.receipt = Some(Receipt { request, lease });

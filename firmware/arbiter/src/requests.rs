@@ -1,6 +1,6 @@
 //! Carrying out requests.
 
-use aliquot_core::{Cause, Change, LeaseId, Reason, Refusal};
+use aliquot_core::{Cause, Change, LeaseId, Reason, Refusal, Update};
 use aliquot_journal::Flash;
 use aliquot_wire::{
     Edit, Event, Features, Fields, HostBoot, Rejection, Reply, Request, V1, decode_with_fields,
@@ -56,7 +56,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             Request::Read { config } => {
                 self.control.reading = Some(match config {
                     true => Walk::Blob(self.store.journal.snapshot()),
-                    false => Walk::State(0),
+                    false => Walk::Past(0),
                 });
                 self.reply_parts()?;
             }
@@ -114,21 +114,21 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     }
 
     fn edit(&mut self, edit: &Edit) -> Result<Outcome, Rejection> {
-        let Some(change) = self.decide(edit).map_err(Rejection::Refused)? else {
+        let Some(event) = self.decide(edit).map_err(Rejection::Refused)? else {
             return Ok(Outcome::Done);
         };
         let mut outcome = Outcome::Done;
-        if let Change::Admitted(lease) = &change {
+        if let Event::Ledger(Change::Admitted(lease)) = &event {
             self.reserve(lease.id)?;
             outcome = Outcome::Admitted(lease.id);
         }
-        self.record(Event::Ledger(change), Some(self.line.request_id()))?;
+        self.record(event, Some(self.line.request_id()))?;
         Ok(outcome)
     }
 
-    fn decide(&self, edit: &Edit) -> Result<Option<Change>, Refusal> {
+    fn decide(&self, edit: &Edit) -> Result<Option<Event>, Refusal> {
         let (ledger, now) = (&*self.ledger, self.now());
-        match *edit {
+        let change = match *edit {
             Edit::Submit(ref request) => ledger.submit(request, now).map(Some),
             Edit::Release { lease, cause } => ledger.release(lease, cause).map(Some),
             Edit::Renew { lease, ttl } => ledger.renew(lease, ttl, now).map(Some),
@@ -140,7 +140,18 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 partition,
                 quota,
             } => ledger.entitle(queue, partition, quota),
-        }
+            Edit::Update {
+                lease,
+                priority,
+                time,
+                queue,
+            } => {
+                let mut update = Update::default();
+                (update.priority, update.time, update.queue) = (priority, time, queue);
+                return Ok(Some(Event::Updated(ledger.update(lease, &update, now)?)));
+            }
+        };
+        Ok(change?.map(Event::Ledger))
     }
 
     /// Sees that a lease's id lies in a block that no power cut can forget.

@@ -1,13 +1,17 @@
 //! A configuration that is being put together, from the link or from a snapshot.
+//!
+//! There is no RAM for two, so its devices and queues go straight into the ledger. Until it is in
+//! force that ledger decides nothing, and if it never is, the old one is read from flash again.
 
-use aliquot_core::{Config, ConfigError, ConfigItem, Ledger, Options};
+use aliquot_core::{ConfigError, ConfigItem, Ledger, Options, Outline};
 use aliquot_sensors::{MAX_SENSORS, Sensor};
 use aliquot_wire::{Fields, Rejection};
 use heapless::Vec;
 
 #[derive(Clone)]
 pub struct Staged {
-    pub config: Config,
+    /// What it replaces.
+    old: Outline,
     options: Options,
     pub sensors: Vec<Sensor, MAX_SENSORS>,
 }
@@ -15,30 +19,39 @@ pub struct Staged {
 impl Staged {
     pub const fn new() -> Self {
         Self {
-            config: Config::new(),
+            old: Outline::new(),
             options: Options::new(),
             sensors: Vec::new(),
         }
     }
 
-    pub fn clear(&mut self) {
-        self.config.clear();
+    pub fn begin(&mut self, ledger: &mut Ledger) {
+        ledger.open_config(&mut self.old);
         self.options = Options::new();
         self.sensors.clear();
     }
 
-    pub fn push_item(&mut self, item: ConfigItem, fields: &Fields) -> Result<(), Rejection> {
+    pub fn push_item(
+        &mut self,
+        ledger: &mut Ledger,
+        item: ConfigItem,
+        fields: &Fields,
+    ) -> Result<(), Rejection> {
         fields.update(&mut self.options);
-        self.config.push(item).map_err(Rejection::Config)
-    }
-
-    pub fn put_in_force(&self, ledger: &mut Ledger) -> Result<(), ConfigError> {
-        ledger.set_config(&self.config)?;
-        ledger.set_options(self.options);
-        Ok(())
+        ledger.push_config(item).map_err(Rejection::Config)
     }
 
     pub fn push_sensor(&mut self, sensor: Sensor) -> Result<(), Rejection> {
         self.sensors.push(sensor).or(Err(Rejection::TooLarge))
+    }
+
+    pub fn check(&self, ledger: &Ledger) -> Result<(), ConfigError> {
+        ledger.check_opened(&self.old)
+    }
+
+    /// It must have passed its [`check`](Self::check).
+    pub fn put_in_force(&self, ledger: &mut Ledger) {
+        ledger.close_config(&self.old);
+        ledger.set_options(self.options);
     }
 }

@@ -1,6 +1,6 @@
 //! The ledger's life in flash: reading it back, and adding to it.
 
-use aliquot_core::{Change, Ledger};
+use aliquot_core::{Change, Ledger, Refusal};
 use aliquot_journal::{
     Cursor, Flash, Journal, Kind, MAX_RECORD, MountError, ReadError, Record, WriteError,
 };
@@ -69,7 +69,7 @@ impl<F: Flash> Store<F> {
     /// `progress` is called for each sector that is checked, and for each record.
     pub fn load(&mut self, ledger: &mut Ledger, staged: &mut Staged, progress: &mut dyn FnMut()) {
         ledger.clear();
-        staged.clear();
+        staged.begin(ledger);
         self.standing = self.replay(ledger, staged, progress);
         if self.standing.is_err() {
             ledger.clear();
@@ -208,6 +208,16 @@ impl<F: Flash> Store<F> {
     }
 }
 
+/// Does to the ledger what a stored entry says, as it is written and again at each replay.
+pub fn take_effect(ledger: &mut Ledger, entry: &Entry) -> Result<(), Refusal> {
+    ledger.set_time(entry.at);
+    match &entry.event {
+        Event::Ledger(change) => ledger.apply(change),
+        Event::Updated(lease) => ledger.apply_update(lease),
+        _ => Ok(()),
+    }
+}
+
 /// Whether an event still matters after the host's power is cut. Only these are worth a sync when
 /// the flash is a file on that host: leases end with its boot anyway.
 fn outlives_the_boot(event: &Event) -> bool {
@@ -233,10 +243,7 @@ impl Replay<'_> {
             (Kind::Change, Some(standing)) => {
                 let entry: Entry = decode(record.bytes)?;
                 standing.absorb(record.number, &entry);
-                match &entry.event {
-                    Event::Ledger(change) => follows(self.ledger.apply(change)),
-                    _ => Ok(()),
-                }
+                follows(take_effect(self.ledger, &entry))
             }
             _ => Err(DecodeError::Malformed),
         }
@@ -259,8 +266,13 @@ impl Replay<'_> {
                 self.configure()?;
                 follows(self.ledger.apply(&change))
             }
+            Part::Past(past) => {
+                self.configure()?;
+                self.ledger.restore_past(past);
+                Ok(())
+            }
             _ if self.configured => Err(DecodeError::Malformed),
-            Part::Config(item) => follows(self.staged.push_item(item, &fields)),
+            Part::Config(item) => follows(self.staged.push_item(self.ledger, item, &fields)),
             Part::Sensor(sensor) => follows(self.staged.push_sensor(sensor)),
             Part::Blob(_) => Ok(()),
         }
@@ -270,7 +282,9 @@ impl Replay<'_> {
         if core::mem::replace(&mut self.configured, true) {
             return Ok(());
         }
-        follows(self.staged.put_in_force(self.ledger))
+        follows(self.staged.check(self.ledger))?;
+        self.staged.put_in_force(self.ledger);
+        Ok(())
     }
 }
 

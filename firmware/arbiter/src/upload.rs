@@ -1,9 +1,9 @@
 //! Snapshots: of the ledger as it is, under a new configuration, or from the host's copy.
 //!
-//! An upload is checked in RAM before anything is written. Its blob then goes straight into a new
-//! snapshot, the ledger in RAM takes the new configuration, and the rest of the snapshot is written
-//! from that. One write commits it, so a power cut leaves the old rules or the new, in full. Nothing
-//! is decided in between, and if any write fails, RAM is read from flash again.
+//! An upload's configuration takes the place of the old one in RAM, and is checked there before
+//! anything is written. Its blob then goes straight into a new snapshot, and the rest of that is
+//! written from RAM. One write commits it, so a power cut leaves the old rules or the new, in full.
+//! Nothing is decided in between, and if the upload fails or is refused, RAM is read from flash again.
 
 use aliquot_core::LeaseId;
 use aliquot_journal::Flash;
@@ -22,11 +22,11 @@ use crate::work::{Job, Work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
-    /// Only the staging tables have been touched.
+    /// Nothing has been written.
     Rules,
     /// A snapshot is open.
     Blob,
-    /// The ledger in RAM has the new configuration.
+    /// The new configuration is in force in RAM.
     State,
 }
 
@@ -48,7 +48,14 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             (Purpose::Restore { .. }, Phase::Opened, _) => {}
             _ => return Err(Rejection::OutOfOrder),
         }
-        self.staged.clear();
+        if matches!(purpose, Purpose::Restore { .. }) {
+            self.ledger.clear();
+            self.ledger.set_granting(false);
+        } else {
+            // A new half-life counts from now.
+            self.ledger.set_time(self.now());
+        }
+        self.staged.begin(self.ledger);
         self.control.upload = Some(Upload {
             purpose,
             stage: Stage::Rules,
@@ -100,9 +107,11 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
 
     /// Drops the upload. If it got past its checks, the host must join again.
     pub fn abandon_upload(&mut self) {
-        let upload = self.control.upload.take();
-        if upload.is_some_and(|upload| upload.stage > Stage::Rules) {
-            self.control.stale = true;
+        let Some(upload) = self.control.upload.take() else {
+            return;
+        };
+        (self.control.stale, self.control.keeps_session) = (true, upload.stage == Stage::Rules);
+        if upload.stage > Stage::Rules {
             self.line.phase = self.line.phase.min(Phase::Opened);
         }
     }
@@ -116,7 +125,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         let restoring = matches!(upload.purpose, Purpose::Restore { .. });
         match part {
             Part::Config(item) if upload.stage == Stage::Rules => {
-                self.staged.push_item(item, fields)
+                self.staged.push_item(self.ledger, item, fields)
             }
             Part::Sensor(sensor) if upload.stage == Stage::Rules => self.staged.push_sensor(sensor),
             Part::Blob(piece) if upload.stage <= Stage::Blob => {
@@ -130,6 +139,11 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 let stored = Stored::Parts(self.page.list());
                 self.store.append_part(&stored).or(Err(Rejection::Storage))
             }
+            Part::Past(past) if restoring => {
+                self.reach(upload, Stage::State)?;
+                self.ledger.restore_past(past);
+                Ok(())
+            }
             Part::State(change) if restoring => {
                 self.reach(upload, Stage::State)?;
                 // One stale lease in the host's copy must not cost all the others. The host reads
@@ -142,26 +156,14 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     }
 
     fn reach(&mut self, upload: &mut Upload, stage: Stage) -> Result<(), Rejection> {
-        let restoring = matches!(upload.purpose, Purpose::Restore { .. });
-        let config = &self.staged.config;
         if upload.stage == Stage::Rules {
-            let checked = match restoring {
-                true => config.validate(),
-                false => self.ledger.check_config(config),
-            };
-            checked.map_err(Rejection::Config)?;
+            self.staged.check(self.ledger).map_err(Rejection::Config)?;
             upload.stage = Stage::Blob;
             self.store.begin_snapshot().or(Err(Rejection::Storage))?;
         }
         if upload.stage < stage {
             upload.stage = Stage::State;
-            if restoring {
-                self.ledger.clear();
-                self.ledger.set_granting(false);
-            }
-            self.staged
-                .put_in_force(self.ledger)
-                .or(Err(Rejection::Storage))?;
+            self.staged.put_in_force(self.ledger);
         }
         Ok(())
     }

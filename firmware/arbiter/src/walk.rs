@@ -17,6 +17,7 @@ pub enum Walk {
     Blob(Cursor),
     Sensor(usize),
     Config(usize),
+    Past(usize),
     State(usize),
     Complete,
 }
@@ -44,7 +45,7 @@ impl Walk {
             *self = Self::Sensor(0);
         }
         while !self.is_complete() {
-            let (part, next) = self.peek(guard, ledger);
+            let (part, next) = self.peek(guard, ledger, reader);
             if let Some(part) = &part
                 && let fields = Fields::of_part(part, ledger.options())
                 && page.push_with_fields(part, &fields, reader).is_err()
@@ -56,7 +57,12 @@ impl Walk {
         Ok(())
     }
 
-    fn peek(&self, guard: &Guard, ledger: &Ledger) -> (Option<Part<'static>>, Self) {
+    fn peek(
+        &self,
+        guard: &Guard,
+        ledger: &Ledger,
+        reader: Features,
+    ) -> (Option<Part<'static>>, Self) {
         match *self {
             Self::Sensor(index) => match guard.sensors().nth(index) {
                 Some(sensor) => (Some(Part::Sensor(*sensor)), Self::Sensor(index + 1)),
@@ -64,6 +70,13 @@ impl Walk {
             },
             Self::Config(index) => match ledger.config().item(index) {
                 Some(item) => (Some(Part::Config(item)), Self::Config(index + 1)),
+                None => (None, Self::Past(0)),
+            },
+            Self::Past(cursor) => match ledger
+                .past(cursor)
+                .filter(|_| reader.has(Features::PAST_USE))
+            {
+                Some((past, next)) => (Some(Part::Past(past)), Self::Past(next)),
                 None => (None, Self::State(0)),
             },
             Self::State(cursor) => match ledger.snapshot_change(cursor) {

@@ -13,7 +13,7 @@ use aliquot_journal::Flash;
 use aliquot_sensors::MAX_SENSORS;
 use aliquot_wire::{
     Entry, Event, Fields, HostBoot, Identity, Limits, MAX_BLOB, Pack, Rejection, RequestId,
-    Versions,
+    Versions, saving_interval_ms,
 };
 
 use crate::clock::Clock;
@@ -21,7 +21,7 @@ use crate::line::{Line, Phase, Turn};
 use crate::requests::Outcome;
 use crate::senses::Senses;
 use crate::staged::Staged;
-use crate::store::{Absent, Store};
+use crate::store::{Absent, Store, take_effect};
 use crate::upload::Upload;
 use crate::walk::{Page, Walk};
 use crate::{Next, Platform, Start};
@@ -72,6 +72,10 @@ pub struct Control {
     pub mark_heard: bool,
     /// RAM or the journal has run ahead of what is committed, and must be read from flash again.
     pub stale: bool,
+    /// All that the host has been told is in flash, so reading that need not end the session.
+    pub keeps_session: bool,
+    /// The host's time when the last record was stored.
+    stored_at: Instant,
     pub leaving: bool,
     /// This start has been given its number.
     counted: bool,
@@ -94,6 +98,8 @@ impl Control {
             unstored: None,
             mark_heard: false,
             stale: false,
+            keeps_session: false,
+            stored_at: Instant(0),
             leaving: false,
             counted: false,
             next_session: None,
@@ -168,6 +174,19 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         self.senses.tell_all(self.ledger);
     }
 
+    fn reload(&mut self) {
+        let keeps_session = core::mem::take(&mut self.control.keeps_session);
+        if self.line.phase > Phase::Opened && !keeps_session {
+            self.close();
+        }
+        self.load();
+        match self.store.standing {
+            Ok(_) => self.ledger.set_granting(self.line.phase == Phase::Started),
+            Err(_) if self.line.phase > Phase::Opened => self.close(),
+            Err(_) => {}
+        }
+    }
+
     fn listen(&mut self) {
         if self.line.take_frame(self.now_ms) {
             self.end_session();
@@ -224,10 +243,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 Job::Figures(from) => self.add_figure(from),
             }
         } else if self.control.stale || (unreadable && retry) {
-            if self.line.phase > Phase::Opened {
-                self.close();
-            }
-            self.load();
+            self.reload();
         } else if retry && self.may_write() && self.keep_up() {
             // One piece of work is enough for a step.
         } else if let Some(outcome) = self.control.outcome.take() {
@@ -299,8 +315,27 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             let index = index as u8;
             return Some(Event::Sensor { index, status });
         }
-        (self.line.all_heard() && core::mem::take(&mut self.control.mark_heard))
-            .then_some(Event::Heard)
+        if self.line.all_heard() && core::mem::take(&mut self.control.mark_heard) {
+            return Some(Event::Heard);
+        }
+        (self.still_running_due() <= self.now() && self.now() != Instant::NEVER)
+            .then_some(Event::StillRunning)
+    }
+
+    /// When to store that leases still run, so that a power cut costs little of their past use. An
+    /// idle box stores nothing, and nor does one whose host may be off.
+    fn still_running_due(&self) -> Instant {
+        let has_work = |_: &u64| {
+            self.line.phase == Phase::Started
+                && self.ledger.is_settled()
+                && self.ledger.leases().any(|lease| !lease.devices.is_empty())
+        };
+        let interval_ms = saving_interval_ms(self.ledger.options().half_life).filter(has_work);
+        // The time of the last record is of an earlier boot if it lies ahead.
+        let last = Some(self.control.stored_at).filter(|&at| at <= self.now());
+        interval_ms.map_or(Instant::NEVER, |ms| {
+            Instant(last.unwrap_or_default().0.saturating_add(ms))
+        })
     }
 
     /// The clock, unless the ledger stands still for a host that is reading it.
@@ -344,19 +379,20 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         let (number, notice) = stored.or(Err(Rejection::Storage))?;
         let mut fields = Fields::NONE;
         self.control.retry_ms = 0;
+        if at != Instant::NEVER {
+            self.control.stored_at = at;
+        }
+        // The core decided this itself. If it refuses all the same, so will the replay, and the host
+        // then restores the ledger.
+        self.control.stale |= take_effect(self.ledger, &entry).is_err();
         match &entry.event {
             Event::Heard => return Ok(()),
-            Event::Ledger(change) => {
-                log_change(change);
-                // The core decided this itself. If it refuses all the same, so will the replay,
-                // and the host then restores the ledger.
-                self.control.stale |= self.ledger.apply(change).is_err();
-            }
-            Event::IdsReserved(_) => {}
+            Event::Ledger(change) => log_change(change),
+            Event::IdsReserved(_) | Event::Updated(_) | Event::StillRunning => {}
             _ => (self.control.mark_heard, fields.record) = (true, Some(number)),
         }
         // An upload's notice goes out whether or not its entry can be stored.
-        if !matches!(entry.event, Event::Configured(_)) {
+        if !matches!(event, Event::Configured(_)) && self.line.host.has(event.needs()) {
             self.line.notify(notice, &fields);
         }
         Ok(())
@@ -405,7 +441,12 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             self.line.silence_deadline_ms(),
             retry,
             later(self.control.snapshot_retry_ms),
-            clock.and_then(|clock| clock.local_ms(self.ledger.next_deadline(), self.now_ms)),
+            clock.and_then(|clock| {
+                clock.local_ms(
+                    self.ledger.next_deadline().min(self.still_running_due()),
+                    self.now_ms,
+                )
+            }),
         ]
         .into_iter()
         .flatten()

@@ -252,6 +252,7 @@ impl<'a> Engine<'a> {
 
     /// Applies a change, and does what the daemon and the job would do on hearing of it.
     fn commit(&mut self, change: &Change) -> Result<(), Fault> {
+        self.ledger.set_time(Instant(self.now_ms));
         self.ledger
             .apply(change)
             .map_err(|refusal| Fault(format!("{change:?} met {refusal:?}")))?;

@@ -17,6 +17,7 @@ const TOP_KEYS: &[&str] = &[
     "placement",
     "policy",
     "reservations",
+    "half-life",
     "default-queue",
     "admins",
     "admin-groups",
@@ -55,6 +56,9 @@ fn settings(top: Value<'_>) -> Result<Settings> {
         reservations: file
             .keyword("reservations")?
             .unwrap_or(default.reservations),
+        half_life: file
+            .parse("half-life", half_life)?
+            .unwrap_or(default.half_life),
         default_queue: None,
         admins: access(&file, "admins", "admin-groups")?.unwrap_or(default.admins),
         grace: file
@@ -78,6 +82,19 @@ fn settings(top: Value<'_>) -> Result<Settings> {
         queues::default_queue(value, &settings)
     })?;
     Ok(settings)
+}
+
+fn half_life(text: &str) -> std::result::Result<Duration, BadValue> {
+    let (least, most) = (Duration::from_secs(1), Duration::from_hours(365 * 24));
+    match parse_duration(text)? {
+        time if time.is_zero() || (least..=most).contains(&time) => Ok(time),
+        _ => Err(BadValue::new(
+            "half-life",
+            text,
+            "it must be 0s, or from 1s to 365d",
+            "7d",
+        )),
+    }
 }
 
 fn history_age(text: &str) -> std::result::Result<Duration, BadValue> {

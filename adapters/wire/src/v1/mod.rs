@@ -16,7 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub(crate) use answers::{ConfigError, DeviceFigures, QueueFigures, Refusal, Why};
 pub(crate) use config::ConfigItem;
-pub(crate) use lease::{Cause, Change, Hold, Request};
+pub(crate) use lease::{Cause, Change, Hold, Lease, Request};
 pub(crate) use sensor::{Sensor, Status};
 
 /// A value that is encoded as in version 1, for use outside a message.
@@ -43,7 +43,7 @@ encoded_as! {
     aliquot_core::Change => Change,
     aliquot_core::Condition => answers::Condition,
     aliquot_core::ConfigItem => ConfigItem,
-    aliquot_core::Lease => lease::Lease,
+    aliquot_core::Lease => Lease,
     aliquot_core::Why => Why,
     aliquot_sensors::Sensor => Sensor,
 }

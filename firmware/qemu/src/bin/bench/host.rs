@@ -1,12 +1,12 @@
 //! Just enough of a host to drive the arbiter through its frames, on a perfect line.
 
 use aliquot_arbiter::{Arbiter, Next, Start, Tables};
-use aliquot_core::{Config, Instant, Ledger, Span};
+use aliquot_core::{Config, Instant, Ledger, Options, Span};
 use aliquot_journal::Usage;
 use aliquot_qemu::flash::Flash;
 use aliquot_qemu::{Mps2, clock};
 use aliquot_wire::{
-    Call, Channel, Deframer, Edit, Hello, HostBoot, Identity, LedgerId, MAX_BLOB_PIECE, MAX_FRAME,
+    Call, Channel, Deframer, Edit, Features, Fields, Hello, HostBoot, Identity, LedgerId, MAX_BLOB_PIECE, MAX_FRAME,
     MAX_LIST, MAX_MESSAGE, Pack, Part, Purpose, Reply, Report, Request, Revision, Versions, decode,
 };
 
@@ -73,12 +73,15 @@ impl Host {
     pub fn upload(&mut self, purpose: Purpose, config: &Config, blob_bytes: usize) {
         self.ask(&Request::Begin(purpose));
         let blob = (0..blob_bytes / MAX_BLOB_PIECE).map(|_| Part::Blob(&[b'n'; MAX_BLOB_PIECE]));
-        let mut page = Pack::<MAX_LIST>::new();
+        // With the default of a week, past use would not come to much in these few seconds.
+        let (mut page, mut options) = (Pack::<MAX_LIST>::new(), Options::new());
+        options.half_life = Span::from_secs(60);
         for part in config.items().map(Part::Config).chain(blob) {
-            if page.push(&part).is_err() {
+            let fields = Fields::of_part(&part, options);
+            if page.push_with_fields(&part, &fields, Features::OURS).is_err() {
                 self.ask(&Request::Parts(page.list()));
                 page.clear();
-                page.push(&part).unwrap();
+                page.push_with_fields(&part, &fields, Features::OURS).unwrap();
             }
         }
         self.ask(&Request::Parts(page.list()));

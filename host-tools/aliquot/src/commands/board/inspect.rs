@@ -192,7 +192,8 @@ impl Names {
                 });
                 format!("sensor {}: {} ({reading})", index + 1, word(status.level))
             }
-            Event::IdsReserved(_) | Event::Heard => return None,
+            Event::Updated(lease) => format!("an update left lease {}", self.lease(lease)),
+            Event::IdsReserved(_) | Event::Heard | Event::StillRunning => return None,
         })
     }
 
