@@ -56,6 +56,12 @@ pub(crate) fn variables(
     variables
 }
 
+/// The variables for a job that is to see no device at all.
+pub fn no_device() -> BTreeMap<String, String> {
+    let hidden = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
+    hidden.map(|name| (name.into(), String::new())).into()
+}
+
 fn selectors(slots: &[&Slot]) -> String {
     let selector = |slot: &&Slot| match &slot.state.gpu {
         Some(gpu) => gpu.selector.clone(),

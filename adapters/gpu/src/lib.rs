@@ -27,6 +27,7 @@ mod watcher;
 
 pub use ballast::{Ballast, CudaError};
 pub use device::{Gpu, Kind, Process, Reading, Vendor};
+pub use environment::no_device;
 pub use gpus::{Event, Gpus, Options, Stop};
 pub use lease::{Enforcement, Grant, Overuse};
 pub use lock::{Holder, lock_holder};

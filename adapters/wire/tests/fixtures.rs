@@ -310,10 +310,39 @@ fn version_2_is_pinned() {
         },
     );
     let (settings, mut options) = (Settings::default(), aliquot_core::Options::default());
-    options.strict_reservations = true;
+    (options.strict_reservations, options.half_life) = (true, Span::from_secs(7 * 86_400));
     let part = Part::Config(ConfigItem::Settings(settings));
     let fields = Fields::of_part(&part, options);
     add("part.Config.Settings", pack(&part), fields);
+    let (identity, user, average) = (7, UserId(1000), Amount(12_345_678));
+    for (name, past) in [
+        ("part.Past.Until", core::Past::Until(Instant(5_000))),
+        ("part.Past.Queue", core::Past::Queue { identity, average }),
+        ("part.Past.User", core::Past::User { user, average }),
+    ] {
+        add(name, pack(&Part::Past(past)), Fields::NONE);
+    }
+    let update = Edit::Update {
+        lease: LeaseId(17),
+        priority: Some(-2),
+        time: Some(Span::from_secs(60)),
+        queue: Some(QUEUE),
+    };
+    add(
+        "request.Edit.Update",
+        pack(&Request::Edit(update)),
+        Fields::NONE,
+    );
+    add(
+        "event.Updated",
+        pack(&Event::Updated(lease())),
+        Fields::NONE,
+    );
+    add(
+        "event.StillRunning",
+        pack(&Event::StillRunning),
+        Fields::NONE,
+    );
     assert!(
         lines.0 == include_str!("fixtures/v2.txt"),
         "the bytes are now:\n{}",

@@ -2,11 +2,14 @@
 
 mod configuration;
 mod leases;
+mod no_device;
 mod order;
 mod partitions;
+mod past;
 mod preemption;
 mod queues;
 mod reservations;
 mod story;
+mod update;
 mod weighing;
 mod workloads;

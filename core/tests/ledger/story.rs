@@ -133,6 +133,19 @@ impl Story {
         story
     }
 
+    pub fn with_half_life(mut self, half_life: Span) -> Self {
+        let mut options = self.ledger.options();
+        options.half_life = half_life;
+        self.ledger.set_options(options);
+        self
+    }
+
+    pub fn past(&self) -> Vec<Past> {
+        let next = |&(_, cursor): &(Past, usize)| self.ledger.past(cursor);
+        let pieces = std::iter::successors(self.ledger.past(0), next);
+        pieces.map(|(past, _)| past).collect()
+    }
+
     pub fn configure(&mut self, config: &Config) -> Result<(), ConfigError> {
         let result = self.ledger.set_config(config);
         self.settle();
@@ -159,6 +172,7 @@ impl Story {
     }
 
     pub fn apply(&mut self, change: Change) {
+        self.ledger.set_time(self.now);
         self.ledger.apply(&change).unwrap();
         self.ledger.check().unwrap();
         self.changes.push(change);
@@ -201,6 +215,13 @@ impl Story {
 
     pub fn release(&mut self, id: LeaseId) {
         self.commit(self.ledger.release(id, Cause::Released).unwrap());
+    }
+
+    pub fn update(&mut self, id: LeaseId, update: Update) -> Result<(), Refusal> {
+        let lease = self.ledger.update(id, &update, self.now)?;
+        self.ledger.apply_update(&lease).unwrap();
+        self.settle();
+        Ok(())
     }
 
     pub fn drain(&mut self, index: usize, drained: bool) {

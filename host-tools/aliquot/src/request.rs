@@ -10,7 +10,7 @@ pub struct RequestArgs {
     #[arg(short, long, value_name = "QUEUE")]
     pub queue: Option<String>,
 
-    /// A share of one device (1/3, 0.25, 25%) or whole devices (2) [default: 1]
+    /// A share of one device (1/3, 0.25, 25%), whole devices (2), or none (0) [default: 1]
     #[arg(short, long, value_name = "AMOUNT", allow_hyphen_values = true)]
     pub gpu: Option<String>,
 

@@ -27,6 +27,11 @@ impl Users {
         })
     }
 
+    /// Remembers what an administrator has called the user with this number, who may have no account.
+    pub fn note(&mut self, number: u32, name: &str) {
+        cached(&mut self.users, number, || Some(name.to_owned()));
+    }
+
     pub fn groups(&mut self, gids: &[u32]) -> Vec<String> {
         let name = |gid| Some(Group::from_gid(Gid::from_raw(gid)).ok()??.name);
         gids.iter()

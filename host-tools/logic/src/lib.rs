@@ -21,6 +21,7 @@ pub mod keeper;
 pub mod leases;
 pub mod names;
 pub mod nested;
+pub mod past_use;
 pub mod text;
 
 use aliquot_client::{Code, Error};

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use aliquot_client::{Client, Error, GetStatus, Request, Status};
 use aliquot_logic::backlog::{Counts, Pile};
+use aliquot_logic::past_use::{PastUse, Used};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 use serde::{Deserialize, Serialize};
@@ -23,12 +24,17 @@ pub struct Overview {
     /// Each user's submitted jobs in each queue.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backlog: Vec<Pile>,
+    /// Who has had a turn, if the arbiter keeps that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub past_use: Option<PastUse>,
 }
 
 impl From<&Status> for Overview {
     fn from(status: &Status) -> Self {
-        let (status, backlog) = (status.clone(), Vec::new());
-        Self { status, backlog }
+        Self {
+            status: status.clone(),
+            ..Self::default()
+        }
     }
 }
 
@@ -50,6 +56,20 @@ impl Overview {
             self.status.leases.retain(|it| !hidden.contains(&it.lease));
         }
     }
+}
+
+/// A line for the queues' past use and one for the users', the largest first.
+pub(crate) fn past_lines(past: &PastUse, width: usize) -> Vec<Line<'static>> {
+    let line = |(title, used): (&'static str, &Vec<Used>)| {
+        let text = Vec::from_iter(used.iter().map(Used::in_words)).join(", ");
+        let line = Line::from(vec![title.dim(), plain(&text).into()]);
+        (!used.is_empty()).then(|| clip(line, width))
+    };
+    let lists = [
+        ("past GPU time by queue: ", &past.queues),
+        ("past GPU time by user: ", &past.users),
+    ];
+    lists.into_iter().filter_map(line).collect()
 }
 
 /// A line for each of the first piles, and one for all others.

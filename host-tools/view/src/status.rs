@@ -41,6 +41,12 @@ pub fn status(overview: impl Into<Overview>, options: Options) -> String {
     if !status.devices.is_empty() {
         let mut tree = queues::table(status, width).into_lines();
         tree.push(queues::legend(width));
+        tree.extend(
+            overview
+                .past_use
+                .iter()
+                .flat_map(|it| overview::past_lines(it, width)),
+        );
         blocks.push(tree);
     }
     if options.all {

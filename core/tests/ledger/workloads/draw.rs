@@ -231,3 +231,25 @@ pub fn request(random: &mut Rng, config: &Config) -> Request {
         ..by(random.u32(..3), ask(queue, gpu))
     }
 }
+
+pub fn no_device(random: &mut Rng, config: &Config) -> Request {
+    Request {
+        partition: PartitionId::DEFAULT,
+        gpu: Amount::ZERO,
+        gpu_mem: 0,
+        count: 0,
+        ..request(random, config)
+    }
+}
+
+pub fn update(random: &mut Rng, queue: QueueId) -> Update {
+    let mut update = Update::default();
+    update.priority = random.bool().then(|| random.i16(-1..=1));
+    update.time = random.bool().then(|| secs(random.u32(1..200)));
+    update.queue = random.bool().then_some(queue);
+    update
+}
+
+pub fn half_life(random: &mut Rng) -> Span {
+    secs(pick(random, &[0, 60, 7 * 86_400]))
+}

@@ -98,7 +98,8 @@ impl Judge<'_> {
 }
 
 fn run(mut random: Rng, seen: &mut Seen) {
-    let mut story = Story::with(&draw::contested(&mut random));
+    let mut story =
+        Story::with(&draw::contested(&mut random)).with_half_life(draw::half_life(&mut random));
     let history = History::default();
     let mut judge = Judge { history, seen };
     // Queues come in bursts, so that one borrows much before the next asks for its own.

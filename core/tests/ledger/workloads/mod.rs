@@ -20,6 +20,7 @@ struct Seen {
     guests: usize,
     preemptions: usize,
     borrowers: usize,
+    updates: usize,
 }
 
 struct Run<'a> {
@@ -40,11 +41,7 @@ impl Run<'_> {
                     guest,
                     ..
                 } => {
-                    let partition = ledger
-                        .config()
-                        .device(devices.iter().next().unwrap())
-                        .unwrap()
-                        .partition;
+                    let partition = Model::of(ledger).partition(devices);
                     seen.grants_after_waiting += 1;
                     seen.guests += usize::from(guest);
                     seen.borrowers +=
@@ -78,7 +75,19 @@ impl Run<'_> {
         let some_device = random.choice(&ledger.config().devices).unwrap().id;
         let some_queue = random.choice(&ledger.config().queues).unwrap().id;
         let change = match random.u8(..100) {
-            0..50 => ledger
+            0..3 => ledger
+                .submit(&draw::no_device(random, ledger.config()), now)
+                .ok(),
+            3..6 => {
+                let update = draw::update(random, some_queue);
+                let updated = random.choice(all).map(|id| ledger.update(id, &update, now));
+                if let Some(Ok(lease)) = updated {
+                    ledger.apply_update(&lease).unwrap();
+                    self.seen.updates += 1;
+                }
+                None
+            }
+            6..50 => ledger
                 .submit(&draw::request(random, ledger.config()), now)
                 .ok(),
             50..70 => random
@@ -193,7 +202,7 @@ fn for_seeds(usual: u64, mut run: impl FnMut(Rng)) -> bool {
 
 fn run(mut random: Rng, seen: &mut Seen) {
     let mut run = Run {
-        story: Story::with(&draw::config(&mut random)),
+        story: Story::with(&draw::config(&mut random)).with_half_life(draw::half_life(&mut random)),
         random,
         seen,
     };
@@ -206,6 +215,44 @@ fn run(mut random: Rng, seen: &mut Seen) {
     run.wind_down();
 }
 
+/// Many requests are let loose at once, so that passes go on after their own changes.
+#[test]
+fn a_crowd_that_arrives_at_once_is_served_by_the_rules() {
+    let mut seen = Seen::default();
+    let is_usual = for_seeds(60, |mut random| {
+        let story = Story::with(&draw::config(&mut random));
+        let story = story.with_half_life(draw::half_life(&mut random));
+        let seen = &mut seen;
+        let mut run = Run {
+            story,
+            random,
+            seen,
+        };
+        for _ in 0..3 {
+            for _ in 0..30 {
+                let (ledger, now) = (&run.story.ledger, run.story.now);
+                let request = by(
+                    run.random.u32(..12),
+                    draw::request(&mut run.random, ledger.config()),
+                );
+                ledger
+                    .submit(&request, now)
+                    .into_iter()
+                    .for_each(|it| run.story.apply(it));
+            }
+            run.settle();
+            for id in run.sorted(|lease| !lease.state.is_waiting()) {
+                if run.random.bool() {
+                    run.story
+                        .apply(run.story.ledger.release(id, Cause::Released).unwrap());
+                }
+            }
+        }
+        run.wind_down();
+    });
+    assert!(!is_usual || seen.preemptions >= 10, "{seen:?}");
+}
+
 #[test]
 fn random_workloads_keep_every_rule() {
     let mut seen = Seen::default();
@@ -216,6 +263,7 @@ fn random_workloads_keep_every_rule() {
         seen.guests,
         seen.preemptions,
         seen.borrowers,
+        seen.updates,
     ]
     .into_iter()
     .min();

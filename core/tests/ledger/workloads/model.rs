@@ -61,10 +61,10 @@ impl<'a> Model<'a> {
     }
 
     pub fn partition(&self, devices: DeviceSet) -> PartitionId {
-        self.config
-            .device(devices.iter().next().unwrap())
-            .unwrap()
-            .partition
+        let first = devices.iter().next();
+        first.map_or(PartitionId::DEFAULT, |id| {
+            self.config.device(id).unwrap().partition
+        })
     }
 
     pub fn need(&self, lease: &Lease, devices: DeviceSet) -> Resources {
@@ -315,8 +315,8 @@ impl<'a> Model<'a> {
                 why.reason,
                 Reason::QueueLimit { .. } | Reason::UserLimit { .. }
             );
-            let may_reserve =
-                self.config.settings.reservations && (holds_a_place || !why.reserved.is_empty());
+            let may_reserve = self.config.settings.reservations
+                && (holds_a_place || !why.reserved.is_empty() || other.request.count == 0);
             other.state == State::Claiming || may_reserve
         });
         assert!(

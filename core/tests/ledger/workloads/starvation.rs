@@ -147,6 +147,7 @@ fn run(mut random: Rng) -> usize {
     };
     let mut options = Options::default();
     options.strict_reservations = draw::one_in(&mut run.random, 3);
+    options.half_life = draw::half_life(&mut run.random);
     run.story.ledger.set_options(options);
     for _ in 0..SOURCES {
         let mut request = draw::patient(&mut run.random, &config);

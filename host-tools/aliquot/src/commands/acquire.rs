@@ -84,10 +84,14 @@ pub fn summary(lease: &Lease) -> String {
         let seconds = std::time::Duration::from_secs(millis.div_ceil(1000));
         format!(" for {}", aliquot_config::format_duration(seconds))
     });
-    let devices = lease.devices.join(" and of ");
-    format!(
-        "lease {id} has {} of {devices}{}",
-        lease.gpu,
-        left.unwrap_or_default()
-    )
+    let holding = holding(lease, " and of ");
+    format!("lease {id} has {holding}{}", left.unwrap_or_default())
+}
+
+/// "1/3 of GPU-1a2b", with `and` between devices.
+pub fn holding(lease: &Lease, and: &str) -> String {
+    match lease.devices.is_empty() {
+        true => "no GPU".into(),
+        false => format!("{} of {}", lease.gpu, lease.devices.join(and)),
+    }
 }

@@ -2,19 +2,25 @@
 
 use std::process::ExitCode;
 
-use aliquot_logic::backlog::{JobId, Update};
+use aliquot_client::{Code, Lease};
+use aliquot_logic::backlog::Update;
+use serde_json::json;
 
+use super::acquire::summary;
 use super::control;
+use crate::backlog::Subject;
 use crate::{Context, Failure};
 
-/// Change the priority, time or queue of a submitted job
+/// Change the priority, time or queue of a lease or a submitted job
 ///
-/// It keeps its place among your jobs. A task that runs keeps its old terms until its next try.
+/// One that waits keeps its age. A lease that runs is changed at once, and its time still counts
+/// from its start. A task that runs keeps its old terms until its next try, unless you name its lease.
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub struct Args {
-    /// The job; an array is changed as a whole
-    job: JobId,
+    /// A lease, or a submitted job such as j17; an array is changed as a whole
+    #[arg(value_name = "JOB|LEASE")]
+    subject: Subject,
 
     /// Among your own requests, higher goes first and is preempted last
     #[arg(
@@ -36,18 +42,37 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     let Args {
-        job,
+        subject,
         priority,
         time,
         queue,
     } = args;
-    control::update(
-        Update {
-            job,
-            priority,
-            time,
-            queue,
-        },
-        context,
-    )
+    let lease = match subject {
+        Subject::Job(job) => {
+            return control::update(
+                Update {
+                    job,
+                    priority,
+                    time,
+                    queue,
+                },
+                context,
+            );
+        }
+        Subject::Lease(lease) => lease,
+    };
+    let mut client = context.connect()?;
+    if !client
+        .capabilities()?
+        .capabilities
+        .contains(&"update".into())
+    {
+        let message = "the daemon that runs is too old to update a lease; restart it with `aliquot stop`, which ends no job";
+        return Err(aliquot_client::Error::new(Code::Version, message).into());
+    }
+    let request =
+        json!({"op": "update", "lease": lease, "priority": priority, "time": time, "queue": queue});
+    let lease: Lease = client.call_untyped(&request, false)?;
+    context.show(&lease, || summary(&lease))?;
+    Ok(ExitCode::SUCCESS)
 }

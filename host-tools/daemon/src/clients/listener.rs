@@ -169,6 +169,11 @@ impl Clients {
         peer::groups(&self.connections.get(&client)?.stream)
     }
 
+    /// See [`Users::note`].
+    pub fn note_user(&mut self, number: u32, name: &str) {
+        self.users.note(number, name);
+    }
+
     /// The name of the user with this id.
     pub fn user_name(&mut self, uid: u32) -> String {
         self.users.name(uid)

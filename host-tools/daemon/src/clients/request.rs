@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// What `hello` lists, each as the manual describes it.
-pub(crate) const CAPABILITIES: [&str; 5] = ["jobs", "knows", "ledger", "release_many", "usage"];
+pub(crate) const CAPABILITIES: [&str; 6] =
+    ["jobs", "knows", "ledger", "release_many", "update", "usage"];
 
 /// A line from a client. Even a bad request may have an id to answer to.
 pub(super) struct Incoming {
@@ -33,6 +34,7 @@ pub(crate) enum Op {
     Knows(Vec<String>),
     ReleaseMany(ReleaseMany),
     Job(JobRequest),
+    Update(UpdateLease),
     Usage(GetUsage),
 }
 
@@ -42,6 +44,15 @@ pub(crate) struct ReleaseMany {
     pub leases: Vec<LeaseId>,
     #[serde(default)]
     pub done: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct UpdateLease {
+    pub lease: LeaseId,
+    pub priority: Option<i32>,
+    pub time: Option<String>,
+    pub queue: Option<String>,
 }
 
 impl From<Request> for Message {
@@ -69,6 +80,10 @@ fn parse_newer(mut fields: Map<String, Value>) -> Result<Message, Error> {
         Some("release_many") => {
             let own = take_own(&mut fields, &["leases", "done"]);
             Some(ReleaseMany::deserialize(own).map(Op::ReleaseMany))
+        }
+        Some("update") => {
+            let own = take_own(&mut fields, &["lease", "priority", "time", "queue"]);
+            Some(UpdateLease::deserialize(own).map(Op::Update))
         }
         Some("usage") => {
             let own = take_own(&mut fields, &["since_ms", "until_ms", "by"]);

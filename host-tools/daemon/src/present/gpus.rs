@@ -56,6 +56,9 @@ impl View<'_> {
 
     /// The devices on which `request`, by the user `uid`, would be held by MPS or better.
     pub(crate) fn strict_devices(&self, request: &Request, uid: u32) -> Result<DeviceSet, Error> {
+        if request.count == 0 {
+            return Ok(!request.excluded);
+        }
         let whole =
             request.gpu >= Amount::ONE || (request.gpu, request.gpu_mem) == (Amount::ZERO, 0);
         let allowed = !request.excluded;
@@ -98,7 +101,10 @@ impl View<'_> {
         shown.gpu_mem_used_mib = gpus.used_mib(id).map(u64::from);
         shown.overuse = gpus.overuse(id).is_some();
         if with_env {
-            shown.env = gpus.environment(id);
+            shown.env = match record.lease.request.count {
+                0 => gpu::no_device(),
+                _ => gpus.environment(id),
+            };
         }
     }
 

@@ -30,7 +30,7 @@ impl View<'_> {
                 .slices(record)
                 .map(|(id, _)| self.names.device_name(id).to_owned())
                 .collect(),
-            gpu: if (gpu, gpu_mem) == (0, 0) {
+            gpu: if (gpu, gpu_mem) == (0, 0) && request.count > 0 {
                 Gpus::ONE
             } else {
                 Gpus(gpu.into())
@@ -100,7 +100,7 @@ impl View<'_> {
             part => format!("{part} of {}", self.names.device_name(id)),
         };
         let shares = self.slices(record).map(share);
-        (shares.reduce(|all, next| format!("{all} and {next}"))).unwrap_or_default()
+        (shares.reduce(|all, next| format!("{all} and {next}"))).unwrap_or_else(|| "no GPU".into())
     }
 
     pub(super) fn waiting_reason(&self, record: &Record) -> String {

@@ -8,6 +8,7 @@ mod event;
 mod gpus;
 mod jobs;
 mod lease;
+mod past;
 mod queues;
 mod reason;
 mod refusal;

@@ -148,12 +148,13 @@ impl View<'_> {
                     },
                 );
             }
-            if !request.excluded.contains(device) {
+            if request.count > 0 && !request.excluded.contains(device) {
                 details.extend(self.device_obstacle(device));
                 details.extend(self.strangers(device));
             }
         }
         details.retain(|detail| !binding.contains(detail));
+        details.extend(self.rivalries(request));
         details
     }
 }

@@ -228,7 +228,9 @@ fn explain_invalid(invalid: Invalid) -> String {
             "a fraction lies on one device; for a share of each of two, use --gpu 3/4 --count 2"
                 .into()
         }
-        Invalid::NoSlices => "a count of 0 asks for nothing; try 1".into(),
+        Invalid::NoSlices => {
+            "the board's firmware is too old for --gpu 0; `aliquot board flash` updates it".into()
+        }
         Invalid::TimedService => "a service has no end, so it cannot have a time as well".into(),
         Invalid::WeightAsLimit => "a limit cannot be a weight; try 60%".into(),
     }

@@ -32,13 +32,17 @@ pub(super) fn acquire(parts: &mut Parts, asker: &Asker, asked: Acquire) -> Resul
         return Ok(());
     }
     parts.arbiter.require_ready()?;
-    if arrival == Arrival::Early || look_for_devices(parts)? {
+    if arrival == Arrival::Early || look_for_devices(parts, &asked)? {
         parts.defer(asker.clone(), asked);
         return Ok(());
     }
     let about = describe(parts, asker, &asked, key)?;
-    let (view, uid) = (parts.view(), asker.peer.uid);
+    let uid = asker.peer.uid;
     let user = UserId(asked.user.as_deref().map_or(uid, Users::number));
+    if asked.user.is_some() {
+        parts.clients.note_user(user.0, &about.user);
+    }
+    let view = parts.view();
     // A queue is made only for a request that is otherwise in order.
     let queue = view.names.queue_id(&about.queue);
     let mut request = wish.resolve(view.names, user, queue.unwrap_or(QueueId::ROOT))?;
@@ -83,8 +87,11 @@ fn describe(
     })
 }
 
-/// With no devices, looks again, and says whether some are now being added.
-pub(super) fn look_for_devices(parts: &mut Parts) -> Result<bool, Error> {
+/// With no devices, looks again, and says whether some are now being added for `asked`.
+pub(super) fn look_for_devices(parts: &mut Parts, asked: &Acquire) -> Result<bool, Error> {
+    if Wish::is_for_no_device(asked) {
+        return Ok(false);
+    }
     if !parts.names.catalog.devices().is_empty() {
         return parts.view().require_unlocked().map(|()| false);
     }

@@ -7,8 +7,9 @@ use aliquot_logic::caller::Asker;
 
 use super::parts::Parts;
 use super::purpose::{Errand, Purpose};
-use super::{acquire, configure, looks, offers};
+use super::{acquire, configure, looks, offers, update};
 use crate::arbiter::Failure;
+use crate::clients::Op;
 use crate::present::act;
 
 pub(super) fn take(parts: &mut Parts, purpose: Purpose, answer: Result<Answer, Failure>) {
@@ -32,7 +33,7 @@ pub(super) fn take(parts: &mut Parts, purpose: Purpose, answer: Result<Answer, F
             Err(error) if parts.lookup().queue_id(&queue).is_none() => {
                 parts.clients.fail(&asker, &error)
             }
-            _ => parts.defer_job(asker, request),
+            _ => parts.defer_op(asker, Op::Job(request)),
         },
         Purpose::Survey(look) => match answer {
             Ok(Answer::Survey(survey)) => looks::finish(parts, look, Some(&survey)),
@@ -63,6 +64,15 @@ pub(super) fn take(parts: &mut Parts, purpose: Purpose, answer: Result<Answer, F
             }
             _ => parts.defer(asker, *request),
         },
+        Purpose::QueueForUpdate(asker, queue, asked) => match in_words(parts, answer) {
+            Err(error) if parts.lookup().queue_id(&queue).is_none() => {
+                parts.clients.fail(&asker, &error)
+            }
+            _ => parts.defer_op(asker, Op::Update(asked)),
+        },
+        Purpose::Update(asker, asked, request) => {
+            update::answered(parts, &asker, &asked, &request, answer)
+        }
         // Not `Unreachable`, to which `board flash` would answer with the BOOTSEL button.
         Purpose::Serve(asker, Errand::Bootloader) if rejection == Some(Rejection::Braking) => {
             (parts.clients).fail(&asker, &Error::new(Code::Other, BoardBootloader::BRAKING));

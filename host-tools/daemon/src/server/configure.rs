@@ -72,6 +72,11 @@ pub(super) fn upload(parts: &mut Parts, why: Reconfiguration) {
         Ok(compiled) => compiled,
         Err(error) => return finish(parts, why, Err(error)),
     };
+    // The arbiter would refuse it too, but only after it had begun, and would then read its flash again.
+    if let Err(error) = parts.lookup().ledger.check_config(&config) {
+        let (code, message) = parts.view().explain_config_error(error);
+        return finish(parts, why, Err(Error::new(code, message)));
+    }
     let new = Configuration {
         config,
         options,

@@ -14,6 +14,7 @@ use super::parts::Parts;
 use super::purpose::{JobReply, Purpose};
 use super::{acquire, configure, offers};
 use crate::arbiter::Failure;
+use crate::clients::Op;
 use crate::clock;
 
 pub(super) fn serve(parts: &mut Parts, asker: &Asker, request: JobRequest) -> Result<(), Error> {
@@ -80,8 +81,8 @@ fn submit(parts: &mut Parts, asker: &Asker, asked: &Submit) -> Result<Option<u32
     if let Some(job) = known.map_err(unreadable)? {
         return Ok(Some(job));
     }
-    if parts.arbiter.is_ready() && acquire::look_for_devices(parts)? {
-        parts.defer_job(asker.clone(), again());
+    if parts.arbiter.is_ready() && acquire::look_for_devices(parts, &asked.request)? {
+        parts.defer_op(asker.clone(), Op::Job(again()));
         return Ok(None);
     }
     let groups = parts.clients.groups(asker.client);

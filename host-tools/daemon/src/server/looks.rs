@@ -1,8 +1,10 @@
 //! Answers that need the arbiter's own figures, or its sensors' present readings.
 
 use aliquot_client::{Explanation, Status};
+use aliquot_core::UserId;
 use aliquot_link::{Command, Survey};
 use aliquot_logic::backlog::Pile;
+use aliquot_logic::past_use::PastUse;
 use serde::Serialize;
 
 use super::parts::Parts;
@@ -16,6 +18,8 @@ struct Overview {
     status: Status,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     backlog: Vec<Pile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    past_use: Option<PastUse>,
 }
 
 /// Reads the figures and then finishes `look`, or does without them if the arbiter is out of reach.
@@ -45,8 +49,22 @@ pub(super) fn finish(parts: &mut Parts, look: Look, survey: Option<&Survey>) {
             status
                 .warnings
                 .extend_from_slice(&parts.store.folder.warnings);
-            let backlog = parts.backlog.piles();
-            parts.reply_with_leases(&asker, &Overview { status, backlog });
+            let (backlog, strangers) = (parts.backlog.piles(), view.past_strangers());
+            let name = |user: UserId| (user, parts.clients.user_name(user.0));
+            let strangers = Vec::from_iter(strangers.into_iter().map(name));
+            let past_use = View {
+                survey,
+                ..parts.view()
+            }
+            .past_use(&strangers);
+            parts.reply_with_leases(
+                &asker,
+                &Overview {
+                    status,
+                    backlog,
+                    past_use,
+                },
+            );
         }
         Look::Why(asker, lease) => {
             let live = view.leases.get(lease.0).map(|record| view.explain(record));

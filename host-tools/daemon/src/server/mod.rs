@@ -31,6 +31,7 @@ mod requests;
 mod signs;
 mod start;
 mod turn;
+mod update;
 mod usage;
 
 pub use event_loop::{Options, Server};

@@ -69,6 +69,14 @@ fn follow(parts: &mut Parts, event: link::Event) {
         link::Event::Lease(lease) if parts.leases.get(lease.id.0).is_none() => find(parts, lease),
         link::Event::Lease(lease) => {
             let claimant = parts.view().claimant(&lease);
+            let before = parts
+                .leases
+                .get(lease.id.0)
+                .map(|it| it.lease.request.queue);
+            if before != Some(lease.request.queue) {
+                let queue = parts.lookup().queue_name(lease.request.queue).to_owned();
+                parts.leases.moved(lease.id.0, queue);
+            }
             parts.leases.changed(lease, claimant);
         }
         link::Event::Ended { lease, cause } => parts.leases.ended(lease.id.0, cause),

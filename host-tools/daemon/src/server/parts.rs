@@ -5,7 +5,7 @@ use std::io::Write;
 
 use aliquot_client::{self as api, Code, Error, Event, Home, Notice};
 use aliquot_link::{Command, Memory, Ticket};
-use aliquot_logic::backlog::{Backlog, JobRequest};
+use aliquot_logic::backlog::Backlog;
 use aliquot_logic::caller::{Asker, ClientId};
 use aliquot_logic::leases::{self, Leases};
 use aliquot_logic::names::{Lookup, Names};
@@ -121,9 +121,9 @@ impl Parts {
             .push((clock::now_ms(), asker, message));
     }
 
-    /// The same for a request about submitted jobs.
-    pub fn defer_job(&mut self, asker: Asker, request: JobRequest) {
-        let (op, ledger) = (Op::Job(request), None);
+    /// The same for a request that the first release did not have.
+    pub fn defer_op(&mut self, asker: Asker, op: Op) {
+        let ledger = None;
         (self.pending.deferred).push((clock::now_ms(), asker, Message { op, ledger }));
     }
 

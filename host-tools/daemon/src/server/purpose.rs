@@ -9,6 +9,7 @@ use aliquot_logic::backlog::{Changed, JobId, JobRequest, Terms};
 use aliquot_logic::caller::{Asker, ClientId};
 
 use crate::arbiter::Failure;
+use crate::clients::UpdateLease;
 
 /// Why a command was sent.
 #[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
@@ -21,6 +22,10 @@ pub(super) enum Purpose {
     QueueForOffer(JobId, String),
     /// The queue with this name is made, and the request about a job is then served again.
     QueueForJob(Asker, String, JobRequest),
+    /// The same for a request to update a lease.
+    QueueForUpdate(Asker, String, UpdateLease),
+    /// A lease is updated. This is its request, in the queue that it is to have.
+    Update(Asker, UpdateLease, core::Request),
     /// The lease with this id is given back.
     Free(u64, Cause),
     /// The daemon takes over the deadline of the lease with this id.

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use super::parts::Parts;
 use super::purpose::{Errand, Look, Purpose};
-use super::{acquire, board, configure, jobs, looks, signs, usage};
+use super::{acquire, board, configure, jobs, looks, signs, update, usage};
 use crate::arbiter::Patience;
 use crate::clients::{CAPABILITIES, Message, Op};
 use crate::limits::EVENT_PAGE;
@@ -47,6 +47,7 @@ fn must_wait(parts: &Parts, since_ms: u64, op: &Op) -> bool {
         Op::First(ConfigApply(_) | ConfigDiff(_) | BoardRead(_) | BoardBootloader(_)) => {
             Patience::Request
         }
+        Op::Update(_) => Patience::Request,
         Op::Job(JobRequest::Submit(_) | JobRequest::UpdateJob(_)) => Patience::Look,
         Op::First(request) if subject(request).is_some_and(|id| may_turn_up(parts, id)) => {
             Patience::Request
@@ -93,6 +94,7 @@ fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Er
         }
         Op::Usage(request) => return usage::begin(parts, asker, &request),
         Op::Job(request) => return jobs::serve(parts, asker, request),
+        Op::Update(asked) => return update::update(parts, asker, asked),
         Op::ReleaseMany(many) => return release_many(parts, asker, &many.leases, many.done),
     };
     if let Some(id) = subject(&request).filter(|id| parts.leases.get(id.0).is_none()) {

@@ -120,6 +120,9 @@ pub(super) fn close(mut parts: Parts) {
     parts.record(plain_event(EventKind::Daemon, "the daemon stopped"));
     parts.machine.gpus.shut_down();
     parts.store.give_sign_of_life();
+    // With the last of past use.
+    let memory = parts.arbiter.link().memory();
+    parts.saved.memory.take_if(|saved| *saved != memory);
     turn::store(&mut parts);
     // A copy of a stopped home may be put back when the board has many more leases.
     if parts.saved.handed_over.is_some()

@@ -290,7 +290,24 @@ impl Keeper {
             }
             _ => return,
         }
+        self.follow_update(&lease);
         self.tenure.lease = lease;
+    }
+
+    /// What `aliquot update` has changed in the lease also holds when the job goes back in line.
+    fn follow_update(&mut self, new: &Lease) {
+        let (old, request) = (&self.tenure.lease, &mut self.plan.request);
+        // A lease that has yet to be described has no queue.
+        if old.queue.is_empty() {
+            return;
+        }
+        request.priority = new.priority;
+        if new.queue != old.queue {
+            request.queue = Some(new.queue.clone());
+        }
+        if new.time_ms != old.time_ms {
+            request.time = new.time_ms.map(|ms| format!("{ms}ms"));
+        }
     }
 
     /// Any other reason outweighs a preemption, after which the job might go back in line.

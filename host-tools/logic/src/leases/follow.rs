@@ -110,6 +110,13 @@ impl Leases {
         self.recover(Record::new(lease, facts));
     }
 
+    /// The lease is about to be reported as [`changed`](Self::changed), and is in this queue now.
+    pub fn moved(&mut self, id: u64, queue: String) {
+        if let Some(record) = self.records.get_mut(&id) {
+            record.facts.about.queue = queue;
+        }
+    }
+
     /// Notes why a lease waits.
     pub fn note_why(&mut self, id: u64, why: core::Why) {
         if let Some(record) = self.records.get_mut(&id) {

@@ -6,4 +6,4 @@ mod settings;
 mod wish;
 
 pub use lookup::{Lookup, MadeQueues, Names, NewQueue};
-pub use wish::{Wish, parse_time};
+pub use wish::{Wish, parse_priority, parse_time};

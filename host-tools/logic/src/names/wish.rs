@@ -29,11 +29,19 @@ pub struct Wish<'a> {
 }
 
 impl<'a> Wish<'a> {
+    /// Whether its `gpu` is zero.
+    pub fn is_for_no_device(asked: &Acquire) -> bool {
+        asked.gpu.as_deref().map(str::parse) == Some(Ok(Amount::ZERO))
+    }
+
     /// Reads the amounts and times of a client's request.
     pub fn parse(asked: &'a Acquire) -> Result<Self, Error> {
         check_combination(asked)?;
         let (gpu, gpu_mem_mib) = (
-            field(&asked.gpu, parse_gpu)?,
+            match Self::is_for_no_device(asked) {
+                true => Some(Amount::ZERO),
+                false => field(&asked.gpu, parse_gpu)?,
+            },
             field(&asked.gpu_mem, parse_size)?,
         );
         if gpu_mem_mib == Some(0) {
@@ -59,12 +67,7 @@ impl<'a> Wish<'a> {
             partition: asked.partition.as_deref(),
             cpu_milli: field(&asked.cpu, parse_cpu)?.unwrap_or(0),
             mem_mib: field(&asked.mem, parse_size)?.unwrap_or(0),
-            priority: asked.priority.try_into().map_err(|_| {
-                let (given, low, high) = (asked.priority, i16::MIN, i16::MAX);
-                invalid(format!(
-                    "priority {given} is not from {low} to {high}; try 10"
-                ))
-            })?,
+            priority: parse_priority(asked.priority)?,
             time: parse_time("time", &asked.time)?,
             service: asked.service,
             timeout: asked.no_wait.then_some(Span::ZERO).or(timeout),
@@ -85,7 +88,10 @@ impl<'a> Wish<'a> {
         Ok(core::Request {
             partition: names.partition_id(self.partition)?,
             gpu_mem: self.gpu_mem_mib.unwrap_or(0),
-            count: count(self.count.unwrap_or(1))?,
+            count: match self.gpu {
+                Some(Amount::ZERO) => 0,
+                _ => count(self.count.unwrap_or(1))?,
+            },
             excluded: if named.is_empty() { named } else { !named },
             cpu: self.cpu_milli,
             mem: self.mem_mib,
@@ -110,7 +116,14 @@ impl Lookup<'_> {
 }
 
 fn check_combination(asked: &Acquire) -> Result<(), Error> {
+    let names_devices = asked.gpu_mem.is_some()
+        || asked.count.is_some()
+        || asked.device.is_some()
+        || !asked.devices.is_empty();
     let clash = match asked {
+        _ if names_devices && Wish::is_for_no_device(asked) => {
+            "a gpu of 0 asks for no device, so leave out gpu-mem, count and device"
+        }
         _ if asked.no_wait && asked.timeout.is_some() => "give no_wait or timeout, not both",
         _ if asked.ttl.is_some() && asked.hold != Hold::Deadline => "ttl needs hold = deadline",
         _ if asked.pid.is_some() && asked.hold != Hold::Processes => "pid needs hold = processes",
@@ -124,6 +137,13 @@ fn field<T>(
     parse: fn(&str) -> Result<T, BadValue>,
 ) -> Result<Option<T>, Error> {
     text.as_deref().map(parse).transpose().map_err(invalid)
+}
+
+/// Holds a priority to its range.
+pub fn parse_priority(given: i32) -> Result<i16, Error> {
+    let (low, high) = (i16::MIN, i16::MAX);
+    let message = || format!("priority {given} is not from {low} to {high}; try 10");
+    given.try_into().map_err(|_| invalid(message()))
 }
 
 /// Reads the field `name`: a length of time that makes no sense as zero.

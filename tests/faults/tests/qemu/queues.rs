@@ -252,3 +252,58 @@ fn preemption_takes_only_the_newest_borrower_and_waits_until_it_is_gone() {
     );
     assert_eq!(twins.now(owner).devices, borrowers[3].devices);
 }
+
+#[test]
+fn past_use_decides_whose_turn_it_is() {
+    let mut rules = configuration(1, 2);
+    rules.options.half_life = aliquot_core::Span::from_secs(7 * 86_400);
+    let mut twins = Twins::new(rules);
+    let mut leases = Vec::from([1, 1, 1, 1, 2, 2, 2, 2].map(|at| twins.submit(request(at, "1"))));
+    let mut order = Vec::new();
+    // A job of the first queue takes five hours, and one of the second takes two.
+    for _ in 0..6 {
+        let running = leases
+            .iter()
+            .position(|&it| !twins.now(it).state.is_waiting());
+        let lease = leases.remove(running.unwrap());
+        order.push(lease.request.queue.index());
+        twins.skip_hours(if lease.request.queue == queue(1) {
+            5
+        } else {
+            2
+        });
+        twins.release(lease.id);
+    }
+    assert_eq!(order, [1, 2, 2, 2, 1, 2]);
+}
+
+#[test]
+fn a_lease_is_updated_in_place_and_one_for_no_device_starts_on_a_full_box() {
+    let mut twins = Twins::new(configuration(1, 2));
+    let [running, _, later] = [(); 3].map(|()| twins.submit(request(1, "1")));
+    let none = twins.submit(Request {
+        count: 0,
+        ..request(1, "0")
+    });
+    assert_eq!(
+        (none.state, none.devices),
+        (State::Granted, DeviceSet::EMPTY)
+    );
+    for (lease, priority, queue) in [
+        (later.id, Some(1), None),
+        (running.id, None, Some(queue(2))),
+    ] {
+        let time = None;
+        twins
+            .call(Edit::Update {
+                lease,
+                priority,
+                time,
+                queue,
+            })
+            .unwrap();
+    }
+    assert_eq!(twins.survey().queues[&(queue(2), PLAIN)].running, 1);
+    twins.release(running.id);
+    assert_eq!(twins.now(later).state, State::Granted);
+}

@@ -151,6 +151,11 @@ impl Twins {
                     let lease = timeless(lease);
                     Answer::Lease { lease, why }
                 }
+                // Each end has its own clock, so their figures can differ by a second.
+                Answer::Survey(mut survey) => {
+                    survey.past.clear();
+                    Answer::Survey(survey)
+                }
                 other => other,
             });
             (answer, end.decisions())

@@ -291,3 +291,70 @@ fn configurations_can_be_applied_under_load() {
     });
     assert_eq!(rig.status().leases, []);
 }
+
+#[test]
+fn teams_take_turns_and_past_use_outlives_the_daemon() {
+    let rig = rig_with(&format!(
+        "{ONE_GPU}{}",
+        TEAMS.replace("75%", "100%").replace("true", "false")
+    ));
+    let [first, again] = [(); 2].map(|()| rig.acquire("--queue vision --gpu 1").lease);
+    let other = rig.acquire("--queue research --gpu 1").lease;
+    rig.run(&format!("release {first}")).ok();
+    assert_eq!(rig.state(other), Some(LeaseState::Granted));
+
+    rig.kill_daemon();
+    rig.acquire("--queue research --gpu 1");
+    rig.run("status").prints("past GPU time by queue: ");
+    rig.run(&format!("why {again}"))
+        .prints("where less goes first: vision ");
+    let status: serde_json::Value = rig.run("status --json").json();
+    let queues = status["past_use"]["queues"].as_array().unwrap();
+    let vision = queues.iter().find(|it| it["name"] == "vision").unwrap();
+    assert!(vision["gpu_seconds"].as_f64() > Some(0.9));
+}
+
+#[test]
+fn a_lease_is_updated_in_place() {
+    let rig = rig_with(&format!(
+        "{ONE_GPU}{PER_USER}[[queue]]\nname = 'short'\nmax-time = '1h'\n"
+    ));
+    let [running, _, later] =
+        [(); 3].map(|()| rig.acquire("--queue short --gpu 1/2 --gpu-mem 20GiB").lease);
+    rig.run(&format!("update {later} --priority 5")).ok();
+    rig.run(&format!("update {running} --time 2h"))
+        .fails(65, "max-time of 1h");
+    rig.run(&format!("update {running} --time 1ms"))
+        .fails(2, "already run for longer");
+    rig.run(&format!("update {running} --queue nowhere"))
+        .fails(2, "nowhere");
+    rig.run("update 999 --priority 1").fails(2, "999");
+    rig.run(&format!("update {running} --time 30m")).ok();
+    let moved = rig.acquire("--queue short --gpu 1/8").lease;
+    rig.run(&format!("update {moved} --queue users.ana")).ok();
+
+    rig.kill_daemon();
+    rig.run(&format!("release {running}")).ok();
+    assert_eq!(rig.state(later), Some(LeaseState::Granted));
+    let leases = rig.status().leases;
+    let moved = leases.iter().find(|it| it.lease == moved).unwrap();
+    assert_eq!((&*moved.queue, moved.time_ms), ("users.ana", None));
+    rig.run("events").prints("gave lease 3 priority 5");
+}
+
+#[test]
+fn a_job_with_no_gpu_runs_on_a_full_box_and_sees_no_device() {
+    let rig = rig_with(&format!("[host]\ncpu = 4\n{ONE_GPU}"));
+    rig.acquire("--gpu 1");
+    let lease = rig.acquire("--gpu 0 --cpu 3");
+    assert_eq!(
+        (lease.state, lease.devices.len(), lease.gpu.0),
+        (LeaseState::Granted, 0, 0)
+    );
+    assert_eq!(lease.env["CUDA_VISIBLE_DEVICES"], "");
+    rig.run("run --gpu 0 --cpu 1 --no-wait -- true").ok();
+    rig.run("run --gpu 0 --cpu 2 --no-wait -- true")
+        .fails(75, "the host has 1 of cpu free");
+    rig.run("run --gpu 0 --gpu-mem 1GiB -- true")
+        .fails(2, "asks for no device");
+}

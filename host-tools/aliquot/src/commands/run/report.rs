@@ -43,12 +43,9 @@ impl Reporter {
     pub fn granted(&mut self, lease: &Lease) {
         let waited = self.waiting.take().map(|(since, _)| since.elapsed());
         if waited.is_some() || self.json {
-            let (gpu, devices) = (lease.gpu, lease.devices.join(" and "));
+            let holding = crate::commands::acquire::holding(lease, " and ");
             let waited = format_duration(rounded(waited.unwrap_or_default()));
-            self.state(
-                lease,
-                format_args!("has {gpu} of {devices}, after {waited}"),
-            );
+            self.state(lease, format_args!("has {holding}, after {waited}"));
         }
     }
 
