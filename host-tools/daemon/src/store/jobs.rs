@@ -12,8 +12,8 @@ use rusqlite::types::Type;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use serde::de::DeserializeOwned;
 
-use super::folder::{Folder, VERSION, check_version};
-use super::rows::json;
+use super::folder::{Folder, check_version};
+use super::rows::{self, json};
 use super::salvage;
 use crate::clock;
 
@@ -89,17 +89,8 @@ impl JobStore {
 
     /// Opens or makes the file, and gives the version of its format.
     fn connect(&mut self) -> rusqlite::Result<u32> {
-        let db = Connection::open(&self.path)?;
-        db.busy_timeout(Duration::from_millis(200))?;
-        let version = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        if version <= VERSION {
-            db.execute_batch(SETTINGS)?;
-        }
-        if version == 0 {
-            db.execute_batch(&format!(
-                "BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"
-            ))?;
-        }
+        let open = |alone| rows::open(&self.path, alone, SETTINGS, SCHEMA);
+        let (db, version) = open(false).or_else(|_| open(true))?;
         self.db = Some(db);
         Ok(version)
     }

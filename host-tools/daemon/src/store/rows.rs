@@ -56,10 +56,20 @@ pub(crate) struct LeaseRow<'a> {
     pub watched: Option<aliquot_job::Record>,
 }
 
-/// Opens the database, makes its tables if it has none, and gives the version of its format.
+/// Opens `aliquot.db`. See [`open`].
+pub(super) fn connect(path: &Path, alone: bool) -> rusqlite::Result<(Connection, u32)> {
+    open(path, alone, SETTINGS, SCHEMA)
+}
+
+/// Opens a database, makes its tables if it has none, and gives the version of its format.
 ///
 /// `alone` shuts other readers out, and in return needs no room on the disk for an index of the log.
-pub(super) fn connect(path: &Path, alone: bool) -> rusqlite::Result<(Connection, u32)> {
+pub(super) fn open(
+    path: &Path,
+    alone: bool,
+    settings: &str,
+    schema: &str,
+) -> rusqlite::Result<(Connection, u32)> {
     let db = Connection::open(path)?;
     db.busy_timeout(Duration::from_millis(200))?;
     if alone {
@@ -67,11 +77,11 @@ pub(super) fn connect(path: &Path, alone: bool) -> rusqlite::Result<(Connection,
     }
     let version = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
     if version <= VERSION {
-        db.execute_batch(SETTINGS)?;
+        db.execute_batch(settings)?;
     }
     if version == 0 {
         db.execute_batch(&format!(
-            "BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"
+            "BEGIN; {schema} PRAGMA user_version = {VERSION}; COMMIT;"
         ))?;
     }
     Ok((db, version))
