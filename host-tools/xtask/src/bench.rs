@@ -17,7 +17,7 @@ struct Part {
     run: fn() -> Result<()>,
 }
 
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 8] = [
     Part {
         name: "core",
         title: "The core on the host, beside Spark's allocator",
@@ -42,6 +42,11 @@ const PARTS: [Part; 7] = [
         name: "daemon",
         title: "The daemon with 500 clients, and idle",
         run: daemon,
+    },
+    Part {
+        name: "backlog",
+        title: "Submitted jobs, beside HyperQueue and Slurm",
+        run: backlog,
     },
     Part {
         name: "usage",
@@ -148,6 +153,18 @@ fn daemon() -> Result<()> {
         "--package aliquot-system-tests --example daemon_bench",
     )
     .run()
+}
+
+fn backlog() -> Result<()> {
+    let (python, slurm) = (install::hyperqueue()?, install::slurm()?);
+    install::program("ip", "iproute2")?;
+    build_the_command()?;
+    let mut bench = command("unshare --net --uts");
+    bench.arg(python).arg("tests/system/bench/backlog.py");
+    // Cargo sets it, and it would send every program's loader through a dozen folders.
+    bench.env_remove("LD_LIBRARY_PATH");
+    let ran = bench.arg("target/dist/aliquot").arg(slurm).run();
+    ran.context("this part needs root")
 }
 
 fn usage() -> Result<()> {

@@ -10,6 +10,9 @@ use crate::shell::{self, Run, command, exists};
 /// The harness around rp2040js, which is also all of the JavaScript.
 pub const PICO_EMULATOR: &str = "tests/emulators/pico";
 const PYTHON_LINTERS: &str = "host-tools/xtask/linters.txt";
+const HYPERQUEUE: &str = "hyperqueue==0.27.0";
+const SLURM_PACKAGES: &str =
+    "slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge libmunge2 libhwloc15 liblua5.1-0";
 /// It must read the JSON of the toolchain's rustdoc. This one reads that of Rust 1.95.
 const SEMVER_CHECKS: &str = "cargo-semver-checks@0.51.0";
 
@@ -39,6 +42,45 @@ pub fn python_linters() -> Result<PathBuf> {
         std::fs::write(record, wanted)?;
     }
     Ok(bin)
+}
+
+/// Gives a Python that has HyperQueue.
+pub fn hyperqueue() -> Result<PathBuf> {
+    let environment = shell::cache()?.join(HYPERQUEUE.replace("==", "-"));
+    let python = environment.join("bin/python");
+    if !python.exists() {
+        announce(&format!("{HYPERQUEUE} from PyPI"), environment.display());
+        command("python3 -m venv").arg(&environment).run()?;
+    }
+    let mut pip = std::process::Command::new(&python);
+    pip.args([
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--disable-pip-version-check",
+        HYPERQUEUE,
+    ])
+    .run()?;
+    Ok(python)
+}
+
+/// Gives a folder with Debian's Slurm. It is only unpacked, since installing it would start services.
+pub fn slurm() -> Result<PathBuf> {
+    let folder = shell::cache()?.join("slurm");
+    let record = folder.join("installed.txt");
+    if std::fs::read_to_string(&record).ok().as_deref() != Some(SLURM_PACKAGES) {
+        announce("Slurm from Debian", folder.display());
+        std::fs::create_dir_all(&folder)?;
+        command(&format!("apt-get download -qq {SLURM_PACKAGES}"))
+            .current_dir(&folder)
+            .run()?;
+        let unpack =
+            "for deb in *.deb; do dpkg-deb --extract \"$deb\" . && rm \"$deb\" || exit; done";
+        command("sh -c").arg(unpack).current_dir(&folder).run()?;
+        std::fs::write(record, SLURM_PACKAGES)?;
+    }
+    Ok(folder)
 }
 
 /// Gives the path of `cargo-semver-checks`. No registry has a build of it.

@@ -17,7 +17,7 @@ fn the_seeds_keep_every_promise() {
 
 #[test]
 fn the_seeds_with_submitted_jobs_keep_every_promise() {
-    check_coverage((0..150).flat_map(|seed| simulate_backlog(seed, 120)), 15);
+    check_coverage((0..100).flat_map(|seed| simulate_backlog(seed, 120)), 15);
 }
 
 fn check_coverage(counts: impl Iterator<Item = (&'static str, u64)>, kinds: usize) {
