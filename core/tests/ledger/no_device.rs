@@ -23,7 +23,7 @@ fn it_starts_while_every_device_is_taken_drained_or_waited_for() {
     story.waits(ask(A, "1"));
     story.drain(1, true);
     let lease = story.starts(cores(A, 2));
-    assert_eq!(story.devices(lease), []);
+    assert!(story.devices(lease).is_empty());
     let allocated = story.figures(A).allocated;
     assert_eq!((allocated.gpu, allocated.cpu), (units("1"), 2000));
 }
