@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use aliquot_core::{
     Amount, Cause, Config, Device, DeviceId, Instant, LeaseId, Ledger, Percent, Queue, QueueId,
-    Request, Share, Shares, State, Step, UserId,
+    Request, Share, Shares, Span, State, Step, UserId,
 };
 
 const BATCHES: usize = 101;
@@ -48,7 +48,6 @@ fn settle(ledger: &mut Ledger) {
     while ledger.step(NOW) != Step::Idle {}
 }
 
-#[inline(always)]
 fn grant(ledger: &mut Ledger, request: &Request) -> LeaseId {
     let id = ledger.next_lease_id();
     let decided = ledger.submit(request, NOW);
@@ -58,7 +57,6 @@ fn grant(ledger: &mut Ledger, request: &Request) -> LeaseId {
     id
 }
 
-#[inline(always)]
 fn release(ledger: &mut Ledger, id: LeaseId) {
     let change = ledger
         .release(id, Cause::Released)
@@ -185,6 +183,11 @@ fn main() {
     varied("and one device larger than the rest (ns)", |config| {
         config.devices[7].gpu_mem *= 2;
     });
+    let mut options = half_full.options();
+    options.half_life = Span::from_secs(7 * 86_400);
+    half_full.set_options(options);
+    let batches = (0..BATCHES).map(|_| batch(&mut half_full));
+    row("and past use being kept (ns)", batches);
 
     let shapes = [
         (1, 8, 5),

@@ -4,9 +4,9 @@
    The stack is lowest and grows down, away from the data and into a region that the MPU forbids.
    NOTE belongs to no section, so neither a loader nor the start-up code clears it. */
 MEMORY {
-  STACK : ORIGIN = 0x20000000, LENGTH = 15K
-  NOTE  : ORIGIN = 0x20000000 + 15K, LENGTH = 64
-  RAM   : ORIGIN = 0x20000000 + 15K + 64, LENGTH = 192K - 15K - 64
+  STACK : ORIGIN = 0x20000000, LENGTH = 14K
+  NOTE  : ORIGIN = 0x20000000 + 14K, LENGTH = 64
+  RAM   : ORIGIN = 0x20000000 + 14K + 64, LENGTH = 192K - 14K - 64
 }
 
 _stack_end = ORIGIN(STACK);

@@ -96,14 +96,16 @@ pub struct Table {
     /// Every account has a lease, so there is room for an account whenever there is for a lease.
     pub accounts: Pool<Account>,
     /// Chains of entries by id. Ids are handed out in sequence, which keeps the chains short.
-    buckets: [Option<Slot>; LEASES],
+    buckets: [Option<Slot>; BUCKETS],
     first_account: [Option<Slot>; QueueId::COUNT],
     /// Each user, with the number of their accounts. A place with none is free.
     users: Vec<(UserId, u8), USERS>,
 }
 
+const BUCKETS: usize = LEASES / 4;
+
 const fn bucket(id: LeaseId) -> usize {
-    (id.0 % LEASES as u64) as usize
+    (id.0 % BUCKETS as u64) as usize
 }
 
 impl Table {
@@ -112,7 +114,7 @@ impl Table {
             entries: Pool::new(),
             waiting: SlotSet::EMPTY,
             accounts: Pool::new(),
-            buckets: [None; LEASES],
+            buckets: [None; BUCKETS],
             first_account: [None; QueueId::COUNT],
             users: Vec::new(),
         }

@@ -15,7 +15,7 @@ use crate::lease::{Lease, State};
 use crate::time::Span;
 
 /// A pass goes on after its own change once this many steps have not brought one to its end.
-const PATIENCE: u16 = 48;
+const PATIENCE: u16 = 32;
 
 /// What follows a change, once it has been made.
 #[derive(Clone, Copy)]
@@ -55,6 +55,7 @@ impl Scheduler {
                 let is_claimant = self.is_claimant(books.entry(slot));
                 if !is_claimant {
                     self.walk.withdraw(books, slot);
+                    self.walk.unrank(books, slot);
                 }
                 Sequel::Granted(slot, is_claimant)
             }

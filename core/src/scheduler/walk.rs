@@ -158,10 +158,15 @@ impl Walk {
             *cursor = books.table.behind(slot);
         }
         self.top = QueueId::ROOT;
-        for queue in books.layout.path(leaf) {
+        (books.layout.path(leaf)).for_each(|queue| self.renew(books, queue));
+    }
+
+    /// Call as the request in `slot` starts, which changes the places of its user and its queues.
+    pub fn unrank(&mut self, books: &Books, slot: Slot) {
+        let entry = books.entry(slot);
+        for queue in books.layout.path(entry.lease.request.queue) {
             self.pending[queue.index()] = self.pending[queue.index()].minus(entry.need());
             self.ranked.set(queue, false);
-            self.renew(books, queue);
         }
     }
 

@@ -34,11 +34,11 @@ impl Staged {
     pub fn push_item(
         &mut self,
         ledger: &mut Ledger,
-        item: ConfigItem,
+        item: &ConfigItem,
         fields: &Fields,
     ) -> Result<(), Rejection> {
         fields.update(&mut self.options);
-        ledger.push_config(item).map_err(Rejection::Config)
+        ledger.push_config(item.clone()).map_err(Rejection::Config)
     }
 
     pub fn push_sensor(&mut self, sensor: Sensor) -> Result<(), Rejection> {

@@ -272,7 +272,7 @@ impl Replay<'_> {
                 Ok(())
             }
             _ if self.configured => Err(DecodeError::Malformed),
-            Part::Config(item) => follows(self.staged.push_item(self.ledger, item, &fields)),
+            Part::Config(item) => follows(self.staged.push_item(self.ledger, &item, &fields)),
             Part::Sensor(sensor) => follows(self.staged.push_sensor(sensor)),
             Part::Blob(_) => Ok(()),
         }

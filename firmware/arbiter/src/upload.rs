@@ -69,8 +69,9 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     pub fn add_to_upload<'p>(&mut self, parts: List<'p, Part<'p>>) -> Result<(), Rejection> {
         self.with_upload(|work, upload| {
             parts.with_fields().try_for_each(|part| {
-                let (fields, part) = part.or(Err(Rejection::Unsupported))?;
-                work.add_part(upload, part, &fields)
+                // A part is large, and a page can hold fifty. Each move of one would show in the step.
+                let (fields, part) = part.as_ref().or(Err(Rejection::Unsupported))?;
+                work.add_part(upload, part, fields)
             })
         })?;
         self.line.reply(&Reply::Done);
@@ -119,7 +120,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     fn add_part(
         &mut self,
         upload: &mut Upload,
-        part: Part<'_>,
+        part: &Part<'_>,
         fields: &Fields,
     ) -> Result<(), Rejection> {
         let restoring = matches!(upload.purpose, Purpose::Restore { .. });
@@ -127,7 +128,9 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             Part::Config(item) if upload.stage == Stage::Rules => {
                 self.staged.push_item(self.ledger, item, fields)
             }
-            Part::Sensor(sensor) if upload.stage == Stage::Rules => self.staged.push_sensor(sensor),
+            Part::Sensor(sensor) if upload.stage == Stage::Rules => {
+                self.staged.push_sensor(*sensor)
+            }
             Part::Blob(piece) if upload.stage <= Stage::Blob => {
                 upload.blob_bytes += piece.len();
                 if piece.len() > MAX_BLOB_PIECE || upload.blob_bytes > MAX_BLOB {
@@ -135,20 +138,20 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 }
                 self.reach(upload, Stage::Blob)?;
                 self.page.clear();
-                self.page.push(&part).or(Err(Rejection::TooLarge))?;
+                self.page.push(part).or(Err(Rejection::TooLarge))?;
                 let stored = Stored::Parts(self.page.list());
                 self.store.append_part(&stored).or(Err(Rejection::Storage))
             }
             Part::Past(past) if restoring => {
                 self.reach(upload, Stage::State)?;
-                self.ledger.restore_past(past);
+                self.ledger.restore_past(*past);
                 Ok(())
             }
             Part::State(change) if restoring => {
                 self.reach(upload, Stage::State)?;
                 // One stale lease in the host's copy must not cost all the others. The host reads
                 // the ledger back, and sees which were left out.
-                let _ = self.ledger.apply(&change);
+                let _ = self.ledger.apply(change);
                 Ok(())
             }
             _ => Err(Rejection::OutOfOrder),

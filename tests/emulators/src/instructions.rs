@@ -3,10 +3,11 @@
 use crate::{Line, Options, Qemu, firmware};
 
 /// The most instructions for each row whose name begins so.
-pub const BUDGETS: [(&str, u32); 5] = [
+pub const BUDGETS: [(&str, u32); 6] = [
     ("grant in the core", 5_000),
     ("frame to frame:", 25_000),
     ("step:", 250_000),
+    ("slowest answer", 10_000_000),
     ("resolve:", 1_000_000),
     ("boot to ready", 60_000_000),
 ];

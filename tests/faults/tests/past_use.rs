@@ -52,6 +52,7 @@ fn a_lease_that_a_power_cut_ends_has_counted() {
     rig.wait(HALF_LIFE_MS);
     rig.reset_board();
     rig.reboot_host();
+    rig.start_daemon(rig.link.memory(), []);
     rig.wait_until_ready();
     assert_eq!(rig.board.ledger().unwrap().leases().count(), 0);
     assert_near(&mut rig, 0.25);

@@ -50,7 +50,7 @@ fn bad_requests_exit_2_and_name_the_value() {
     for (request, message) in [
         ("--gpu lots", "lots"),
         ("--gpu 1/0", "1/0"),
-        ("--gpu 0", "0"),
+        ("--gpu 0 --count 2", "no device"),
         ("--gpu -1", "-1"),
         ("--gpu 1/7000", "1/6000"),
         ("--gpu 1.5", "--count"),

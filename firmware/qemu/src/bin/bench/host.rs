@@ -6,8 +6,9 @@ use aliquot_journal::Usage;
 use aliquot_qemu::flash::Flash;
 use aliquot_qemu::{Mps2, clock};
 use aliquot_wire::{
-    Call, Channel, Deframer, Edit, Features, Fields, Hello, HostBoot, Identity, LedgerId, MAX_BLOB_PIECE, MAX_FRAME,
-    MAX_LIST, MAX_MESSAGE, Pack, Part, Purpose, Reply, Report, Request, Revision, Versions, decode,
+    Call, Channel, Deframer, Edit, Features, Fields, Hello, HostBoot, Identity, LedgerId,
+    MAX_BLOB_PIECE, MAX_FRAME, MAX_LIST, MAX_MESSAGE, Pack, Part, Purpose, Reply, Report, Request,
+    Revision, Versions, decode,
 };
 
 use crate::count::count;
@@ -78,10 +79,14 @@ impl Host {
         options.half_life = Span::from_secs(60);
         for part in config.items().map(Part::Config).chain(blob) {
             let fields = Fields::of_part(&part, options);
-            if page.push_with_fields(&part, &fields, Features::OURS).is_err() {
+            if page
+                .push_with_fields(&part, &fields, Features::OURS)
+                .is_err()
+            {
                 self.ask(&Request::Parts(page.list()));
                 page.clear();
-                page.push_with_fields(&part, &fields, Features::OURS).unwrap();
+                page.push_with_fields(&part, &fields, Features::OURS)
+                    .unwrap();
             }
         }
         self.ask(&Request::Parts(page.list()));
