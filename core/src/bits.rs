@@ -23,37 +23,23 @@ impl<const WORDS: usize> Bits<WORDS> {
         let at = self.0.iter().position(|&word| word != u32::MAX)?;
         Some(32 * at + self.0[at].trailing_ones() as usize)
     }
-}
 
-/// The members from `start` on, in rising order, of a set that may be borrowed or owned.
-#[derive(Clone)]
-pub struct Members<W> {
-    words: W,
-    at: usize,
-    left: u32,
-}
-
-impl<W: AsRef<[u32]>> Members<W> {
+    /// The members from `start` on, in rising order.
     #[inline]
-    pub fn of(words: W, start: usize) -> Self {
-        let at = start / 32;
-        let first = words.as_ref().get(at).copied().unwrap_or(0);
-        let left = first & u32::MAX << (start % 32);
-        Self { words, at, left }
-    }
-}
-
-impl<W: AsRef<[u32]>> Iterator for Members<W> {
-    type Item = usize;
-
-    #[inline]
-    fn next(&mut self) -> Option<usize> {
-        while self.left == 0 {
-            self.at += 1;
-            self.left = *self.words.as_ref().get(self.at)?;
-        }
-        let bit = self.left.trailing_zeros() as usize;
-        self.left &= self.left - 1;
-        Some(32 * self.at + bit)
+    pub fn members(&self, start: usize) -> impl Iterator<Item = usize> + Clone {
+        let mut at = start / 32;
+        let mut left = self
+            .0
+            .get(at)
+            .map_or(0, |word| word & u32::MAX << (start % 32));
+        core::iter::from_fn(move || {
+            while left == 0 {
+                at += 1;
+                left = *self.0.get(at)?;
+            }
+            let bit = left.trailing_zeros() as usize;
+            left &= left - 1;
+            Some(32 * at + bit)
+        })
     }
 }

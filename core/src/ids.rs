@@ -2,11 +2,12 @@
 //! configuration to the next. A slot handle cannot be out of range, even when it was deserialized.
 
 use core::fmt;
+use core::num::NonZeroU32;
 use core::ops::{BitAnd, BitOr, Not, Sub};
 
 use serde::{Deserialize, Serialize};
 
-use crate::bits::{Bits, Members};
+use crate::bits::Bits;
 use crate::limits;
 
 /// A handle that is past the end of its table.
@@ -201,14 +202,32 @@ impl DeviceSet {
         Self(Bits([f(own[0], theirs[0]), f(own[1], theirs[1])]))
     }
 
+    /// The devices that have one of this set below them, with only `links` in between. A link joins
+    /// a device to the one with the handle before.
+    pub(crate) fn followers(self, links: Self) -> Self {
+        let links = Word::from(links).0;
+        let next = Word::from(self).0 << 1 & links;
+        // A carry runs on to the end of each row of links.
+        Word((links.wrapping_add(next) ^ links | next) & links).into()
+    }
+
     /// The device with the lowest handle.
     pub(crate) fn first(self) -> Option<DeviceId> {
         self.iter().next()
     }
 
     /// The devices, by rising handle.
+    #[inline]
     pub fn iter(self) -> impl Iterator<Item = DeviceId> + Clone {
-        Members::of(self.0.0, 0).map(|index| DeviceId(index as u8))
+        let ([mut word, mut next], mut base) = (self.0.0, 0);
+        core::iter::from_fn(move || {
+            if word == 0 {
+                (word, base) = (core::mem::take(&mut next), 32);
+            }
+            let bit = NonZeroU32::new(word)?.trailing_zeros() as u8;
+            word &= word - 1;
+            Some(DeviceId(base + bit))
+        })
     }
 }
 
@@ -250,5 +269,26 @@ impl Not for DeviceSet {
 
     fn not(self) -> Self {
         self.zip(self, |word, _| !word)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn followers_are_those_that_a_row_of_links_leads_to() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2_000 {
+            let own = DeviceSet::from(Word(random.u64(..) & random.u64(..)));
+            let links = DeviceSet::from(Word(random.u64(..) | random.u64(..)));
+            let mut is_led = false;
+            let expected = DeviceId::all().filter(|&device| {
+                let follows = is_led && links.contains(device);
+                is_led = follows || own.contains(device);
+                follows
+            });
+            assert_eq!(own.followers(links), expected.collect());
+        }
     }
 }

@@ -42,7 +42,7 @@ impl Room<'_> {
     }
 
     /// The slice that `request` would have of a device and what is free there, if it has the room.
-    #[inline]
+    #[inline(always)] // It and `rank` are the loop of every placement.
     fn offer(&self, request: &Request, id: DeviceId) -> Option<(Slice, Slice)> {
         let device = self.books.layout.device(id)?;
         let free = self.free(device);
@@ -92,17 +92,12 @@ impl Room<'_> {
     }
 
     fn choose_one(&self, request: &Request, mut open: DeviceSet) -> Option<(DeviceSet, Slice)> {
-        let layout = &self.books.layout;
         // Of like devices that are idle, only the first needs a look. So the cost is in the few that
         // packing leaves partly used.
-        if layout.is_uniform
-            && let Prefer::Placement { avoid } = self.prefer
-        {
+        if let Prefer::Placement { avoid } | Prefer::Smallest { avoid } = self.prefer {
             let touched = self.used.touched | touched_by(self.kept) | self.books.strangers;
             let idle = open - touched - avoid;
-            if !idle.is_empty() {
-                open = (open - idle) | DeviceSet::of(layout.devices_in(idle).next()?.id);
-            }
+            open = open - (idle & idle.followers(self.books.layout.repeats));
         }
         let (mut best, mut lowest) = (None, u64::MAX);
         for id in open.iter() {
@@ -147,7 +142,7 @@ impl Room<'_> {
     }
 
     /// Lower is better. It is the cost, and then the place in the list.
-    #[inline]
+    #[inline(always)]
     fn rank(&self, device: DeviceId, slice: Slice, free: Slice) -> u64 {
         let last_if_in = |avoid: DeviceSet| Slice::SIZES * u64::from(avoid.contains(device));
         let cost = match self.prefer {

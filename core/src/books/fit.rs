@@ -285,38 +285,48 @@ impl Room<'_> {
 
     fn check_caps(&self, leaf: QueueId, need: Resources) -> Result<(), Block> {
         let books = self.books;
-        if let Some(leaf) = books.layout.queue(leaf) {
-            if let Some(limit) = leaf
-                .max_running
-                .filter(|&limit| self.holding.running >= limit)
-            {
-                return Err(Block::MaxRunning { limit });
-            }
-            let ceiling = books.user_ceiling(leaf, self.basis);
-            if let Some(resource) = need.exceeds(left_of(ceiling, self.holding.used)) {
-                return Err(Block::UserLimit {
-                    resource,
-                    limit: ceiling[resource],
-                });
-            }
+        if books.layout.node(leaf).caps_users {
+            self.check_user_caps(leaf, need)?;
         }
         for queue in books.layout.branch(leaf) {
             // A ceiling is never below the limit, which is quicker to find.
             let limit = books.tree.limit(queue, self.partition, self.basis);
-            let taken = self.taken(queue);
-            if need.fits_in(limit.minus(taken)) {
-                continue;
-            }
-            let ceiling = books.ceiling(queue, self.partition, self.basis);
-            if let Some(resource) = need.exceeds(left_of(ceiling, taken)) {
-                return Err(Block::QueueLimit {
-                    queue,
-                    resource,
-                    limit: ceiling[resource],
-                });
+            if !need.fits_in(limit.minus(self.taken(queue))) {
+                self.check_ceiling(queue, need)?;
             }
         }
         Ok(())
+    }
+
+    #[inline(never)] // Like the next, it would slow the loop above for all who never come here.
+    fn check_user_caps(&self, leaf: QueueId, need: Resources) -> Result<(), Block> {
+        let Some(leaf) = self.books.layout.queue(leaf) else {
+            return Ok(());
+        };
+        if let Some(limit) = (leaf.max_running).filter(|&limit| self.holding.running >= limit) {
+            return Err(Block::MaxRunning { limit });
+        }
+        let ceiling = self.books.user_ceiling(leaf, self.basis);
+        match need.exceeds(left_of(ceiling, self.holding.used)) {
+            Some(resource) => Err(Block::UserLimit {
+                resource,
+                limit: ceiling[resource],
+            }),
+            None => Ok(()),
+        }
+    }
+
+    #[inline(never)]
+    fn check_ceiling(&self, queue: QueueId, need: Resources) -> Result<(), Block> {
+        let ceiling = self.books.ceiling(queue, self.partition, self.basis);
+        match need.exceeds(left_of(ceiling, self.taken(queue))) {
+            Some(resource) => Err(Block::QueueLimit {
+                queue,
+                resource,
+                limit: ceiling[resource],
+            }),
+            None => Ok(()),
+        }
     }
 }
 

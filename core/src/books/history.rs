@@ -92,9 +92,13 @@ impl Clock {
 struct Meters([Meter; REMEMBERED]);
 
 impl Meters {
+    const fn home(key: u32) -> usize {
+        ((key.wrapping_mul(0x9E37_79B9) >> 16) as usize * REMEMBERED) >> 16
+    }
+
     /// The place of `key`, or else the free one where it belongs.
     fn find(&self, key: u32) -> Option<usize> {
-        let start = ((key.wrapping_mul(0x9E37_79B9) >> 16) as usize * REMEMBERED) >> 16;
+        let start = Self::home(key);
         let is_it = |&at: &usize| self.0[at].at == 0 || self.0[at].key == key;
         ((start..REMEMBERED).find(is_it)).or_else(|| (0..start).find(is_it))
     }
@@ -105,7 +109,17 @@ impl Meters {
     }
 
     /// The meter of `key`, up to date. In a full table it replaces the idle one that has used least.
+    #[inline]
     fn open(&mut self, clock: &Clock, key: u32) -> &mut Meter {
+        let at = Self::home(key);
+        match self.0[at].key == key && self.0[at].at == clock.second.wrapping_add(1) {
+            true => &mut self.0[at],
+            false => self.find_and_settle(clock, key),
+        }
+    }
+
+    #[cold]
+    fn find_and_settle(&mut self, clock: &Clock, key: u32) -> &mut Meter {
         let at = self.find(key).unwrap_or_else(|| {
             let idle = (0..REMEMBERED).filter(|&at| self.0[at].held == 0);
             let use_of = |&at: &usize| (clock.read(self.0[at]).to_num::<u32>(), self.0[at].key);
@@ -177,29 +191,32 @@ impl History {
         }
     }
 
-    /// Counts `gpu` in or out of what the user and the queues of `request` hold.
-    pub fn count(&mut self, layout: &Layout, request: &Request, gpu: u32, sign: Sign) {
-        self.edit(layout, request, &|meter| {
-            meter.held = sign.apply(meter.held, gpu);
-        });
-    }
-
-    /// Call as a lease ends. One that began in this same second has not been counted yet, and counts
-    /// for one second. So even the shortest jobs take turns.
-    pub fn round_up(&mut self, layout: &Layout, request: &Request, gpu: u32, since: Instant) {
-        if since >= self.clock.began && self.clock.rate != U0F32::ZERO {
-            let second = U32F0::from_bits(gpu).wide_mul(self.clock.weight_of(1));
-            self.edit(layout, request, &|meter| {
-                meter.average = { meter.average }.saturating_add(second);
-            });
-        }
-    }
-
-    fn edit(&mut self, layout: &Layout, request: &Request, edit: &dyn Fn(&mut Meter)) {
-        edit(self.users.open(&self.clock, request.user.0));
+    /// Counts a lease in or out of what the user and the queues of `request` hold. `used` is added to
+    /// their past.
+    pub fn count(
+        &mut self,
+        layout: &Layout,
+        request: &Request,
+        gpu: u32,
+        sign: Sign,
+        used: U32F32,
+    ) {
+        let change = sign.apply(0, gpu);
+        let count = |meter: &mut Meter| {
+            meter.held = meter.held.wrapping_add(change);
+            meter.average = { meter.average }.saturating_add(used);
+        };
+        count(self.users.open(&self.clock, request.user.0));
         for queue in (layout.branch(request.queue)).filter_map(|queue| layout.queue(queue)) {
-            edit(self.queues.open(&self.clock, queue.identity));
+            count(self.queues.open(&self.clock, queue.identity));
         }
+    }
+
+    /// What a lease that ends now has used and not been counted for. One that began in this same
+    /// second counts for one second, so even the shortest jobs take turns.
+    pub fn uncounted(&self, gpu: u32, since: Instant) -> U32F32 {
+        let seconds = u32::from(since >= self.clock.began);
+        U32F0::from_bits(gpu).wide_mul(self.clock.rate * seconds)
     }
 
     pub fn of_user(&self, user: UserId) -> u32 {

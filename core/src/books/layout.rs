@@ -23,6 +23,8 @@ pub struct Node {
     pub is_preemptible: bool,
     /// It, or a queue above it, has a limit or a cap of its own.
     pub is_capped: bool,
+    /// It has a cap for each user.
+    pub caps_users: bool,
     pub max_time: Span,
 }
 
@@ -34,6 +36,7 @@ const NO_NODE: Node = Node {
     is_leaf: false,
     is_preemptible: false,
     is_capped: false,
+    caps_users: false,
     max_time: Span::ZERO,
 };
 
@@ -48,6 +51,8 @@ pub struct Layout {
     pub shared_memory: DeviceSet,
     /// A request comes to the same on every device.
     pub is_uniform: bool,
+    /// The devices that are like the one before them, both in the list and by handle.
+    pub repeats: DeviceSet,
     /// The places of the devices with the least and the most memory.
     extremes: (u8, u8),
 }
@@ -62,6 +67,7 @@ impl Layout {
             members: [DeviceSet::EMPTY; PartitionId::COUNT],
             shared_memory: DeviceSet::EMPTY,
             is_uniform: false,
+            repeats: DeviceSet::EMPTY,
             extremes: (0, 0),
         }
     }
@@ -72,9 +78,14 @@ impl Layout {
         self.nodes.fill(NO_NODE);
         self.members.fill(DeviceSet::EMPTY);
         self.shared_memory = DeviceSet::EMPTY;
-        self.is_uniform = self.config.devices.windows(2).all(|pair| {
-            (pair[0].gpu_mem, pair[0].whole_only) == (pair[1].gpu_mem, pair[1].whole_only)
-        });
+        (self.is_uniform, self.repeats) = (true, DeviceSet::EMPTY);
+        for [before, device] in self.config.devices.array_windows() {
+            let is_like =
+                (before.gpu_mem, before.whole_only) == (device.gpu_mem, device.whole_only);
+            let is_next = before.id.index() + 1 == device.id.index();
+            self.is_uniform &= is_like;
+            self.repeats.set(device.id, is_like && is_next);
+        }
         let sizes = (self.config.devices.iter().map(|device| device.gpu_mem)).zip(0..);
         let place_of = |size: Option<(u32, u8)>| size.map_or(0, |(_, place)| place);
         self.extremes = (place_of(sizes.clone().min()), place_of(sizes.max()));
@@ -85,11 +96,7 @@ impl Layout {
             self.shared_memory.set(device.id, device.shared_memory);
         }
         for (queue, place) in self.config.queues.iter().zip(1..) {
-            let mut limits = queue
-                .quotas
-                .iter()
-                .map(|quota| &quota.limit)
-                .chain([&queue.user_limit]);
+            let caps_users = queue.max_running.is_some() || queue.user_limit != Shares::ALL;
             let siblings = &mut self.nodes[queue.parent.index()].first_child;
             let next_sibling = core::mem::replace(siblings, queue.id);
             self.nodes[queue.id.index()] = Node {
@@ -101,8 +108,9 @@ impl Layout {
                 is_preemptible: queue.preemptible,
                 max_time: queue.max_time,
                 is_capped: self.node(queue.parent).is_capped
-                    || queue.max_running.is_some()
-                    || limits.any(|limit| *limit != Shares::ALL),
+                    || caps_users
+                    || queue.quotas.iter().any(|quota| quota.limit != Shares::ALL),
+                caps_users,
             };
         }
     }

@@ -50,12 +50,11 @@ impl<'a> Footprint<'a> {
         among: DeviceSet,
         mut visit: impl FnMut(DeviceId, Slice),
     ) {
-        for id in (self.devices & among).iter() {
-            let slice = match self.request.count {
-                1 => Slice::sum_in(self.need),
-                _ => layout.slice_on(self.request, id),
-            };
-            visit(id, slice);
+        let devices = self.devices & among;
+        match (self.request.count, devices.first()) {
+            (_, None) => {}
+            (1, Some(only)) => visit(only, Slice::sum_in(self.need)),
+            _ => (devices.iter()).for_each(|id| visit(id, layout.slice_on(self.request, id))),
         }
     }
 
@@ -125,19 +124,38 @@ impl Load {
     }
 
     pub fn count(&mut self, layout: &Layout, footprint: &Footprint, sign: Sign) {
-        let (cpu, mut mem) = (footprint.need.cpu, footprint.need.mem);
+        self.count_visiting(layout, footprint, sign, |_| {}, |_| {});
+    }
+
+    /// The same, for a caller that has sums of its own on those devices and queues.
+    #[inline]
+    pub fn count_visiting(
+        &mut self,
+        layout: &Layout,
+        footprint: &Footprint,
+        sign: Sign,
+        mut on_device: impl FnMut(DeviceId),
+        mut on_queue: impl FnMut(QueueId),
+    ) {
+        let change = sign.apply_to_all(Resources::ZERO, footprint.need);
+        let mut mem = change.mem;
         footprint.each_slice(layout, footprint.devices, |device, slice| {
             self.count_on(device, slice, sign);
+            on_device(device);
             if layout.shared_memory.contains(device) {
-                mem = mem.saturating_add(slice.gpu_mem);
+                mem = sign.apply(mem, slice.gpu_mem);
             }
         });
         for queue in layout.path(footprint.request.queue) {
             let sum = &mut self.queues[queue.index()];
-            *sum = sign.apply_to_all(*sum, footprint.need);
+            *sum = Sign::In.apply_to_all(*sum, change);
+            on_queue(queue);
         }
         let host = &mut self.host;
-        (host.cpu, host.mem) = (sign.apply(host.cpu, cpu), sign.apply(host.mem, mem));
+        (host.cpu, host.mem) = (
+            host.cpu.wrapping_add(change.cpu),
+            host.mem.wrapping_add(mem),
+        );
     }
 
     /// Completes a load of which only the devices and the leaves have been counted.

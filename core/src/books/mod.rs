@@ -12,6 +12,8 @@ pub mod slice;
 pub mod table;
 pub mod tally;
 
+use fixed::types::U32F32;
+
 use self::bounds::Tree;
 use self::history::History;
 use self::layout::Layout;
@@ -150,11 +152,12 @@ impl Books {
 
     /// Undoes [`Books::enter`], and says whether that was its user's last lease in the leaf.
     pub fn strike(&mut self, slot: Slot) -> bool {
-        let Entry { lease, slices, .. } = &self.table.entries[slot];
-        if !lease.devices.is_empty() {
-            (self.history).round_up(&self.layout, &lease.request, slices.gpu, lease.since);
-        }
-        self.count(slot, Sign::Out);
+        let Entry { lease, slices, .. } = self.entry(slot);
+        self.count_with(
+            slot,
+            Sign::Out,
+            self.history.uncounted(slices.gpu, lease.since),
+        );
         self.table.remove(slot)
     }
 
@@ -166,10 +169,20 @@ impl Books {
     }
 
     fn count(&mut self, slot: Slot, sign: Sign) {
+        self.count_with(slot, sign, U32F32::ZERO);
+    }
+
+    fn count_with(&mut self, slot: Slot, sign: Sign, used: U32F32) {
         let entry = &self.table.entries[slot];
         self.tally.count(&self.layout, entry, sign);
         if !entry.lease.devices.is_empty() {
-            (self.history).count(&self.layout, &entry.lease.request, entry.slices.gpu, sign);
+            (self.history).count(
+                &self.layout,
+                &entry.lease.request,
+                entry.slices.gpu,
+                sign,
+                used,
+            );
         }
     }
 
@@ -200,6 +213,7 @@ impl Books {
                     &lease.request,
                     entry.slices.gpu - sum.gpu,
                     Sign::Out,
+                    U32F32::ZERO,
                 );
             }
             let leaf = &mut load.queues[lease.request.queue.index()];

@@ -5,7 +5,7 @@ use core::ops::{Index, IndexMut};
 
 use heapless::Vec;
 
-use crate::bits::{Bits, Members};
+use crate::bits::Bits;
 use crate::limits::LEASES;
 
 /// A place in a [`Pool`]. `None` is all zeros, and takes no more room.
@@ -55,7 +55,7 @@ impl SlotSet {
 
     /// The slots whose [`Slot::index`] is at least `start`.
     pub fn iter_from(&self, start: usize) -> impl Iterator<Item = Slot> + Clone {
-        Members::of(&self.0.0, start).map(Slot::new)
+        self.0.members(start).map(Slot::new)
     }
 }
 

@@ -101,16 +101,23 @@ impl Tally {
     pub fn count(&mut self, layout: &Layout, entry: &Entry, sign: Sign) {
         let (lease, at) = (&entry.lease, entry.partition.index());
         let (request, is_waiting) = (&lease.request, lease.state.is_waiting());
-        for queue in layout.path(request.queue) {
-            let QueueTally { running, waiting } = &mut self.queues[at][queue.index()];
-            sign.bump(if is_waiting { waiting } else { running });
-        }
+        let queues = &mut self.queues[at];
         if is_waiting {
+            for queue in layout.path(request.queue) {
+                sign.bump(&mut queues[queue.index()].waiting);
+            }
             return sign.bump(&mut self.waiting);
         }
-        for device in lease.devices.iter() {
-            self.devices[device.index()].count((!request.service).then_some(lease.serial), sign);
-        }
-        self.loads[at].count(layout, &Footprint::held(entry), sign);
+        let (devices, serial) = (
+            &mut self.devices,
+            (!request.service).then_some(lease.serial),
+        );
+        self.loads[at].count_visiting(
+            layout,
+            &Footprint::held(entry),
+            sign,
+            |device| devices[device.index()].count(serial, sign),
+            |queue| sign.bump(&mut queues[queue.index()].running),
+        );
     }
 }

@@ -49,7 +49,7 @@ use crate::ids::{DeviceSet, LeaseId, PartitionId};
 use crate::lease::State;
 use crate::time::{Instant, Span};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 #[repr(u8)] // So that the first variant is all zeros.
 enum Stage {
     /// The pass has reached its end.
@@ -143,11 +143,11 @@ impl Scheduler {
     }
 
     pub fn is_done(&self) -> bool {
-        self.stage == Stage::Done
+        matches!(self.stage, Stage::Done)
     }
 
     pub fn is_beginning(&self) -> bool {
-        self.stage == Stage::Partition(0)
+        matches!(self.stage, Stage::Partition(0))
     }
 
     /// Call after anything in `books` has changed.

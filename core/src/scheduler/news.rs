@@ -34,6 +34,7 @@ impl Scheduler {
     pub fn prepare(&mut self, books: &Books, change: &Change) -> Sequel {
         let lease = |slot| &books.entry(slot).lease;
         match (self.stage, change) {
+            _ if books.tally.waiting == 0 => Sequel::Restart,
             // A set of victims is chosen as a whole.
             (Stage::Evict(wanting), &Change::Preempted { lease: id, by, .. }) => {
                 let next = self.search.next_victim(books);
