@@ -61,6 +61,7 @@ impl Pick {
             user,
             queue,
             name,
+            skip_replaced: true,
         }
     }
 }

@@ -36,6 +36,12 @@ impl Variables {
             .collect();
 
         let mut added = own.clone();
+        // A command that joins the lease that it is in belongs to the same submitted job.
+        if own.get("ALIQUOT_LEASE") == env::var("ALIQUOT_LEASE").ok().as_ref() {
+            for name in removed.iter().filter(|name| name.starts_with("ALIQUOT_")) {
+                (added.entry(name.clone())).or_insert_with(|| env::var(name).unwrap_or_default());
+            }
+        }
         let is_set = |&name: &&str| {
             let by_caller = env::var_os(name).is_some_and(|value| !value.is_empty());
             own.contains_key(name) || (by_caller && !removed.iter().any(|it| it == name))

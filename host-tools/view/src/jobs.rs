@@ -51,6 +51,7 @@ pub fn job_in_words(job: &Job) -> String {
         state => format!("is {state}"),
     };
     let detail = detail(job).map(|it| format!(": {it}")).unwrap_or_default();
+    let detail = detail.strip_prefix(": it was cancelled").unwrap_or(&detail);
     format!("{} {state}{detail}", job.job)
 }
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use aliquot_client::{Client, Error, GetStatus, Request, Status};
+use aliquot_client::{Client, Error, GetStatus, LeaseId, Request, Status};
 use aliquot_logic::backlog::{Counts, Pile};
 use aliquot_logic::past_use::{PastUse, Used};
 use ratatui::style::Stylize;
@@ -14,6 +14,8 @@ use crate::text::{clip, plain};
 
 /// The most users and queues that get a line of their own.
 const MOST_PILES: usize = 3;
+/// The most whose first lease is listed.
+const MOST_FIRSTS: usize = 5;
 
 /// All of the daemon's reply to `status`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -44,17 +46,25 @@ impl Overview {
         client.call_untyped(&Request::from(GetStatus {}), false)
     }
 
-    /// Of each pile's waiting leases, leaves only the first, whose reason stands for all.
-    pub(crate) fn fold(&mut self) {
-        self.backlog
-            .sort_by_key(|pile| Reverse(pile.pending + pile.held));
-        for (place, pile) in self.backlog.iter().enumerate() {
-            let hidden = pile
-                .leases
-                .get(usize::from(place < MOST_PILES)..)
-                .unwrap_or_default();
-            self.status.leases.retain(|it| !hidden.contains(&it.lease));
+    /// Of each pile's waiting leases, leaves only the first, whose reason stands for all, or those for
+    /// which a device is reserved. Gives the number that it has taken out.
+    pub(crate) fn fold(&mut self) -> usize {
+        let (
+            Status {
+                leases, devices, ..
+            },
+            piles,
+        ) = (&mut self.status, &mut self.backlog);
+        piles.sort_by_key(|pile| Reverse(pile.pending + pile.held));
+        let reserves = |id: &LeaseId| devices.iter().any(|it| it.reserved_for == Some(*id));
+        let before = leases.len();
+        for (place, pile) in piles.iter().enumerate() {
+            let first = (pile.leases.first())
+                .filter(|_| place < MOST_FIRSTS && !pile.leases.iter().any(reserves));
+            let is_hidden = |id| pile.leases.contains(&id) && first != Some(&id) && !reserves(&id);
+            leases.retain(|it| !is_hidden(it.lease));
         }
+        before - leases.len()
     }
 }
 

@@ -20,18 +20,18 @@ pub struct Options {
     pub width: usize,
     /// Whether to use colour.
     pub colour: bool,
-    /// Whether to add every figure of every queue, for each resource and partition.
+    /// Whether to add every figure of every queue, for each resource and partition, and every lease.
     pub all: bool,
 }
 
 /// The status as lines of text: devices, sensors, queues, then leases.
 pub fn status(overview: impl Into<Overview>, options: Options) -> String {
     let mut overview = overview.into();
-    overview.fold();
+    let unlisted = if options.all { 0 } else { overview.fold() };
     let (status, width) = (&overview.status, options.width);
     let mut blocks = vec![
         [
-            summary(status, width),
+            summary(status, unlisted, width),
             overview::lines(&overview.backlog, width),
         ]
         .concat(),

@@ -198,5 +198,5 @@ fn top_shows_ten_thousand_pending_jobs_in_a_line() {
         return;
     };
     terminal.shows("submitted: 10000 pending");
-    terminal.shows("1 waiting");
+    terminal.shows("8 waiting");
 }

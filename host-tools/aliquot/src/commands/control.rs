@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
-use aliquot_client::Done;
+use aliquot_client::{Client, Code, Done, Error, Lease, LeaseId};
 use aliquot_config::text::count;
-use aliquot_logic::backlog::{Changed, JobId, JobRequest, Selection, State, Update};
+use aliquot_logic::backlog::{Changed, JobId, JobRequest, Selection, Update};
+use serde_json::json;
 
 use crate::backlog::{self, Pick};
 use crate::session::Session;
@@ -110,11 +111,39 @@ impl Rerun {
 
 pub fn update(update: Update, context: &Context) -> Result<ExitCode, Failure> {
     let (mut session, job) = (Session::open(context)?, update.job);
-    let changed = backlog::call(&mut session, &JobRequest::UpdateJob(update))?;
-    if backlog::row_of(&mut session, job)?.state == State::Running {
-        output::warning("what runs now keeps its old terms until its next try");
+    let request = JobRequest::UpdateJob(update.clone());
+    let mut changed: Changed = backlog::call(&mut session, &request)?;
+    let mut client = context.connect()?;
+    for &lease in &changed.running {
+        match update_lease(&mut client, lease, &update) {
+            Err(error) if ![Code::Ended, Code::UnknownLease].contains(&error.code) => {
+                let message = format!("{error}; only later tries of {job} have the new terms");
+                changed.refusals.push(message);
+            }
+            _ => {}
+        }
     }
-    report(context, &changed, "updated", "it has ended")
+    if changed.tasks == 0 && !context.json {
+        output::note(format_args!(
+            "updated {job}, which has ended; `aliquot rerun {job}` runs it on these terms"
+        ));
+        return Ok(ExitCode::SUCCESS);
+    }
+    changed.first = vec![job];
+    report(context, &changed, "updated", "")
+}
+
+/// Gives a lease the new terms of `update`, whose job plays no part.
+pub fn update_lease(client: &mut Client, lease: LeaseId, update: &Update) -> Result<Lease, Error> {
+    if !(client.capabilities()?.capabilities).contains(&"update".into()) {
+        let message = "the daemon that runs is too old to update a lease; restart it with \
+                       `aliquot stop`, which ends no job";
+        return Err(Error::new(Code::Version, message));
+    }
+    let (priority, time, queue) = (update.priority, &update.time, &update.queue);
+    let request =
+        json!({"op": "update", "lease": lease, "priority": priority, "time": time, "queue": queue});
+    client.call_untyped(&request, false)
 }
 
 fn report(
@@ -123,15 +152,22 @@ fn report(
     verb: &str,
     otherwise: &str,
 ) -> Result<ExitCode, Failure> {
-    let (jobs, tasks) = (
-        count(changed.jobs as usize, "job"),
-        count(changed.tasks as usize, "task"),
-    );
+    let named = Vec::from_iter(changed.first.iter().map(JobId::to_string)).join(", ");
+    let jobs = match changed.jobs as usize {
+        all if all == changed.first.len() => named,
+        all => format!("{}, among them {named}", count(all, "job")),
+    };
+    let tasks = count(changed.tasks as usize, "task");
     match changed.tasks {
         _ if context.json => output::json(changed)?,
+        0 if !changed.refusals.is_empty() => {}
         0 => output::note(format_args!("nothing has changed: {otherwise}")),
         all if all == changed.jobs => output::note(format_args!("{verb} {jobs}")),
         _ => output::note(format_args!("{verb} {tasks} of {jobs}")),
     }
-    Ok(ExitCode::SUCCESS)
+    let Some((last, others)) = changed.refusals.split_last() else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    others.iter().for_each(output::warning);
+    Err(Failure::usage(last))
 }

@@ -53,6 +53,7 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     let listing = Listing {
         select: Selection {
+            skip_replaced: false,
             jobs: args.jobs,
             user: args.user,
             queue: args.queue,

@@ -22,6 +22,9 @@ use crate::request::RequestArgs;
 use crate::session::Session;
 use crate::{Context, Failure, backlog, output};
 
+/// How far back a `--begin` can lie and still mean now.
+const SLACK_MS: u64 = 60_000;
+
 /// Store a job, to be run when its turn comes
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -138,6 +141,16 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     context.show(&row, || row.job.to_string())?;
     if row.state.is_over() {
         output::warning(aliquot_view::job_in_words(&row));
+    }
+    if let Some(begin_ms) = args.begin {
+        match begin_ms
+            .saturating_add(SLACK_MS)
+            .checked_sub(row.submitted_ms)
+        {
+            None => output::warning("--begin is in the past, so the job is in line now"),
+            Some(_) if context.json || row.state.is_over() => {}
+            Some(_) => output::note(aliquot_view::job_in_words(&row)),
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -2,9 +2,7 @@
 
 use std::process::ExitCode;
 
-use aliquot_client::{Code, Lease};
 use aliquot_logic::backlog::Update;
-use serde_json::json;
 
 use super::acquire::summary;
 use super::control;
@@ -13,8 +11,8 @@ use crate::{Context, Failure};
 
 /// Change the priority, time or queue of a lease or a submitted job
 ///
-/// One that waits keeps its age. A lease that runs is changed at once, and its time still counts
-/// from its start. A task that runs keeps its old terms until its next try, unless you name its lease.
+/// One that waits keeps its age. One that runs is changed at once, and its time still counts from
+/// its start. A submitted job that has ended has the new terms when it is rerun.
 #[derive(Debug, clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 pub struct Args {
@@ -41,38 +39,18 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
-    let Args {
-        subject,
-        priority,
-        time,
-        queue,
-    } = args;
-    let lease = match subject {
-        Subject::Job(job) => {
-            return control::update(
-                Update {
-                    job,
-                    priority,
-                    time,
-                    queue,
-                },
-                context,
-            );
-        }
-        Subject::Lease(lease) => lease,
+    let update = Update {
+        priority: args.priority,
+        time: args.time,
+        queue: args.queue,
+        ..Update::default()
     };
-    let mut client = context.connect()?;
-    if !client
-        .capabilities()?
-        .capabilities
-        .contains(&"update".into())
-    {
-        let message = "the daemon that runs is too old to update a lease; restart it with `aliquot stop`, which ends no job";
-        return Err(aliquot_client::Error::new(Code::Version, message).into());
+    match args.subject {
+        Subject::Job(job) => control::update(Update { job, ..update }, context),
+        Subject::Lease(lease) => {
+            let lease = control::update_lease(&mut context.connect()?, lease, &update)?;
+            context.show(&lease, || summary(&lease))?;
+            Ok(ExitCode::SUCCESS)
+        }
     }
-    let request =
-        json!({"op": "update", "lease": lease, "priority": priority, "time": time, "queue": queue});
-    let lease: Lease = client.call_untyped(&request, false)?;
-    context.show(&lease, || summary(&lease))?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -12,8 +12,8 @@ impl View<'_> {
         let reason = self.explain_reason(why.reason, request);
         match why.ahead {
             0 => reason,
-            1 => format!("{reason}; 1 request is ahead"),
-            ahead => format!("{reason}; {ahead} requests are ahead"),
+            1 => format!("{reason}; 1 request is ahead by arrival"),
+            ahead => format!("{reason}; {ahead} requests are ahead by arrival"),
         }
     }
 

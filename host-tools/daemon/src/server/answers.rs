@@ -73,6 +73,8 @@ pub(super) fn take(parts: &mut Parts, purpose: Purpose, answer: Result<Answer, F
         Purpose::Update(asker, asked, request) => {
             update::answered(parts, &asker, &asked, &request, answer)
         }
+        Purpose::UpdateOffer(lease) if answer.is_err() => parts.backlog.offer_again(lease),
+        Purpose::UpdateOffer(_) => {}
         // Not `Unreachable`, to which `board flash` would answer with the BOOTSEL button.
         Purpose::Serve(asker, Errand::Bootloader) if rejection == Some(Rejection::Braking) => {
             (parts.clients).fail(&asker, &Error::new(Code::Other, BoardBootloader::BRAKING));

@@ -4,6 +4,7 @@ use aliquot_client::{Applied, Code, ConfigApply, Entitle, Error, EventKind, Requ
 use aliquot_config::{Bound, Compiled, Found, Settings};
 use aliquot_core::Quota;
 use aliquot_link::{Command, Configuration, Edit, Rejection};
+use aliquot_logic::backlog::Pile;
 use aliquot_logic::caller::Asker;
 use aliquot_logic::invalid;
 
@@ -107,6 +108,15 @@ pub(super) fn finish(parts: &mut Parts, why: Reconfiguration, result: Result<boo
             if view.names.catalog.devices().is_empty() {
                 warnings.push(view.explain_none());
             }
+            warnings.extend(parts.backlog.piles().iter().filter_map(|pile| {
+                let Pile { user, queue, .. } = pile;
+                let error = view.names.queue_for(user, Some(queue)).err()?;
+                Some(format!(
+                    "{user} has submitted jobs in {queue} that will fail: {}; `aliquot update JOB \
+                     --queue Q` moves one",
+                    error.message
+                ))
+            }));
             parts.clients.reply(&asker, &Applied { changed, warnings });
         }
         (Reconfiguration::Apply(asker, _), Err(error)) => parts.clients.fail(&asker, &error),

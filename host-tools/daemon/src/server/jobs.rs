@@ -1,10 +1,8 @@
 //! Serving the requests about submitted jobs.
 
 use aliquot_client::{Code, Done, Error, LeaseId};
-use aliquot_core::Refusal;
-use aliquot_link::Rejection;
 use aliquot_logic::backlog::{
-    Array, Brief, Changed, Duty, JobId, JobRequest, Owner, Selection, Submit, Terms, Update,
+    Array, Brief, Changed, Duty, JobId, JobRequest, Owner, Selection, Submit,
 };
 use aliquot_logic::caller::Asker;
 use aliquot_logic::{invalid, leases, text};
@@ -12,10 +10,11 @@ use aliquot_logic::{invalid, leases, text};
 use super::listing::{self, find, unreadable};
 use super::parts::Parts;
 use super::purpose::{JobReply, Purpose};
-use super::{acquire, configure, offers};
-use crate::arbiter::Failure;
+use super::{acquire, configure, offers, revise};
 use crate::clients::Op;
-use crate::clock;
+
+/// The most jobs that a reply names.
+const MOST_NAMED: usize = 8;
 
 pub(super) fn serve(parts: &mut Parts, asker: &Asker, request: JobRequest) -> Result<(), Error> {
     let reply = match &request {
@@ -36,7 +35,14 @@ pub(super) fn serve(parts: &mut Parts, asker: &Asker, request: JobRequest) -> Re
         | JobRequest::Rerun(selection) => {
             JobReply::Changed(change(parts, asker, selection, &request)?)
         }
-        JobRequest::UpdateJob(asked) => JobReply::Changed(update(parts, asker, asked)?),
+        JobRequest::UpdateJob(asked) => {
+            let selection = Selection {
+                jobs: vec![asked.job],
+                ..Selection::default()
+            };
+            resolve(parts, asker, &selection, false, Some("update"))?;
+            JobReply::Changed(revise::update(parts, asker, asked)?)
+        }
         JobRequest::WaitJobs(selection) => {
             let ids = resolve(parts, asker, selection, false, None)?;
             parts.clients.settle(asker.client, false)?;
@@ -100,7 +106,7 @@ fn submit(parts: &mut Parts, asker: &Asker, asked: &Submit) -> Result<Option<u32
     for need in &about.after {
         find(parts, need.job)?;
     }
-    vet(parts, &saved.terms)?;
+    offers::vet(parts, &saved.terms)?;
     // Only then can the request be checked against that queue's limits.
     if parts.arbiter.is_ready() && parts.lookup().queue_id(saved.terms.queue()).is_none() {
         let queue = saved.terms.queue().to_owned();
@@ -117,24 +123,6 @@ fn submit(parts: &mut Parts, asker: &Asker, asked: &Submit) -> Result<Option<u32
     saved.job = job;
     parts.backlog.insert(saved, []);
     Ok(Some(job))
-}
-
-/// Refuses terms that could never be granted, as far as the daemon's copy of the ledger can tell.
-fn vet(parts: &Parts, terms: &Terms) -> Result<(), Error> {
-    let (view, request) = (parts.view(), offers::resolve(parts, terms)?);
-    if !parts.arbiter.is_ready() || view.names.queue_id(terms.queue()).is_none() {
-        return Ok(());
-    }
-    if terms.request.strict {
-        view.strict_devices(&request, terms.owner.uid)?;
-    }
-    match view.names.refusal_of(&request, clock::now_ms()) {
-        None | Some(Refusal::Full(_)) => Ok(()),
-        Some(refusal) => {
-            let failure = Failure::Rejected(Rejection::Refused(refusal));
-            Err(view.explain_failure(failure, Some(&request)))
-        }
-    }
 }
 
 /// All of the selected jobs. With a `verb`, they must be the caller's to change.
@@ -181,6 +169,12 @@ fn change(
         _ => "hold or unhold",
     };
     let mut ids = resolve(parts, asker, selection, is_rerun, Some(verb))?;
+    if let (Some(name), []) = (&selection.name, &ids[..])
+        && listing::select(parts, asker, selection, true, (JobId::default(), 1))?.is_empty()
+    {
+        let message = format!("there is no job named {name:?}; `aliquot jobs --all` lists yours");
+        return Err(invalid(message));
+    }
     if is_rerun {
         offers::commit(parts).map_err(unreadable)?;
     } else {
@@ -191,90 +185,31 @@ fn change(
     for id in ids {
         let tasks = match request {
             JobRequest::Cancel(_) => parts.backlog.cancel(id, &asker.peer.user),
-            JobRequest::Rerun(_) => rerun(parts, asker, id, !selection.jobs.is_empty())?,
+            JobRequest::Rerun(_) => {
+                match revise::rerun(parts, asker, id, !selection.jobs.is_empty()) {
+                    Err(error) if error.code == Code::Conflict => {
+                        let has_room = changed.refusals.len() < MOST_NAMED;
+                        changed.refusals.extend(has_room.then_some(error.message));
+                        0
+                    }
+                    other => other?,
+                }
+            }
             _ => (parts.backlog).hold(id, matches!(request, JobRequest::Hold(_))),
         };
         changed.jobs += u32::from(tasks > 0);
         changed.tasks += tasks;
+        if tasks > 0 && changed.first.len() < MOST_NAMED {
+            changed.first.push(id);
+        }
         if matches!(request, JobRequest::Cancel(_))
             && parts.backlog.state(id).is_some_and(|it| !it.is_over())
         {
             changed.stopping.push(id);
         }
     }
+    changed.first.sort_unstable();
     Ok(changed)
-}
-
-/// Changes the terms of a job's tasks that have yet to start.
-fn update(parts: &mut Parts, asker: &Asker, asked: &Update) -> Result<Changed, Error> {
-    let id = asked.job;
-    let selection = Selection {
-        jobs: vec![id],
-        ..Selection::default()
-    };
-    resolve(parts, asker, &selection, false, Some("update"))?;
-    if id.task.is_some() {
-        return Err(invalid(format!(
-            "an array is updated as a whole; name it as j{}",
-            id.job
-        )));
-    }
-    let terms = parts
-        .backlog
-        .terms(id.job)
-        .filter(|_| parts.backlog.state(id).is_some_and(|it| !it.is_over()));
-    let has_ended = || {
-        Error::new(
-            Code::Conflict,
-            format!("{id} has ended; `aliquot rerun {id}` puts it back in line"),
-        )
-    };
-    let mut terms = Terms::clone(terms.ok_or_else(has_ended)?);
-    let request = &mut terms.request;
-    request.priority = asked.priority.unwrap_or(request.priority);
-    if let Some(time) = &asked.time {
-        (request.time, request.service) = (Some(time.clone()), false);
-    }
-    if let Some(queue) = &asked.queue {
-        request.queue = Some(
-            parts
-                .lookup()
-                .open_queue(asker, &terms.owner.user, Some(queue))?,
-        );
-    }
-    vet(parts, &terms)?;
-    let tasks = parts.backlog.update(id.job, terms);
-    for (_, lease) in parts.backlog.leases_of(id) {
-        parts.backlog.offer_again(lease);
-    }
-    Ok(Changed {
-        jobs: 1,
-        tasks,
-        ..Changed::default()
-    })
-}
-
-fn rerun(parts: &mut Parts, asker: &Asker, id: JobId, is_named: bool) -> Result<u32, Error> {
-    let (saved, about) = find(parts, id)?;
-    let counts = saved.head.counts;
-    if !is_named && counts.done == counts.total() {
-        return Ok(0);
-    }
-    // It would run a command as its owner at a time that they did not choose.
-    if saved.terms.owner.uid != asker.peer.uid && !asker.peer.is_superior {
-        let message = format!(
-            "{id} is {}'s; only they or root may rerun it",
-            saved.terms.owner.user
-        );
-        return Err(Error::new(Code::NotPermitted, message));
-    }
-    let mut after = about.after;
-    after.retain(|need| !matches!(parts.job_store.state(need.job), Ok(None)));
-    let tasks = parts
-        .job_store
-        .tasks(id.job, 0, u32::MAX)
-        .map_err(unreadable)?;
-    Ok(parts.backlog.rerun(saved, tasks, after, id.task, is_named))
 }
 
 /// Sends the replies that waited for this turn's changes to be stored.

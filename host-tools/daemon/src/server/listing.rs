@@ -1,5 +1,6 @@
 //! Finding the submitted jobs that a request names, and listing them.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use aliquot_client::{Code, Error};
@@ -60,6 +61,7 @@ pub(super) fn select(
         user,
         queue,
         name,
+        skip_replaced,
     } = selection;
     if !jobs.is_empty() {
         if user.is_some() || queue.is_some() || name.is_some() {
@@ -88,12 +90,31 @@ pub(super) fn select(
         queue,
         closed,
     };
-    let numbers = parts.job_store.select(&filter, from.job, limit);
-    Ok(numbers
-        .map_err(unreadable)?
-        .into_iter()
-        .map(JobId::whole)
-        .collect())
+    let skips = *skip_replaced && name.is_some() && closed;
+    let numbers = (parts.job_store).select(&filter, from.job, if skips { u32::MAX } else { limit });
+    let mut ids = Vec::from_iter(numbers.map_err(unreadable)?.into_iter().map(JobId::whole));
+    if skips {
+        ids = without_replaced(parts, ids)?;
+        ids.truncate(limit as usize);
+    }
+    Ok(ids)
+}
+
+/// Somebody who cancels a job and submits it afresh means the new one by its name.
+fn without_replaced(parts: &mut Parts, ids: Vec<JobId>) -> Result<Vec<JobId>, Error> {
+    let (mut newest_ms, mut kept) = (BTreeMap::new(), Vec::new());
+    for id in ids.into_iter().rev() {
+        let (Saved { terms, head, .. }, about) = find(parts, id)?;
+        let newest_ms = *newest_ms
+            .entry(terms.owner.uid)
+            .or_insert(about.submitted_ms);
+        let has_ended_before = head.ended_ms.is_some_and(|at_ms| at_ms < newest_ms);
+        if !(has_ended_before && head.counts.cancelled > 0) {
+            kept.push(id);
+        }
+    }
+    kept.reverse();
+    Ok(kept)
 }
 
 fn view<'a>(parts: &'a Parts, (saved, about): &'a (Saved, About)) -> JobView<'a> {

@@ -28,6 +28,7 @@ mod offers;
 mod parts;
 mod purpose;
 mod requests;
+mod revise;
 mod signs;
 mod start;
 mod turn;

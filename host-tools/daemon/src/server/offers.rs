@@ -15,6 +15,7 @@ use super::parts::Parts;
 use super::purpose::{JobReply, Purpose};
 use super::{configure, signs};
 use crate::arbiter::Failure;
+use crate::clock;
 use crate::present::plain_event;
 use crate::store::Filter;
 use crate::users::own_uid;
@@ -113,7 +114,7 @@ pub(super) fn run(parts: &mut Parts) -> bool {
 }
 
 /// The core's request for a job on these terms. Its queue is the root if that is still to be made.
-pub(super) fn resolve(parts: &Parts, terms: &Terms) -> Result<Request, Error> {
+fn resolve(parts: &Parts, terms: &Terms) -> Result<Request, Error> {
     let (view, owner) = (parts.view(), &terms.owner);
     // The access lists may have changed since the job was submitted.
     let peer = Peer {
@@ -135,6 +136,25 @@ pub(super) fn resolve(parts: &Parts, terms: &Terms) -> Result<Request, Error> {
         .open_queue(&asker, &owner.user, Some(terms.queue()))?;
     let queue = view.names.queue_id(&queue).unwrap_or(QueueId::ROOT);
     Wish::parse(&terms.request)?.resolve(view.names, UserId(owner.uid), queue)
+}
+
+/// The same, but refuses terms that could never be granted, as far as the daemon's copy of the ledger
+/// can tell.
+pub(super) fn vet(parts: &Parts, terms: &Terms) -> Result<Request, Error> {
+    let (view, request) = (parts.view(), resolve(parts, terms)?);
+    if !parts.arbiter.is_ready() || request.queue == QueueId::ROOT {
+        return Ok(request);
+    }
+    if terms.request.strict {
+        view.strict_devices(&request, terms.owner.uid)?;
+    }
+    match view.names.refusal_of(&request, clock::now_ms()) {
+        None | Some(Refusal::Full(_)) => Ok(request),
+        Some(refusal) => {
+            let failure = Failure::Rejected(Rejection::Refused(refusal));
+            Err(view.explain_failure(failure, Some(&request)))
+        }
+    }
 }
 
 fn offer(parts: &mut Parts, id: JobId) -> Result<(), Error> {
@@ -193,6 +213,9 @@ pub(super) fn answered(
     parts.backlog.admitted(id, lease.id.0);
     let claimant = parts.view().claimant(&lease);
     parts.leases.admit_task(id, about, lease, why, claimant);
+    if (parts.backlog.terms(id.job)).is_some_and(|now| **now != *terms) {
+        parts.backlog.offer_again(lease.id.0);
+    }
 }
 
 /// Gives the owner's uid with the cause of a failure.

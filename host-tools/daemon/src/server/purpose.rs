@@ -26,6 +26,8 @@ pub(super) enum Purpose {
     QueueForUpdate(Asker, String, UpdateLease),
     /// A lease is updated. This is its request, in the queue that it is to have.
     Update(Asker, UpdateLease, core::Request),
+    /// The lease with this id, which a task waits with, gets its job's new terms.
+    UpdateOffer(u64),
     /// The lease with this id is given back.
     Free(u64, Cause),
     /// The daemon takes over the deadline of the lease with this id.

@@ -31,10 +31,10 @@ pub(super) fn update(parts: &mut Parts, asker: &Asker, asked: UpdateLease) -> Re
     }
     // The backlog would put its own terms back the next time that it asks.
     if let Some(job) = parts.backlog.task_of(id.0)
-        && (record.is_waiting() || asked.queue.is_some())
+        && !parts.backlog.runs_on(id.0)
     {
         let message = format!(
-            "lease {id} belongs to {job}; use `aliquot update j{}`",
+            "lease {id} waits for the turn of {job}; use `aliquot update j{}`",
             job.job
         );
         return Err(Error::new(Code::Conflict, message));

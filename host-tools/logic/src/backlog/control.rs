@@ -87,10 +87,15 @@ impl Backlog {
         counts.running + counts.pending + counts.held
     }
 
+    /// Whether a task runs on this lease.
+    pub fn runs_on(&self, lease: u64) -> bool {
+        (self.task_of(lease)).is_some_and(|id| self.seat(id) == Some(Seat::Running(lease)))
+    }
+
     /// Takes back a task's lease unless it runs on it, so that it is offered afresh.
     pub fn offer_again(&mut self, lease: u64) {
         if let Some(id) = self.task_of(lease)
-            && self.seat(id) != Some(Seat::Running(lease))
+            && !self.runs_on(lease)
         {
             self.unseat(id.job, id.index(), |_| {});
         }

@@ -92,6 +92,9 @@ pub struct Selection {
     pub queue: Option<String>,
     /// Their name.
     pub name: Option<String>,
+    /// Leaves out a job that was cancelled before its user submitted another of that `name`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skip_replaced: bool,
 }
 
 /// Asks for one page of jobs, in the order of their ids.
@@ -173,6 +176,15 @@ pub struct Changed {
     /// Those that were cancelled and have yet to end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopping: Vec<JobId>,
+    /// The first few of the jobs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first: Vec<JobId>,
+    /// The leases that an updated job runs on. They have their old terms.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub running: Vec<LeaseId>,
+    /// Why some jobs were not put back in line.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refusals: Vec<String>,
 }
 
 /// New terms for a job.

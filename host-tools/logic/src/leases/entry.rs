@@ -145,6 +145,12 @@ impl Entry<'_> {
         }
         if before.state.is_waiting() && !lease.state.is_waiting() {
             self.announce_grant();
+        } else if self.record.facts.task.is_some()
+            && self.record.facts.phase == Phase::Running
+            && before.request.time != lease.request.time
+        {
+            // Its keeper moves the job's warning.
+            self.tell_holder(ToClient::Granted);
         }
         self.obey(claimant);
     }

@@ -12,8 +12,8 @@ use ratatui::text::{Line, Span};
 use crate::text::{clip, hanging, plain};
 use crate::units;
 
-/// The box in one line, and under it anything that is wrong.
-pub(crate) fn summary(status: &Status, width: usize) -> Vec<Line<'static>> {
+/// The box in one line, and under it anything that is wrong. `unlisted` more leases wait.
+pub(crate) fn summary(status: &Status, unlisted: usize, width: usize) -> Vec<Line<'static>> {
     let (arbiter, waiting) = (&status.arbiter, waiting(status));
     let board = match arbiter.board.as_str() {
         "builtin" => "built-in arbiter".to_owned(),
@@ -27,8 +27,9 @@ pub(crate) fn summary(status: &Status, width: usize) -> Vec<Line<'static>> {
         )
         .bold(),
         format!(
-            ", {} granted, {waiting} waiting",
-            units::count(status.leases.len() - waiting, "lease")
+            ", {} granted, {} waiting",
+            units::count(status.leases.len() - waiting, "lease"),
+            waiting + unlisted
         )
         .into(),
         format!(" · {board}").dim(),

@@ -47,7 +47,7 @@ impl Screen {
     }
 
     fn heading(&self, width: usize, height: usize) -> Vec<Line<'static>> {
-        let mut lines = summary(&self.status, width);
+        let mut lines = summary(&self.status, self.unlisted, width);
         lines.extend(overview::lines(&self.backlog, width));
         if let Some(reason) = &self.lost {
             let text = format!(

@@ -71,6 +71,8 @@ pub(super) enum Dialog {
 pub struct Screen {
     pub(super) status: Status,
     pub(super) backlog: Vec<Pile>,
+    /// The waiting leases that are folded into those.
+    pub(super) unlisted: usize,
     /// Newest first.
     pub(super) events: Vec<Event>,
     pub(super) history: History,
@@ -107,7 +109,7 @@ impl Screen {
     }
 
     fn refresh(&mut self, mut overview: Overview, mut events: Vec<Event>) -> Option<Action> {
-        overview.fold();
+        self.unlisted = overview.fold();
         let status = overview.status;
         self.backlog = overview.backlog;
         let chosen = self.chosen_lease();

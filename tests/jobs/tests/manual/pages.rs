@@ -11,7 +11,13 @@ use crate::markdown::blocks;
 use crate::{files, misspelling, root};
 
 /// Commands that need hardware or a terminal, or never end. They have tests of their own.
-const NOT_RUN: [&str; 5] = [" board ", " top", " serve", " doctor", " --follow"];
+const NOT_RUN: [&str; 5] = [
+    " board ",
+    " top",
+    "aliquot serve",
+    " doctor",
+    "events --follow",
+];
 
 fn pages() -> Vec<PathBuf> {
     let mut pages = files("docs");
@@ -98,7 +104,8 @@ fn the_recipes_for_submitted_jobs_work() {
     follow("docs/submit.md")
         .says("is done: 12 done")
         .says("j4 is done")
-        .says("+ aliquot cancel --name api");
+        .says("+ aliquot logs j5 --follow")
+        .says("cancelled j6");
 }
 
 #[test]

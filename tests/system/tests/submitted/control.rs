@@ -1,5 +1,6 @@
 //! Dependencies, times, and what users do to their jobs.
 
+use aliquot_system_tests::api::Status;
 use aliquot_system_tests::{ONE_GPU, Outcome, Rig};
 
 use crate::{Submitted, UNTIL_GO};
@@ -46,7 +47,7 @@ fn rerun_takes_what_did_not_succeed_and_keeps_ids_and_order() {
     rig.submit("-n x --after j1", "echo report >>ran");
     rig.run("wait --name x").fails(1, "j1 failed");
     rig.write("mended", "");
-    rig.run("rerun --name x").says("2 jobs");
+    rig.run("rerun --name x").says("j1, j2");
     rig.run("wait --name x").ok();
     rig.run("rerun --all").says("nothing has changed");
     rig.run("rerun j1_2").ok();
@@ -57,7 +58,35 @@ fn rerun_takes_what_did_not_succeed_and_keeps_ids_and_order() {
         rig.lines("ran"),
         ["0", "1", "2", "1", "report", "2", "report"]
     );
-    rig.run("wait --name y").fails(2, "no job named");
+    for verb in ["wait", "cancel", "hold", "rerun"] {
+        rig.run(&format!("{verb} --name y"))
+            .fails(2, "no job named");
+    }
+}
+
+#[test]
+fn a_name_does_not_reach_a_job_that_was_cancelled_and_submitted_afresh() {
+    let rig = Rig::with_config(ONE_GPU);
+    rig.submit("-n x --hold --array 0-1", "echo old >>ran");
+    rig.run("cancel --name x").ok();
+    rig.run("wait --name x").fails(1, "j1 was cancelled");
+    rig.submit("-n x", "echo new >>ran");
+    rig.run("wait --name x").ok();
+    rig.run("rerun --name x").says("nothing has changed");
+    assert_eq!(rig.lines("ran"), ["new"]);
+    assert_eq!(rig.rows("--all --name x").len(), 3);
+}
+
+#[test]
+fn a_job_that_would_end_again_at_once_is_not_rerun() {
+    let rig = Rig::with_config(ONE_GPU);
+    rig.submit("", "test -e mended");
+    rig.submit("--after j1", "true");
+    rig.run("wait j2").fails(1, "j1, which failed");
+    rig.run("rerun j2").fails(2, "`aliquot rerun j1 j2`");
+    rig.write("mended", "");
+    rig.run("rerun j1 j2").ok();
+    rig.run("wait j2").ok();
 }
 
 #[test]
@@ -145,5 +174,28 @@ fn an_update_changes_a_pending_job_in_place_or_else_nothing() {
     assert_eq!(rig.until_lines("order", 12)[..4], ["j12", "j2", "j1", "j3"]);
     rig.run("unhold j13").ok();
     assert_eq!(rig.reach("--all -q b", &["timeout"])["job"], "j13");
-    rig.run("update j13 --time 1m").fails(2, "rerun");
+    rig.run("update j13 --time 1h").ok().says("rerun");
+    rig.run("rerun j13").ok();
+    let status = rig.until("it runs again", |it| it.leases.len() == 1);
+    assert_eq!(status.leases[0].time_ms, Some(3_600_000));
+    rig.run("cancel j13").ok();
+}
+
+#[test]
+fn an_update_reaches_the_leases_of_a_job_and_moves_its_warning() {
+    let rig = Rig::with_config(ONE_GPU);
+    let script = format!("trap 'echo warned >>heard' USR2; echo up >>heard; {UNTIL_GO}");
+    rig.submit("--array 0-1 --time 9h --signal USR2@59m59s", &script);
+    rig.until_lines("heard", 1);
+    let before = rig.until("one runs and one waits", |it| it.leases.len() == 2);
+    rig.run("update j1 --time 1h --priority 3").ok();
+    let after = rig.until("both have changed", |it| {
+        (it.leases.iter()).all(|it| (it.priority, it.time_ms) == (3, Some(3_600_000)))
+    });
+    let ids = |status: &Status| Vec::from_iter(status.leases.iter().map(|it| it.lease));
+    assert_eq!(ids(&before), ids(&after));
+    assert_eq!(rig.until_lines("heard", 2), ["up", "warned"]);
+    rig.run("update j1 --time 1ms")
+        .fails(2, "only later tries of j1");
+    rig.run("cancel j1").ok();
 }

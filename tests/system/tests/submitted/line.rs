@@ -55,6 +55,7 @@ fn ten_thousand_pending_fit_one_screen_and_leave_room_for_run() {
     );
     let screen = rig.run("status").prints("10000 pending").stdout;
     assert!(screen.lines().count() <= 24, "{screen}");
+    assert!(screen.contains("8 waiting"), "{screen}");
     assert_eq!(rig.run("jobs").ok().stdout.lines().count(), 3);
     let rows = rig.rows("");
     assert!(
@@ -76,9 +77,13 @@ fn a_queue_is_made_on_demand_and_a_job_fails_if_its_queue_goes() {
     rig.submit("--queue old --hold", "true");
     assert_eq!(rig.rows("--all --queue people").len(), 1);
     rig.apply(&format!("{ONE_GPU}{}", queues.replace("old", "new")))
-        .ok();
+        .says("submitted jobs in old that will fail");
     rig.run("unhold j2").ok();
     rig.run("wait j2").fails(1, "no queue \"old\"");
+    rig.run("rerun j2").fails(2, "`aliquot update j2`");
+    rig.run("update j2 --queue new").ok();
+    rig.run("rerun j2").ok();
+    rig.run("wait j2").ok();
 }
 
 #[test]

@@ -237,3 +237,13 @@ fn a_job_that_a_job_submits_gets_only_its_own_variables() {
     rig.run("wait j1").ok();
     assert_eq!(rig.run("logs j2 --follow").ok().stdout, "j2 1/8\n");
 }
+
+#[test]
+fn a_command_that_joins_its_tasks_lease_keeps_the_tasks_variables() {
+    let rig = Rig::with_config(ONE_GPU).env("SELF", binary());
+    let script =
+        "$SELF run --lease $ALIQUOT_LEASE -- sh -c 'echo $ALIQUOT_JOB $ALIQUOT_TASK >seen'";
+    rig.submit("--array 5", script);
+    rig.run("wait j1").ok();
+    assert_eq!(rig.lines("seen"), ["j1 5"]);
+}

@@ -142,7 +142,7 @@ impl Reporter {
 fn stopping(lease: &Lease, reason: impl Display) {
     let grace = format_duration(Duration::from_millis(lease.grace_ms));
     output::warning(format_args!(
-        "stopping the job of lease {} (SIGTERM now, SIGKILL in {grace}): {reason}",
+        "stopping the job of lease {} (SIGTERM, and SIGKILL in {grace}): {reason}",
         lease.lease
     ));
 }

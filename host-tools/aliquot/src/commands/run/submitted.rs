@@ -87,7 +87,11 @@ fn notify(home: Home, job: u32) -> Result<u8, Failure> {
     shell.arg("-c").arg(setting.notify.unwrap_or_default());
     shell.stdin(Stdio::null()).envs(variables(&row));
     shell.env("ALIQUOT_STATE", row.state.to_string());
-    shell.env("ALIQUOT_REASON", row.reason.unwrap_or_default());
+    let reason = match row.tasks {
+        Some(_) => Some(aliquot_view::job_in_words(&row)),
+        None => row.reason,
+    };
+    shell.env("ALIQUOT_REASON", reason.unwrap_or_default());
     shell.env("ALIQUOT_LOG", OsString::from(row.log.unwrap_or_default()));
     shell.env(
         "ALIQUOT_EXIT_STATUS",

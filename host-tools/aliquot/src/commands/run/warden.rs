@@ -113,10 +113,9 @@ impl Warden {
             } else {
                 "its time is nearly up"
             };
-            output::note(format_args!(
-                "sending the job signal {}: {why}",
-                signal.as_raw()
-            ));
+            let name = nix::sys::signal::Signal::try_from(signal.as_raw());
+            let name = name.map_or("its signal", |it| it.as_str());
+            output::note(format_args!("sending the job {name}: {why}"));
             job.pass_on(Caught {
                 signal,
                 from_keyboard: false,
