@@ -284,12 +284,23 @@ impl Reservations {
                 });
             } else {
                 room.holding = Holding {
-                    used: room.holding.used.plus(entry.need()),
+                    used: room.holding.used.plus(self.headroom(books, reserver)),
                     running: room.holding.running + 1,
                 };
             }
         }
         room
+    }
+
+    /// What is kept for `reserver` under its user's caps. On a large device that is more than its least.
+    fn headroom(&self, books: &Books, reserver: &Reserver) -> Resources {
+        let (layout, entry) = (&books.layout, books.entry(reserver.slot));
+        let request = &entry.lease.request;
+        if layout.is_uniform || !layout.node(request.queue).caps_users {
+            return entry.need();
+        }
+        let devices = self.of(reserver.slot) & layout.members(reserver.partition);
+        (Footprint::new(layout, request, devices).need).zip(entry.need(), u32::max)
     }
 
     /// The best place in `room` for the request in `slot`. Most have none, which is quicker to see.

@@ -174,3 +174,9 @@ fn the_oldest_request_starts_within_the_bound_whatever_arrives() {
     println!("{close_calls} close calls");
     assert!(!is_usual || close_calls >= 20, "{close_calls}");
 }
+
+/// In this workload a request reserves the largest card, where it nearly fills its user's `gpu-mem`.
+#[test]
+fn headroom_under_a_user_limit_is_kept_for_the_card_that_is_reserved() {
+    assert!(run(Rng::with_seed(1406)) > 0);
+}
