@@ -4,7 +4,7 @@ mod crates;
 mod packages;
 mod trial;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -14,11 +14,12 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const AARCH64: &str = "aarch64-unknown-linux-gnu";
 
 const USAGE: &str = "\
-Usage: cargo xtask dist [check]
+Usage: cargo xtask dist [check | deb SOURCE PROGRAM FILE]
 
   (nothing)  make the archive and the .deb in target/dist
   check      install from git, from the packaged crates, from the archive and from the .deb,
-             and run a job with each; it builds without optimisation, to be quick";
+             and run a job with each; it builds without optimisation, to be quick
+  deb        make the .deb FILE from the folder SOURCE and a PROGRAM that is built already";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -33,16 +34,21 @@ fn main() -> ExitCode {
 
 fn run(arguments: &[String]) -> Result<()> {
     let sh = Shell::new()?;
-    sh.change_dir(
-        Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("../..")
-            .canonicalize()?,
-    );
+    sh.change_dir(checkout()?);
     match arguments {
         [] => release(&sh),
         [task] if task == "check" => check(&sh),
+        [task, source, program, deb] if task == "deb" => {
+            let (program, deb) = (sh.current_dir().join(program), sh.current_dir().join(deb));
+            sh.change_dir(source);
+            packages::build_deb(&sh, &program, &deb)
+        }
         _ => bail!("{USAGE}"),
     }
+}
+
+fn checkout() -> std::io::Result<PathBuf> {
+    (Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")).canonicalize()
 }
 
 fn release(sh: &Shell) -> Result<()> {

@@ -7,22 +7,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::VERSION;
+use crate::{VERSION, checkout};
 
-/// Each file or folder of the checkout that is shipped, and the folder that it goes in.
-const SHIPPED: [(&str, &str); 12] = [
-    ("target/firmware/aliquot-pico.uf2", "share/aliquot/firmware"),
-    ("target/firmware/aliquot-pico.elf", "share/aliquot/firmware"),
-    ("target/firmware/aliquot-qemu.elf", "share/aliquot/firmware"),
-    ("packaging/systemd/aliquot.service", "lib/systemd/system"),
-    (
-        "packaging/systemd/aliquot-launcher.socket",
-        "lib/systemd/system",
-    ),
-    (
-        "packaging/systemd/aliquot-launcher@.service",
-        "lib/systemd/system",
-    ),
+/// The images in `target/firmware` that are shipped.
+const FIRMWARE: [&str; 3] = ["aliquot-pico.uf2", "aliquot-pico.elf", "aliquot-qemu.elf"];
+
+/// Each file or folder of the source that is shipped, and the folder that it goes in.
+const SHIPPED: [(&str, &str); 7] = [
+    ("packaging/systemd/.", "lib/systemd/system"),
     ("packaging/udev/70-aliquot.rules", "lib/udev/rules.d"),
     ("README.md", "share/doc/aliquot"),
     ("LICENSE-MIT", "share/doc/aliquot"),
@@ -52,8 +44,7 @@ pub fn build(sh: &Shell, program: &Path, out: &Path) -> Result<Packages> {
     let work = sh.create_temp_dir()?;
     let work = work.path();
     let name = format!("aliquot-{VERSION}-{}-linux", std::env::consts::ARCH);
-    let tree = work.join(&name);
-    lay_out(sh, program, &tree)?;
+    lay_out(sh, program, &work.join(&name))?;
 
     let archive = out.join(format!("{name}.tar.gz"));
     let owned_by_root = ["--owner=0", "--group=0", "--sort=name"];
@@ -67,20 +58,25 @@ pub fn build(sh: &Shell, program: &Path, out: &Path) -> Result<Packages> {
         eprintln!("warning: no .deb was made, because dpkg is not installed");
         return Ok(Packages { archive, deb: None });
     };
-    let root = sh.create_dir(work.join("deb"))?;
-    fs::rename(&tree, root.join("usr"))?;
-    describe_for_dpkg(sh, &root, &architecture)?;
     let deb = out.join(format!("aliquot_{VERSION}_{architecture}.deb"));
-    cmd!(
-        sh,
-        "dpkg-deb --root-owner-group -Zgzip --build {root} {deb}"
-    )
-    .ignore_stdout()
-    .run()?;
+    build_deb(sh, program, &deb)?;
     Ok(Packages {
         archive,
         deb: Some(deb),
     })
+}
+
+/// Makes the file `deb` around `program`, from the source that `sh` is in.
+pub fn build_deb(sh: &Shell, program: &Path, deb: &Path) -> Result<()> {
+    let work = sh.create_temp_dir()?;
+    let root = work.path();
+    lay_out(sh, program, &root.join("usr"))?;
+    describe_for_dpkg(sh, root)?;
+    let build = cmd!(
+        sh,
+        "dpkg-deb --root-owner-group -Zgzip --build {root} {deb}"
+    );
+    Ok(build.quiet().ignore_stdout().run()?)
 }
 
 impl Packages {
@@ -109,6 +105,10 @@ impl Packages {
 fn lay_out(sh: &Shell, program: &Path, tree: &Path) -> Result<()> {
     let installed = sh.create_dir(tree.join("bin"))?.join("aliquot");
     cmd!(sh, "strip -o {installed} {program}").quiet().run()?;
+    let images = sh.create_dir(tree.join("share/aliquot/firmware"))?;
+    for image in FIRMWARE {
+        sh.copy_file(checkout()?.join("target/firmware").join(image), &images)?;
+    }
     for (source, folder) in SHIPPED {
         let folder = sh.create_dir(tree.join(folder))?;
         cmd!(sh, "cp --recursive --dereference {source} {folder}")
@@ -132,12 +132,13 @@ fn lay_out(sh: &Shell, program: &Path, tree: &Path) -> Result<()> {
         .run()?)
 }
 
-fn describe_for_dpkg(sh: &Shell, root: &Path, architecture: &str) -> Result<()> {
+fn describe_for_dpkg(sh: &Shell, root: &Path) -> Result<()> {
+    let architecture = cmd!(sh, "dpkg --print-architecture").read()?;
     let size = cmd!(sh, "du --summarize --block-size=1K {root}").read()?;
     let glibc = newest_glibc(&fs::read(root.join("usr/bin/aliquot"))?);
     let control = (sh.read_file(format!("{DEBIAN}/control"))?)
         .replace("@VERSION@", VERSION)
-        .replace("@ARCHITECTURE@", architecture)
+        .replace("@ARCHITECTURE@", &architecture)
         .replace("@SIZE@", size.split_whitespace().next().unwrap_or("0"))
         .replace("@GLIBC@", &format!("2.{glibc}"));
     let folder = root.join("DEBIAN");

@@ -121,8 +121,7 @@ pub fn program(name: &str, package: &str) -> Result<()> {
 
 /// At a terminal, the package manager shows what it would change and asks.
 fn system_package(package: &str) -> Result<()> {
-    let is_root = command("id -u").read()? == "0";
-    let sudo = if is_root { "" } else { "sudo " };
+    let sudo = sudo()?;
     let yes = if stdin().is_terminal() { "" } else { " -y" };
     let install = if exists("apt-get") {
         format!("{sudo}apt-get install{yes} --no-install-recommends {package}")
@@ -137,6 +136,12 @@ fn system_package(package: &str) -> Result<()> {
         let _ = command(&format!("{sudo}apt-get update -qq")).run();
     }
     command(&install).run()
+}
+
+/// What goes before a command that needs root.
+pub fn sudo() -> Result<&'static str> {
+    let is_root = command("id -u").read()? == "0";
+    Ok(if is_root { "" } else { "sudo " })
 }
 
 pub fn announce(what: &str, place: impl std::fmt::Display) {

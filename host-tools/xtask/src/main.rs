@@ -6,6 +6,7 @@ mod elf;
 mod firmware;
 mod install;
 mod lint;
+mod machine;
 mod qemu;
 mod shell;
 mod target;
@@ -30,6 +31,9 @@ Usage: cargo xtask TASK [ARGUMENTS]
                   daemon and decisions
   compat [PART]   hold this checkout to the last release; the parts are api and test
   engines [ARGS]  test against real Spark, Kubernetes and promtool
+  machine [--deb FILE] [ARGS]
+                  test the package in a Debian guest, with systemd, reboots and USB;
+                  ARGS go to the tests, as in `cargo xtask machine reboot`
   dist [ARGS]     build and check the packages";
 
 fn main() -> ExitCode {
@@ -58,6 +62,7 @@ fn run(task: &str, arguments: &[String]) -> Result<()> {
         ("bench", _) => bench::run(arguments),
         ("compat", _) => compat::run(arguments),
         ("engines", _) => delegate("aliquot-engines", arguments),
+        ("machine", _) => machine::run(arguments),
         ("dist", _) => delegate("aliquot-dist", arguments),
         ("help" | "--help" | "-h", _) => {
             println!("{USAGE}");

@@ -17,7 +17,9 @@ mod qemu;
 mod qmp;
 
 pub use pico::Pico;
+pub use process::{PATIENCE, Process};
 pub use qemu::{Line, Options, Qemu};
+pub use qmp::Qmp;
 
 use std::path::{Path, PathBuf};
 

@@ -9,9 +9,11 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(300);
 
+/// It is killed when this is dropped, or when the thread that started it ends.
 pub struct Process(pub Child);
 
 impl Process {
+    /// Starts `command`.
     pub fn spawn(command: &mut Command) -> Self {
         // SAFETY: the closure makes one system call, and does not allocate.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };

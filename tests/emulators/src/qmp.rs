@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 
 use crate::process::PATIENCE;
 
+/// A connection to a QEMU's monitor.
 pub struct Qmp(BufReader<UnixStream>);
 
 impl Qmp {
+    /// Greets the QEMU at the other end of `stream`.
     pub fn new(stream: UnixStream) -> Self {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut qmp = Self(BufReader::new(stream));
@@ -18,6 +20,7 @@ impl Qmp {
         qmp
     }
 
+    /// Gives what `command` returns, and panics if it fails.
     pub fn execute(&mut self, command: &str, arguments: Value) -> Value {
         let line = format!("{}\n", json!({"execute": command, "arguments": arguments}));
         self.0.get_mut().write_all(line.as_bytes()).unwrap();

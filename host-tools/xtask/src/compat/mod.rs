@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::shell::{Run, cargo};
 use crate::{firmware, install};
-use release::Release;
+pub use release::Release;
 
 const BUILD: &str = "target/compat";
 
