@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod context;
 mod failure;
+mod holder;
 mod launcher;
 mod moment;
 mod output;
@@ -25,6 +26,9 @@ unsafe extern "C" {}
 fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq(["launch"]) {
         return launcher::main();
+    }
+    if std::env::args_os().skip(1).eq(["hold-cgroups"]) {
+        return holder::main().unwrap_or_else(Failure::report);
     }
     let cli = cli::Cli::read();
     cli.command

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use aliquot_client::{Call, Client, Code, Error, Home, Launch, Notice};
+use aliquot_client::{Call, Client, Code, Ended, Error, Home, Launch, Notice, Release};
 use aliquot_logic::backlog::JobRequest;
 use serde::de::DeserializeOwned;
 
@@ -50,6 +50,11 @@ impl Session {
         self.is_connected.then(|| self.client.as_fd())
     }
 
+    /// The home of its daemon.
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
     /// Whether the daemon is away because it was told to stop.
     pub fn was_stopped(&self) -> bool {
         self.stopped
@@ -64,6 +69,13 @@ impl Session {
     pub fn call_job<R: DeserializeOwned>(&mut self, request: &JobRequest) -> Result<R, Error> {
         let may_last = matches!(request, JobRequest::WaitJobs(_));
         self.with_client(|client| client.call_untyped(request, may_last))
+    }
+
+    /// The same for a release that the host's shutdown is the cause of.
+    pub fn release_at_shutdown(&mut self, release: &Release) -> Result<Ended, Error> {
+        let mut request = serde_json::json!(release);
+        (request["op"], request["shutdown"]) = ("release".into(), true.into());
+        self.with_client(|client| client.call_untyped(&request, false))
     }
 
     fn with_client<R>(

@@ -1,18 +1,18 @@
 //! What a lease means on the machine: its processes, and its GPUs.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 use std::time::Duration;
+use std::{env, io};
 
-use aliquot_client::{Adopt, Code, Error};
+use aliquot_client::{Adopt, Code, Error, Lease};
 use aliquot_config::Catalog;
 use aliquot_gpu::{self as gpu, Gpus, Stop, System};
-use aliquot_job::{AdoptError, Adoptee, Jobs, ProcessId, Record};
-use aliquot_logic::caller::{Asker, Process};
+use aliquot_job::{AdoptError, Adoptee, Jobs, Limits, Placed, ProcessId, Record, Subtree};
+use aliquot_logic::caller::{Asker, Peer, Process};
 use aliquot_logic::invalid;
-use aliquot_logic::keeper::Stamp;
+use aliquot_logic::keeper::{Company, Stamp};
 use mio::Waker;
 
 use crate::clock;
@@ -48,6 +48,8 @@ pub(crate) struct Machine {
     watched: Jobs,
     /// The processes that are watched in place of a connection.
     holders: Jobs,
+    /// The cgroups that are delegated for jobs, if any are.
+    subtree: Option<Subtree>,
     grace: Duration,
     /// By the ticket that MPS will give back.
     sequels: HashMap<u64, Sequel>,
@@ -64,6 +66,7 @@ impl Machine {
             jobs: Jobs::new()?,
             watched: Jobs::new()?,
             holders: Jobs::new()?,
+            subtree: env::var_os("ALIQUOT_CGROUP").map(|top| Subtree::new(top.into())),
             grace: Duration::ZERO,
             sequels: HashMap::new(),
             last_words: BTreeSet::new(),
@@ -140,6 +143,36 @@ impl Machine {
     pub fn restore(&mut self, id: u64, job: Option<&Record>, watched: Option<&Record>) {
         job.inspect(|job| self.jobs.restore(id, job));
         watched.inspect(|watched| self.watched.restore(id, watched));
+        if let Some(cgroup) = self.subtree.as_mut().and_then(|it| it.restore(id)) {
+            self.jobs.set_cgroup(id, cgroup);
+        }
+    }
+
+    /// Every lease has been restored, so whatever else an earlier daemon left can go.
+    pub fn tidy(&mut self) {
+        self.subtree.iter_mut().for_each(Subtree::sweep);
+    }
+
+    /// Moves the process of `peer` to a delegated cgroup.
+    pub fn place(&mut self, peer: &Peer, lease: &Lease, with: Company) -> Result<Placed, Error> {
+        let (Some(subtree), Some(process)) = (&mut self.subtree, peer.process.map(process_id))
+        else {
+            let message = "only the system daemon has cgroups, and only for processes that it sees";
+            return Err(Error::new(Code::Conflict, message));
+        };
+        let id = lease.lease.0;
+        let placed = match with {
+            Company::Keepers => subtree.move_to_keepers(process, peer.uid),
+            Company::Job => {
+                let limits = Limits::new(lease.cpu_milli, lease.mem_mib);
+                let placed = subtree.move_to_job(process, peer.uid, id, limits);
+                placed.inspect(|placed| self.jobs.set_cgroup(id, &placed.cgroup))
+            }
+        };
+        placed.map_err(|error| {
+            let message = format!("the daemon cannot move the caller to a cgroup: {error}");
+            Error::new(Code::Conflict, message)
+        })
     }
 
     pub fn keep(&mut self, id: u64, keeper: Process, uid: u32) {
@@ -216,6 +249,7 @@ impl Machine {
         for jobs in [&mut self.jobs, &mut self.watched, &mut self.holders] {
             jobs.forget(id);
         }
+        self.subtree.iter_mut().for_each(|it| it.forget(id));
         self.gpus.forget(id);
         self.last_words.retain(|&(_, other)| other != id);
     }

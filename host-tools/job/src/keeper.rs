@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::process::{self as sys, Pid, Signal, WaitOptions, WaitStatus};
 
 use crate::census::Census;
-use crate::cgroup::{Cgroups, Limits, Membership};
+use crate::cgroup::{Cgroups, Limits, Membership, Placed};
 use crate::order::{Order, is_interactive_shell};
 use crate::process::ProcessId;
 use crate::program::Program;
@@ -34,6 +34,8 @@ pub struct Launch<'a> {
     pub variables: &'a BTreeMap<String, String>,
     /// What its cgroup enforces.
     pub limits: Limits,
+    /// The cgroup that this process has been put in for it. Without one, it is given its own.
+    pub placed: Option<Placed>,
     /// The process group to put it in: the caller's, so that the terminal treats it as the caller.
     pub group: Option<Pid>,
     /// The time from SIGTERM to SIGKILL.
@@ -106,7 +108,10 @@ impl Running {
         // SAFETY: the caller has one thread, and nothing here changes the environment.
         let program = unsafe { Program::new(launch.command, &variables) };
         let program = program.map_err(StartError::Exec)?;
-        let mut cgroups = Cgroups::create(&Membership::own(), keeper, launch.limits);
+        let mut cgroups = match launch.placed {
+            Some(placed) => Cgroups::given(placed),
+            None => Cgroups::create(&Membership::own(), keeper, launch.limits),
+        };
         let entrances = cgroups.entrances();
         let (mut reports, report) = io::pipe()?;
         sys::set_child_subreaper(Some(sys::getpid())).map_err(io::Error::from)?;

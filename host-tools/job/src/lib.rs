@@ -10,8 +10,8 @@
 //!
 //! 1. The *keeper* is a child subreaper. However a process forks, detaches or clears its
 //!    environment, it stays a descendant of the keeper, which leaves only when all are gone.
-//! 2. Where the caller may make a cgroup, the job starts in one. It enforces [`Limits`], and lists
-//!    the job's processes should the keeper be killed.
+//! 2. The job starts in a cgroup: one of the system daemon's [`Subtree`], or else one that the caller
+//!    may make. It enforces [`Limits`], and lists the job's processes should the keeper be killed.
 //! 3. Every process inherits a *mark* in an unused resource limit, which finds it when there is
 //!    neither keeper nor cgroup.
 //!
@@ -23,6 +23,7 @@
 
 mod census;
 mod cgroup;
+mod delegated;
 mod detach;
 mod fork;
 mod keeper;
@@ -36,7 +37,8 @@ mod terminal;
 mod variables;
 mod watch;
 
-pub use cgroup::Limits;
+pub use cgroup::{Limits, Placed, Subtree};
+pub use delegated::Delegated;
 pub use detach::detach;
 pub use fork::{Forked, fork};
 pub use keeper::{Finished, Launch, Running, StartError};

@@ -119,10 +119,20 @@ impl ProcessId {
 
     /// The user who runs it, by real user id.
     pub(crate) fn user(self) -> Option<u32> {
+        self.status("Uid:", 0)
+    }
+
+    /// Whether it has a second pid, in a namespace below this process's.
+    pub(crate) fn is_in_container(self) -> bool {
+        self.status("NSpid:", 1).is_some()
+    }
+
+    /// A number in `/proc/PID/status`.
+    fn status(self, row: &str, column: usize) -> Option<u32> {
         let status = fs::read(format!("/proc/{}/status", self.pid)).ok()?;
         let status = String::from_utf8_lossy(&status);
-        let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
-        ids.split_whitespace().next()?.parse().ok()
+        let numbers = status.lines().find_map(|line| line.strip_prefix(row))?;
+        numbers.split_whitespace().nth(column)?.parse().ok()
     }
 
     fn raw(self) -> Option<Pid> {

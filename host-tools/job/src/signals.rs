@@ -1,9 +1,8 @@
 //! Signals as events on a file descriptor.
 
-use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::ptr;
+use std::{fs, io, ptr};
 
 use rustix::process::Signal;
 
@@ -25,6 +24,8 @@ pub struct Caught {
     pub signal: Signal,
     /// It came from Ctrl-C or Ctrl-\, so the whole foreground process group has it already.
     pub from_keyboard: bool,
+    /// It is a SIGTERM from systemd, which is stopping this process's unit.
+    pub from_systemd: bool,
     /// The number that came with it, as one does with the daemon's SIGTERM to a keeper.
     pub stamp: Option<u32>,
 }
@@ -72,6 +73,7 @@ impl Signals {
             signal,
             from_keyboard: info.ssi_code == libc::SI_KERNEL
                 && matches!(signal, Signal::INT | Signal::QUIT),
+            from_systemd: signal == Signal::TERM && is_systemd(info.ssi_pid),
             stamp: (info.ssi_code == libc::SI_QUEUE).then_some(info.ssi_errno.cast_unsigned()),
         })
     }
@@ -93,6 +95,11 @@ impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }
+}
+
+/// Whether it is the system's manager, whose name `/proc` may hide, or a user's.
+fn is_systemd(pid: u32) -> bool {
+    pid == 1 || fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"systemd\n")
 }
 
 fn set_of(signals: impl IntoIterator<Item = Signal>) -> libc::sigset_t {

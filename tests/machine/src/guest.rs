@@ -65,7 +65,11 @@ impl Guest {
 
     /// Runs a script with `bash -e`, as root, from a service and with no login.
     pub fn run(&self, script: &str) -> Outcome {
+        let began = Instant::now();
         let outcome = self.agent.borrow_mut().run(script);
+        // The trail of a test that fails, or with `--nocapture` of one that is slow.
+        let summary = script.split_whitespace().collect::<Vec<_>>().join(" ");
+        eprintln!("{:5.1} s  {summary:.150}", began.elapsed().as_secs_f32());
         outcome.unwrap_or_else(|error| panic!("{error}: {script}"))
     }
 
@@ -84,7 +88,7 @@ impl Guest {
             if outcome.status == Some(0) || deadline < Instant::now() {
                 return outcome.ok();
             }
-            // The guest's one processor is needed for what is being waited for.
+            // The guest's time is needed for what is being waited for.
             thread::sleep(Duration::from_millis(200));
         }
     }

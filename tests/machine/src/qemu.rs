@@ -10,9 +10,9 @@ use aliquot_emulators::{Process, Qmp};
 use serde_json::json;
 use tempfile::TempDir;
 
-/// Paths are relative to the QEMU's own folder. It has one processor, since tests run side by side.
+/// Paths are relative to the QEMU's own folder.
 const HARDWARE: &str = "\
-    -accel tcg -machine q35 -cpu qemu64 -m 768 -nodefaults -display none -nic none \
+    -accel tcg -machine q35 -cpu qemu64 -smp 2 -m 768 -nodefaults -display none -nic none \
     -kernel prepared/guest/vmlinuz -initrd prepared/guest/initrd.img \
     -drive file=prepared/disk.qcow2,if=virtio,cache=unsafe \
     -drive file=prepared/packages.tar,if=virtio,format=raw,readonly=on \
@@ -22,10 +22,9 @@ const HARDWARE: &str = "\
     -device qemu-xhci,id=xhci -chardev socket,id=usb,path=usb.sock,server=on,wait=off \
     -device usb-redir,chardev=usb";
 
-/// Code that stays where it is, and is not made at run time, is translated only once.
-const KERNEL_OPTIONS: &str = "root=/dev/vda rw console=ttyS0 quiet mitigations=off \
-    no_timer_check cryptomgr.notests nokaslr norandmaps sysctl.net.core.bpf_jit_enable=0 \
-    systemd.show_status=true";
+/// The console gets warnings, and systemd's progress only when that is slow.
+const KERNEL_OPTIONS: &str = "root=/dev/vda rw console=ttyS0 loglevel=5 systemd.show_status=auto \
+    mitigations=off no_timer_check cryptomgr.notests nokaslr norandmaps";
 
 pub struct Qemu {
     process: Process,

@@ -3,15 +3,24 @@
 //! The types of that release are frozen in `aliquot-client`. What came later is taken off here, and
 //! the rest of the line is read by them.
 
-use aliquot_client::{Error, GetUsage, LeaseId, Request, line};
+use aliquot_client::{Error, GetUsage, LeaseId, Release, Request, line};
 use aliquot_logic::backlog::JobRequest;
 use aliquot_logic::invalid;
+use aliquot_logic::keeper::Place;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// What `hello` lists, each as the manual describes it.
-pub(crate) const CAPABILITIES: [&str; 6] =
-    ["jobs", "knows", "ledger", "release_many", "update", "usage"];
+pub(crate) const CAPABILITIES: [&str; 8] = [
+    "jobs",
+    "knows",
+    "ledger",
+    "place",
+    "release_many",
+    "shutdown",
+    "update",
+    "usage",
+];
 
 /// A line from a client. Even a bad request may have an id to answer to.
 pub(super) struct Incoming {
@@ -33,6 +42,9 @@ pub(crate) enum Op {
     /// A `hello` with the newer words that the client knows.
     Knows(Vec<String>),
     ReleaseMany(ReleaseMany),
+    /// A `release` with `shutdown`.
+    ReleaseAtShutdown(Release),
+    Place(Place),
     Job(JobRequest),
     Update(UpdateLease),
     Usage(GetUsage),
@@ -80,6 +92,17 @@ fn parse_newer(mut fields: Map<String, Value>) -> Result<Message, Error> {
         Some("release_many") => {
             let own = take_own(&mut fields, &["leases", "done"]);
             Some(ReleaseMany::deserialize(own).map(Op::ReleaseMany))
+        }
+        Some("release") if fields.get("shutdown").is_some_and(Value::is_boolean) => {
+            let is_shutdown = fields.remove("shutdown") == Some(true.into());
+            let names = ["lease", "done", "exit_status", "requeued_as"];
+            is_shutdown.then(|| {
+                Release::deserialize(take_own(&mut fields, &names)).map(Op::ReleaseAtShutdown)
+            })
+        }
+        Some("place") => {
+            let own = take_own(&mut fields, &["lease", "with"]);
+            Some(Place::deserialize(own).map(Op::Place))
         }
         Some("update") => {
             let own = take_own(&mut fields, &["lease", "priority", "time", "queue"]);

@@ -154,7 +154,8 @@ impl View<'_> {
             (EndReason::Impossible, _) => {
                 "under the new configuration it can never be granted".into()
             }
-            (EndReason::Reboot, _) => "the host rebooted".into(),
+            (EndReason::Reboot, Some(_)) => "the host was shutting down".into(),
+            (EndReason::Reboot, None) => "the host rebooted".into(),
             (EndReason::Lost, _) => "it could not be kept in the ledger".into(),
         }
     }

@@ -12,6 +12,7 @@ use aliquot_link::Edit;
 use aliquot_logic::backlog::JobRequest;
 use aliquot_logic::caller::Asker;
 use aliquot_logic::invalid;
+use aliquot_logic::keeper::{Company, Place};
 use aliquot_logic::names::parse_time;
 use serde_json::json;
 
@@ -95,6 +96,11 @@ fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Er
         Op::Usage(request) => return usage::begin(parts, asker, &request),
         Op::Job(request) => return jobs::serve(parts, asker, request),
         Op::Update(asked) => return update::update(parts, asker, asked),
+        Op::Place(asked) => return place(parts, asker, asked),
+        Op::ReleaseAtShutdown(request) if parts.leases.get(request.lease.0).is_some() => {
+            return parts.leases.release_at_shutdown(asker, &request);
+        }
+        Op::ReleaseAtShutdown(request) => Request::Release(request),
         Op::ReleaseMany(many) => return release_many(parts, asker, &many.leases, many.done),
     };
     if let Some(id) = subject(&request).filter(|id| parts.leases.get(id.0).is_none()) {
@@ -176,6 +182,22 @@ fn answer_for_absent(
         (None, _) if may_turn_up(parts, id) => return Err(parts.arbiter.unreachable()),
         _ => return Err(parts.explain_absence(id)),
     }
+    Ok(())
+}
+
+/// Moves the caller's own process. The request names none, so it can be used on no other.
+fn place(parts: &mut Parts, asker: &Asker, Place { lease, with }: Place) -> Result<(), Error> {
+    let Some(record) = parts.leases.get(lease.0) else {
+        return Err(parts.explain_absence(lease));
+    };
+    record.require_owner(asker, "run inside")?;
+    if with == Company::Job && record.is_waiting() {
+        let message = format!("lease {lease} holds no slice now");
+        return Err(Error::new(Code::Conflict, message));
+    }
+    let lease = parts.view().describe(record, false);
+    let placed = parts.machine.place(&asker.peer, &lease, with)?;
+    parts.clients.reply(asker, &placed);
     Ok(())
 }
 

@@ -55,6 +55,7 @@ pub(super) fn open(
         }
         records.push(record);
     }
+    machine.tidy();
     let host = Host {
         boot: HostBoot {
             id: boot.id(),

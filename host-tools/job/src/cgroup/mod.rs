@@ -1,7 +1,9 @@
 //! The cgroups of a job: one in the v2 tree, and on older systems one for each v1 controller that
 //! has a limit to enforce. They are made by the keeper, with the caller's own rights, and are named
-//! after it, so that the daemon can find them without being told.
+//! after it, so that the daemon can find them without being told. Under the system daemon the keeper
+//! makes none, and is given one of the [`Subtree`].
 
+mod subtree;
 mod tree;
 
 use std::fs::{self, File};
@@ -14,6 +16,8 @@ use std::{io, thread};
 use rustix::fs::{Mode, OFlags};
 
 use crate::process::ProcessId;
+pub(crate) use subtree::{KEEPERS, enter};
+pub use subtree::{Placed, Subtree};
 pub use tree::{MOUNT, Membership};
 
 /// The scheduler's default accounting period, in microseconds.
@@ -38,6 +42,15 @@ struct Setting {
 }
 
 impl Limits {
+    /// The limits of a lease, in which 0 stands for none.
+    pub fn new(cpu_milli: u64, mem_mib: u64) -> Self {
+        let limit = |amount| u32::try_from(amount).ok().filter(|&it| it > 0);
+        Self {
+            cpu_milli: limit(cpu_milli),
+            mem_mib: limit(mem_mib),
+        }
+    }
+
     fn settings(self) -> Vec<Setting> {
         let cpu = self.cpu_milli.map(|milli| {
             let quota = (u64::from(milli) * CPU_PERIOD_US / 1000).max(CPU_QUOTA_MIN_US);
@@ -59,16 +72,29 @@ impl Limits {
     }
 }
 
-/// The cgroups that could be had for one job. They are removed on drop.
+/// The cgroups that could be had for one job. Those that were made are removed on drop.
 #[derive(Debug, Default)]
 pub struct Cgroups {
     v2: Option<PathBuf>,
     v1: Vec<PathBuf>,
+    /// The daemon's, and how many processes it had lost for want of memory when this job came.
+    given: Option<(PathBuf, u64)>,
     /// Whether every limit that was asked for is set.
     pub enforcing: bool,
 }
 
 impl Cgroups {
+    /// The one that the daemon has put the keeper in.
+    pub fn given(Placed { cgroup, enforcing }: Placed) -> Self {
+        let kills = memory_kills(&cgroup.join("memory.events"));
+        Self {
+            v2: None,
+            v1: Vec::new(),
+            given: Some((cgroup, kills)),
+            enforcing,
+        }
+    }
+
     /// Makes what the caller's rights allow, which may be nothing.
     pub fn create(membership: &Membership, keeper: ProcessId, limits: Limits) -> Self {
         let name = name(keeper);
@@ -121,12 +147,16 @@ impl Cgroups {
     pub fn ran_out_of_memory(&self) -> bool {
         let v2 = self.v2.iter().map(|folder| folder.join("memory.events"));
         let v1 = self.v1.iter().map(|v1| v1.join("memory.oom_control"));
-        let mut reports = v2.chain(v1).flat_map(fs::read_to_string);
-        reports.any(|report| {
-            let mut counts = report.lines().filter_map(|l| l.strip_prefix("oom_kill "));
-            counts.any(|count| count != "0")
-        })
+        let given = (self.given.iter()).map(|(it, kills)| (it.join("memory.events"), *kills));
+        let mut reports = v2.chain(v1).map(|report| (report, 0)).chain(given);
+        reports.any(|(report, earlier)| memory_kills(&report) > earlier)
     }
+}
+
+fn memory_kills(report: &Path) -> u64 {
+    let report = fs::read_to_string(report).unwrap_or_default();
+    let count = report.lines().find_map(|it| it.strip_prefix("oom_kill "));
+    count.and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
 impl Drop for Cgroups {

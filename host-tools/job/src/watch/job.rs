@@ -67,6 +67,8 @@ pub struct Job {
     record: Record,
     /// The cgroups of a keeper that died, once they have been looked for.
     left_behind: Option<Vec<PathBuf>>,
+    /// The cgroup that the daemon made for it.
+    pub given: Option<PathBuf>,
     ending: Option<Ending>,
     /// The pidfd that wakes the next look.
     pub sentinel: Option<OwnedFd>,
@@ -197,6 +199,8 @@ impl Job {
             roots.push(keeper);
             if !keeper.is_alive() {
                 (self.left_behind).get_or_insert_with(|| cgroup::left_by(keeper, user));
+                let pids = self.given.iter().flat_map(|folder| cgroup::members(folder));
+                roots.extend(pids.filter_map(|pid| census.get(pid)));
                 roots.extend(marked(census, keeper, user));
             }
         }

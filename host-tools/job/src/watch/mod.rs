@@ -6,6 +6,7 @@ mod job;
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::buffer::spare_capacity;
@@ -75,6 +76,13 @@ impl Jobs {
     /// Binds `lease` to the one process `id`, such as an adapter, which is never signalled.
     pub fn hold(&mut self, lease: u64, id: ProcessId) {
         self.lead(lease, id, Leader::Holder { id });
+    }
+
+    /// Should the keeper of `lease` be killed, its job is also all that is in `cgroup`.
+    pub fn set_cgroup(&mut self, lease: u64, cgroup: &Path) {
+        if let Some(job) = self.jobs.get_mut(&lease) {
+            job.given = Some(cgroup.to_owned());
+        }
     }
 
     /// Counts more processes as part of the job. With `only_user`, they must be that user's.

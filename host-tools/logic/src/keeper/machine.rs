@@ -31,6 +31,8 @@ pub struct Keeper {
     link: Link,
     /// The user has asked it to stop, with this signal.
     stop: Option<u8>,
+    /// It has had a SIGTERM that was not the daemon's, so somebody is waiting for it to exit.
+    is_terminated: bool,
     /// A daemon that does not stamp its signals is about to send a SIGTERM that has been explained.
     expects_sigterm: bool,
     /// No request is sent before this.
@@ -83,6 +85,7 @@ impl Keeper {
             tenure: Tenure::new(lease.lease),
             link: Link::Attached,
             stop: None,
+            is_terminated: false,
             expects_sigterm: false,
             retry_ms: 0,
             pause_ms: FIRST_PAUSE_MS,
@@ -120,7 +123,10 @@ impl Keeper {
                 }
             }
             Input::Terminate(None) if self.expects_sigterm => self.expects_sigterm = false,
-            Input::Terminate(None) => self.interrupt(SIGTERM),
+            Input::Terminate(None) => {
+                self.is_terminated = true;
+                self.interrupt(SIGTERM);
+            }
             Input::FrontKilled => self.interrupt(SIGKILL),
             Input::Signal(signal) if is_running && !STOPPING_SIGNALS.contains(&signal) => {}
             Input::Signal(signal) => self.stop = Some(signal),
@@ -154,7 +160,8 @@ impl Keeper {
             self.handle(Input::Disconnected);
         }
         match (&self.stage, reply) {
-            (Stage::Leaving(..), _) if will_pass && self.plan.is_detached => {}
+            (Stage::Leaving(..), _)
+                if will_pass && self.plan.is_detached && !self.is_terminated => {}
             (Stage::Leaving(_, exit), _) => self.stage = Stage::Gone(exit.clone()),
             (_, Err(_)) if will_pass => {}
             (Stage::HandingOver(_), _) => self.wait(now_ms),

@@ -1,6 +1,7 @@
 //! What goes into a [`Keeper`](super::Keeper), and what comes out.
 
 use aliquot_client::{Acquire, Code, EndReason, Ended, Error, Lease, LeaseId, Release};
+use serde::{Deserialize, Serialize};
 
 /// What the user asked of `aliquot run`.
 #[derive(Clone, Debug)]
@@ -90,6 +91,26 @@ pub enum Call {
     Wait(LeaseId),
     /// `release`, whose reply is an [`Input::Ended`].
     Release(Release),
+}
+
+/// The request `place`, with which a process has the system daemon move it to another cgroup.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Place {
+    /// A lease of the caller's.
+    pub lease: LeaseId,
+    /// Where it is to go.
+    pub with: Company,
+}
+
+/// Whose cgroup a process is moved to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Company {
+    /// That of the lease's job, which has its limits.
+    Job,
+    /// That of all keepers, which is outside any login or service.
+    Keepers,
 }
 
 /// What the user may want to know.

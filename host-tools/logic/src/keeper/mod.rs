@@ -15,4 +15,6 @@ mod machine;
 mod message;
 
 pub use machine::Keeper;
-pub use message::{Action, Call, Exit, Input, Plan, Report, Stamp, exit_status, is_passing};
+pub use message::{
+    Action, Call, Company, Exit, Input, Place, Plan, Report, Stamp, exit_status, is_passing,
+};

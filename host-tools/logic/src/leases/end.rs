@@ -33,6 +33,18 @@ impl Leases {
         Ok(())
     }
 
+    /// Serves the `release` of a keeper that was stopped because the host is shutting down.
+    pub fn release_at_shutdown(&mut self, asker: &Asker, request: &Release) -> Result<(), Error> {
+        let record = self.owned(asker, request.lease, "release")?;
+        let (id, facts) = (record.id(), &record.facts);
+        let is_its_keeper = asker.peer.is_keeper && facts.pid == asker.peer.pid();
+        if let Some(mut entry) = self.entry(id).filter(|_| is_its_keeper && request.done) {
+            let ending = entry.take_report(EndReason::Reboot.into(), request.exit_status, None);
+            entry.let_go(ending);
+        }
+        self.release(asker, request)
+    }
+
     /// Starts to release several leases as one act. The waiting ones go first, so that none of them
     /// gets the room of another. Gives the refusal for each lease that the caller may not end.
     pub fn release_many(

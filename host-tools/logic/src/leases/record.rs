@@ -1,6 +1,6 @@
 //! All that the daemon knows of one lease.
 
-use aliquot_client::{self as api, Adopt, EndReason, Hold, LeaseState};
+use aliquot_client::{self as api, Adopt, Code, EndReason, Error, Hold, LeaseState};
 use aliquot_core as core;
 use serde::{Deserialize, Serialize};
 
@@ -202,6 +202,17 @@ impl Timer {
 }
 
 impl Record {
+    /// Refuses all but its owner and administrators. `verb` completes "may … it".
+    pub fn require_owner(&self, asker: &Asker, verb: &str) -> Result<(), Error> {
+        if self.facts.uid == asker.peer.uid || asker.is_admin {
+            return Ok(());
+        }
+        let (id, owner) = (self.id(), &self.facts.about.user);
+        let message =
+            format!("lease {id} is {owner}'s; only they or an administrator may {verb} it");
+        Err(Error::new(Code::NotPermitted, message))
+    }
+
     /// A lease that nobody is attached to yet.
     pub fn new(lease: core::Lease, facts: Facts) -> Self {
         Self {

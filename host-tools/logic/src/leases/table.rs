@@ -93,13 +93,7 @@ impl Leases {
         if peer.is_keeper && facts.pid != peer.pid() && !facts.is_in_doubt {
             return Err(unknown(id));
         }
-        if facts.uid == peer.uid || asker.is_admin {
-            return Ok(record);
-        }
-        let owner = &facts.about.user;
-        let message =
-            format!("lease {id} is {owner}'s; only they or an administrator may {verb} it");
-        Err(Error::new(Code::NotPermitted, message))
+        record.require_owner(asker, verb).map(|()| record)
     }
 
     pub(super) fn entry(&mut self, id: u64) -> Option<Entry<'_>> {

@@ -7,7 +7,7 @@ use aliquot_system_tests::{Rig, eventually};
 use rustix::process::Signal;
 
 use crate::ending::QUEUES;
-use crate::script::{Script, assert_all_free, one_gpu, run};
+use crate::script::{Process, Script, assert_all_free, one_gpu, run};
 
 /// Lasts until the file `go` exists, or the test's folder no longer does.
 const UNTIL_GO: &str = "while [ ! -e go -a -e aliquot.toml ]; do sleep 0.05; done";
@@ -115,4 +115,16 @@ fn wait_follows_a_job_that_is_requeued() {
     rig.run(&format!("wait {lease}"))
         .fails(4, "went back in line");
     assert_all_free(&rig);
+}
+
+#[test]
+fn a_keeper_that_is_terminated_does_not_wait_for_a_stopped_daemon() {
+    let rig = one_gpu("", "");
+    detach(&rig, "--log log", &format!("echo ready; {UNTIL_GO}"));
+    await_log(&rig, "log", "ready");
+    let keeper = Process::open(rig.status().leases[0].pid.unwrap());
+    rig.run("stop").ok();
+    keeper.signal(Signal::TERM);
+    eventually("the keeper exits", || (!keeper.is_alive()).then_some(()));
+    rig.until("the slice is free", |status| status.leases.is_empty());
 }

@@ -163,7 +163,7 @@ pub struct Process {
 }
 
 impl Process {
-    fn open(pid: u32) -> Self {
+    pub fn open(pid: u32) -> Self {
         let raw = Pid::from_raw(pid.cast_signed()).unwrap();
         let pidfd = process::pidfd_open(raw, PidfdFlags::empty()).unwrap();
         Self { pid, pidfd }

@@ -1,3 +1,6 @@
 //! The Debian package on a whole machine. `cargo xtask machine` runs these.
 
+mod cgroups;
+mod job;
 mod package;
+mod reboot;

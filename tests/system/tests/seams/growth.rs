@@ -19,7 +19,16 @@ fn a_newer_word_goes_only_to_a_client_that_knows_it() {
     let greeting = new.ask(r#"{"op":"hello","knows":["hold:unknown","hold:from-the-future"]}"#);
     assert_eq!(
         greeting["ok"]["capabilities"],
-        json!(["jobs", "knows", "ledger", "release_many", "update", "usage"])
+        json!([
+            "jobs",
+            "knows",
+            "ledger",
+            "place",
+            "release_many",
+            "shutdown",
+            "update",
+            "usage"
+        ])
     );
     for (client, hold) in [(&mut old, "manual"), (&mut new, "unknown")] {
         assert_eq!(

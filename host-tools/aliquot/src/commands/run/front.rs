@@ -14,6 +14,8 @@ use crate::Failure;
 
 /// Set beside a signal's number if it came from the keyboard.
 const FROM_KEYBOARD: u8 = 0x80;
+/// Set beside it if it came from systemd.
+const FROM_SYSTEMD: u8 = 0x40;
 /// How long a keeper with no job gets to obey a signal. It takes longer only if the daemon hangs,
 /// and then it withdraws the request by itself later.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -56,8 +58,9 @@ pub fn follow(
         }
         let caught = std::iter::from_fn(|| signals.take());
         for caught in caught.filter(|caught| caught.signal != Signal::CHILD) {
-            let flag = u8::from(caught.from_keyboard) * FROM_KEYBOARD;
-            send(channel, caught.signal.as_raw() as u8 | flag);
+            let flags = (u8::from(caught.from_keyboard) * FROM_KEYBOARD)
+                | (u8::from(caught.from_systemd) * FROM_SYSTEMD);
+            send(channel, caught.signal.as_raw() as u8 | flags);
             last = Some(caught);
             if phase == Phase::Idle as u8 {
                 give_up_at.get_or_insert(Instant::now() + PATIENCE);
@@ -111,8 +114,9 @@ impl Front {
     pub fn take(&self) -> Result<Option<Caught>, Gone> {
         Ok(receive(&self.0)?.and_then(|byte| {
             Some(Caught {
-                signal: Signal::from_named_raw((byte & !FROM_KEYBOARD).into())?,
+                signal: Signal::from_named_raw((byte & !(FROM_KEYBOARD | FROM_SYSTEMD)).into())?,
                 from_keyboard: byte & FROM_KEYBOARD != 0,
+                from_systemd: byte & FROM_SYSTEMD != 0,
                 stamp: None,
             })
         }))

@@ -35,14 +35,9 @@ pub fn join(session: &mut Session, id: LeaseId) -> Result<Lease, Failure> {
 /// The lease's `--cpu` and `--mem`, unless the caller is in its job and so under them already.
 pub fn limits(lease: &Lease) -> Limits {
     let is_inside = std::env::var("ALIQUOT_LEASE").is_ok_and(|it| it == lease.lease.to_string());
-    let limit = |amount: u64| {
-        u32::try_from(amount)
-            .ok()
-            .filter(|&it| it > 0 && !is_inside)
-    };
-    Limits {
-        cpu_milli: limit(lease.cpu_milli),
-        mem_mib: limit(lease.mem_mib),
+    match is_inside {
+        true => Limits::default(),
+        false => Limits::new(lease.cpu_milli, lease.mem_mib),
     }
 }
 

@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use aliquot_client::{
     Acquire, Attach, Enforcement, Error, Hold, Lease, LeaseId, LeaseState, Notice, Quiesce, Wait,
 };
-use aliquot_job::{Caught, KEEPER_NAME, Launch, Limits, Running, Signal, Signals};
-use aliquot_logic::keeper::{Action, Call, Input, Keeper, Plan, Report, Stamp};
+use aliquot_job::{Caught, KEEPER_NAME, Launch, Limits, Placed, Running, Signal, Signals};
+use aliquot_logic::keeper::{Action, Call, Company, Input, Keeper, Plan, Report, Stamp};
 use rustix::process::{self, Pid};
 
 use super::front::{Front, Gone, Phase};
 use super::report::Reporter;
 use super::sleep::sleep_until;
 use super::warden::Warden;
-use super::{Args, detach, guest, program};
+use super::{Args, detach, guest, program, systemd};
 use crate::session::Session;
 use crate::{Context, Failure, output};
 
@@ -59,6 +59,8 @@ pub fn keep(
         started: Instant::now(),
         failure: None,
         warden: None,
+        is_placed: false,
+        is_told_to_stop: false,
     };
     if let Some(id) = args.lease {
         let lease = guest::join(&mut surroundings.session, id)?;
@@ -72,6 +74,8 @@ pub fn keep(
     };
     let lease = surroundings.session.call_again(request.clone())?;
     if args.detach {
+        // While it waits, it must outlive the login too.
+        surroundings.place(lease.lease, Company::Keepers);
         match detach::detach(&lease, log, context, args.quiet) {
             Ok(()) => surroundings.leave_front(),
             Err(failure) => surroundings.failure = Some(failure),
@@ -111,6 +115,8 @@ pub fn keep_task(
         started: Instant::now(),
         failure,
         warden: Some(warden),
+        is_placed: false,
+        is_told_to_stop: false,
     };
     let plan = Plan {
         request: Acquire::default(),
@@ -157,6 +163,10 @@ struct Surroundings<'a> {
     failure: Option<Failure>,
     /// Present if the job was submitted.
     warden: Option<Warden>,
+    /// The system daemon has moved the keeper out of its caller's cgroup.
+    is_placed: bool,
+    /// It has had a signal that a shutdown sends.
+    is_told_to_stop: bool,
 }
 
 struct Job {
@@ -178,6 +188,11 @@ impl Surroundings<'_> {
             while let Some(input) =
                 (self.news().or_else(|| self.signal())).or_else(|| self.job_end())
             {
+                self.is_told_to_stop |= match input {
+                    Input::Terminate(stamp) => stamp.is_none(),
+                    Input::Signal(it) => [libc::SIGHUP, libc::SIGTERM].contains(&it.into()),
+                    _ => false,
+                };
                 if let Some(warden) = &mut self.warden {
                     warden.hear(&input);
                 }
@@ -314,6 +329,10 @@ impl Surroundings<'_> {
     /// A signal that has arrived, here or at the front.
     fn signal(&mut self) -> Option<Input> {
         match self.front.as_ref().map(Front::take) {
+            // systemd means all of the unit's processes, and of those only the front is left in it.
+            Some(Ok(Some(caught))) if caught.from_systemd && self.is_placed => {
+                return Some(Input::Terminate(None));
+            }
             Some(Ok(Some(caught))) => return Some(self.pass_on(caught)),
             Some(Err(Gone)) => {
                 self.front = None;
@@ -376,6 +395,13 @@ impl Surroundings<'_> {
             Call::Acquire(request) => Input::Lease(session.call(*request)?.into()),
             Call::Attach(lease) => Input::Lease(session.call(Attach { lease })?.into()),
             Call::Wait(lease) => Input::Ended(session.call(Wait { lease })?),
+            Call::Release(release)
+                if self.is_told_to_stop
+                    && session.fd().is_some()
+                    && systemd::is_shutting_down() =>
+            {
+                Input::Ended(session.release_at_shutdown(&release)?)
+            }
             Call::Release(release) => Input::Ended(session.call(release)?),
         })
     }
@@ -389,20 +415,27 @@ impl Surroundings<'_> {
             let message = "MPS went away while the job waited, and --strict needs it";
             return Err(Failure::no_room(message).hint("`aliquot doctor` says what is wrong"));
         }
+        let placed = self.place(lease.lease, Company::Job);
         let launch = Launch {
             command: &self.args.command,
             variables: &lease.env,
             limits: self.limits,
+            placed: placed.clone().and_then(Result::ok),
             group: self.group,
             grace: Duration::from_millis(lease.grace_ms),
         };
         // SAFETY: the keeper comes from a fork, and starts no thread.
         let processes = unsafe { Running::start(launch, &self.signals) };
+        // The job's limits must not slow its keeper down, or have it killed.
+        if matches!(placed, Some(Ok(_))) {
+            self.place(lease.lease, Company::Keepers);
+        }
         let processes =
             processes.map_err(|error| program::not_started(&self.args.command, error))?;
         self.tell_front(Phase::Running);
         if !processes.is_limited() {
-            self.reporter.not_limited();
+            let refusal = placed.as_ref().and_then(|it| it.as_ref().err());
+            self.reporter.not_limited(placed.is_some(), refusal);
         }
         let mps_lease = lease
             .env
@@ -414,6 +447,12 @@ impl Surroundings<'_> {
             forewarning: forewarning(lease).filter(|_| self.args.lease.is_none()),
         });
         Ok(())
+    }
+
+    fn place(&mut self, lease: LeaseId, with: Company) -> Option<Result<Placed, Error>> {
+        let placed = systemd::place(self.session.home(), lease, with);
+        self.is_placed |= matches!(placed, Some(Ok(_)));
+        placed
     }
 
     fn report(&mut self, report: Report) {

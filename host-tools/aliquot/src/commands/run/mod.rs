@@ -18,6 +18,7 @@ mod program;
 mod report;
 mod sleep;
 mod submitted;
+mod systemd;
 mod warden;
 
 use std::ffi::OsString;

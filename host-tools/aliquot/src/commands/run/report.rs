@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use aliquot_client::{Ended, Lease, LeaseId};
+use aliquot_client::{Ended, Error, Lease, LeaseId};
 use aliquot_config::{format_duration, format_size};
 use aliquot_job::Limits;
 
@@ -109,10 +109,19 @@ impl Reporter {
         ));
     }
 
-    pub fn not_limited(&self) {
-        output::warning("--cpu and --mem are counted but not enforced: no cgroup could be made");
+    /// `refusal` is why the system daemon gave the job no cgroup.
+    pub fn not_limited(&self, is_shared: bool, refusal: Option<&Error>) {
+        let why = refusal.map_or("no cgroup with their controllers can be had", |it| {
+            &it.message
+        });
+        output::warning(format_args!(
+            "--cpu and --mem are counted but not enforced: {why}"
+        ));
         if !self.quiet {
-            output::hint("to get one, start with `systemd-run --user --scope aliquot run …`");
+            output::hint(match is_shared {
+                true => "`systemctl status aliquot-jobs` shows the unit that holds the cgroups",
+                false => "the system daemon enforces them: `sudo systemctl enable --now aliquot`",
+            });
         }
     }
 

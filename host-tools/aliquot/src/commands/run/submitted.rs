@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{env, io, thread};
 
 use aliquot_client::{Client, Error, Home, Launch, LeaseId};
-use aliquot_job::{KEEPER_NAME, Signals};
+use aliquot_job::{KEEPER_NAME, Signal, Signals};
 use aliquot_logic::backlog::{Brief, Duty, JobId, JobRequest, Row, Warrant};
 use aliquot_logic::keeper::is_passing;
 use rustix::fs::{Mode, OFlags};
@@ -39,7 +39,12 @@ pub fn serve_warrant(warrant: Warrant) -> ExitCode {
 }
 
 /// Asks until the daemon answers: it may have stored that this process is the one, and then died.
-fn ask(home: Home, request: &JobRequest) -> Result<(Session, Brief), Error> {
+/// A SIGTERM that `signals` holds back ends the wait, which would otherwise delay a shutdown.
+fn ask(
+    home: Home,
+    request: &JobRequest,
+    signals: Option<&Signals>,
+) -> Result<(Session, Brief), Error> {
     // With no connection so far, the next daemon launches another.
     let client = Client::connect(&home)?;
     let mut session = Session::over(client, home, Launch::this_program(None));
@@ -47,6 +52,10 @@ fn ask(home: Home, request: &JobRequest) -> Result<(Session, Brief), Error> {
         match session.call_job(request) {
             Err(error) if is_passing(&error) => {
                 thread::sleep(PAUSE);
+                let caught = signals.and_then(Signals::take);
+                if caught.is_some_and(|it| it.signal == Signal::TERM) {
+                    return Err(error);
+                }
                 session.reconnect(true)?;
             }
             result => return result.map(|brief| (session, brief)),
@@ -57,7 +66,7 @@ fn ask(home: Home, request: &JobRequest) -> Result<(Session, Brief), Error> {
 fn keep(home: Home, lease: LeaseId) -> Result<u8, Failure> {
     let _ = rustix::thread::set_name(KEEPER_NAME);
     let signals = Signals::catch()?;
-    let (session, mut brief) = ask(home, &JobRequest::StartJob { lease })?;
+    let (session, mut brief) = ask(home, &JobRequest::StartJob { lease }, Some(&signals))?;
     let mut lease = brief.lease.take().unwrap_or_default();
     lease.env.extend(variables(&brief.row));
     let warden = Warden::new(&lease, brief.setting.warning);
@@ -79,7 +88,7 @@ fn keep(home: Home, lease: LeaseId) -> Result<u8, Failure> {
 
 fn notify(home: Home, job: u32) -> Result<u8, Failure> {
     let job = JobId::whole(job);
-    let (_, brief) = ask(home, &JobRequest::NotifyJob { job })?;
+    let (_, brief) = ask(home, &JobRequest::NotifyJob { job }, None)?;
     // That the folder or the log is gone may be the very news.
     let _ = settle_in(&brief);
     let Brief { row, setting, .. } = brief;

@@ -119,6 +119,7 @@ impl Warden {
             job.pass_on(Caught {
                 signal,
                 from_keyboard: false,
+                from_systemd: false,
                 stamp: None,
             });
         }
@@ -157,11 +158,11 @@ impl Warden {
             reason: reason.clone(),
             interrupted,
         };
-        session.call_job::<Done>(&JobRequest::ReportJob(trouble))?;
+        // At a shutdown the daemon has stopped already, so the log comes first.
         if interrupted {
             output::warning(format_args!("the job has stopped: {reason}"));
         }
-        Ok(())
+        (session.call_job::<Done>(&JobRequest::ReportJob(trouble))).map(drop)
     }
 }
 
