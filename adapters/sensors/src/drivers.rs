@@ -14,7 +14,19 @@ const INA226_BUS_VOLTAGE: u8 = 0x02;
 const INA226_MANUFACTURER: u8 = 0xFE;
 const PMBUS_READ_PIN: u8 = 0x97;
 
+/// A transfer abandons the conversion of National's and TI's LM75, which takes up to 300 ms. This
+/// counts from the start of the transfer, which a stretched clock can make 30 ms long.
+const LM75_REST_MS: u64 = 350;
+
 impl Source {
+    /// How long the part must be left alone, after power-on or any transfer, to have a new reading.
+    pub(crate) const fn rest_ms(self) -> u64 {
+        match self {
+            Self::Lm75 { .. } => LM75_REST_MS,
+            _ => 0,
+        }
+    }
+
     /// Takes one reading, or `None` if the part gives no believable answer or is not on the bus.
     ///
     /// This makes at most three transfers and never retries. The bus must give up on a transfer

@@ -15,6 +15,7 @@ use crate::{Level, MAX_SENSORS, Reading, Sensor, Status};
 #[derive(Clone, Debug, Default)]
 pub struct Guard {
     watches: Vec<Watch, MAX_SENSORS>,
+    powered_ms: u64,
 }
 
 impl Guard {
@@ -22,7 +23,15 @@ impl Guard {
     pub const fn new() -> Self {
         Self {
             watches: Vec::new(),
+            powered_ms: 0,
         }
+    }
+
+    /// Forgets all sensors. Their parts may have had power only since now, and an LM75 reads 0 °C
+    /// until its first conversion.
+    pub fn power_on(&mut self, now_ms: u64) {
+        self.watches.clear();
+        self.powered_ms = now_ms;
     }
 
     /// Replaces the sensors with the first [`MAX_SENSORS`] of these.
@@ -42,7 +51,10 @@ impl Guard {
                         watch.set_rules(*sensor, now_ms);
                         watch
                     }
-                    None => Watch::new(*sensor, now_ms),
+                    None => {
+                        let ready_ms = self.powered_ms.saturating_add(sensor.source.rest_ms());
+                        Watch::new(*sensor, now_ms.max(ready_ms))
+                    }
                 }
             }));
     }
@@ -58,12 +70,27 @@ impl Guard {
         let Some(watch) = due.min_by_key(|watch| watch.due_ms) else {
             return false;
         };
-        if watch.is_wired() {
-            watch.observe(watch.sensor.source.read(bus), now_ms);
-        } else {
-            watch.time_out();
+        match watch.sensor.source.address() {
+            Some(address) => {
+                watch.observe(watch.sensor.source.read(bus), now_ms);
+                self.rest(address, now_ms);
+            }
+            None => watch.time_out(),
         }
         true
+    }
+
+    /// Leaves a part that was just read alone for as long as it needs. Several sensors may name it,
+    /// and they then fall into step: those that are due read it now, and the rest wait.
+    fn rest(&mut self, address: u8, now_ms: u64) {
+        let names_it = |watch: &Watch| watch.sensor.source.address() == Some(address);
+        let sharing = self.watches.iter().filter(|watch| names_it(watch));
+        let rest_ms = sharing.fold(0, |ms, watch| watch.sensor.source.rest_ms().max(ms));
+        for watch in &mut self.watches {
+            if names_it(watch) && watch.due_ms > now_ms {
+                watch.due_ms = watch.due_ms.max(now_ms.saturating_add(rest_ms));
+            }
+        }
     }
 
     /// Takes a reading from the host; `None` says that the host could not get one.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Reading, Sensor, WhenSilent};
 
-/// With a flash erase of 400 ms in the way, the brake is still on in about half a second.
+/// How often a part is read, unless it needs a longer rest.
 const POLL_INTERVAL_MS: u64 = 100;
 /// Each transfer on a hung bus costs a time-out, so a silent part is asked less often.
 const SILENT_POLL_INTERVAL_MS: u64 = 500;

@@ -4,7 +4,10 @@ use aliquot_sensors::Level::{Braking, Normal, Paused, Starting};
 use aliquot_sensors::{Guard, Level, MAX_SENSORS, NoBus, Reading, Sensor, Source, WhenSilent};
 use embedded_hal::i2c::{ErrorKind, ErrorType, I2c, Operation};
 
-/// A thermometer at every address, which shows whole degrees or does not answer.
+/// How often an LM75 is read.
+const POLL_MS: u64 = 350;
+
+/// A thermometer at every address, which shows whole degrees at once or does not answer.
 struct Bus {
     degrees: Option<u8>,
     transfers: u32,
@@ -51,14 +54,14 @@ fn wired() -> Sensor {
 impl Bench {
     fn new(sensors: &[Sensor]) -> Self {
         let mut guard = Guard::new();
-        guard.configure(sensors, 0);
+        guard.configure(sensors, POLL_MS);
         Self {
             guard,
             bus: Bus {
                 degrees: None,
                 transfers: 0,
             },
-            now_ms: 0,
+            now_ms: POLL_MS,
         }
     }
 
@@ -99,6 +102,13 @@ fn devices_wait_for_the_first_reading_and_no_longer() {
 }
 
 #[test]
+fn a_power_monitor_is_read_ten_times_a_second_beside_a_resting_thermometer() {
+    let mut bench = Bench::new(&[sensor(Source::PmbusLinear { address: 0x10 }), wired()]);
+    bench.hold(40, 6_999);
+    assert_eq!(bench.bus.transfers, 70 + 20);
+}
+
+#[test]
 fn a_steady_reading_at_the_threshold_is_normal_for_ever() {
     assert_eq!(Bench::new(&[wired()]).hold(80, 3_600_000), Normal);
 }
@@ -106,11 +116,11 @@ fn a_steady_reading_at_the_threshold_is_normal_for_ever() {
 #[test]
 fn a_pause_ends_only_below_the_margin_and_after_the_hold_down() {
     let mut bench = Bench::new(&[wired()]);
-    assert_eq!(bench.hold(81, 100), Paused);
+    assert_eq!(bench.hold(81, POLL_MS), Paused);
     assert_eq!(bench.outputs(), (1, false));
     assert_eq!(bench.hold(75, 60_000), Paused);
     assert_eq!(bench.hold(74, 10_000), Paused);
-    assert_eq!(bench.hold(74, 100), Normal);
+    assert_eq!(bench.hold(74, 2 * POLL_MS), Normal);
 }
 
 #[test]
@@ -118,7 +128,7 @@ fn a_flapping_reading_makes_one_transition() {
     let mut bench = Bench::new(&[wired()]);
     let mut seen = Vec::new();
     for _ in 0..20 {
-        for (degrees, span_ms) in [(85, 200), (60, 9_000)] {
+        for (degrees, span_ms) in [(85, POLL_MS), (60, 9_000)] {
             bench.hold(degrees, span_ms);
             seen.extend(bench.transitions());
         }
@@ -127,31 +137,31 @@ fn a_flapping_reading_makes_one_transition() {
 }
 
 #[test]
-fn the_brake_is_on_within_a_tenth_of_a_second_and_comes_off_in_stages() {
+fn the_brake_is_on_at_the_next_reading_and_comes_off_in_stages() {
     let mut bench = Bench::new(&[wired()]);
     bench.hold(40, 1_000);
-    assert_eq!(bench.hold(91, 100), Braking);
+    assert_eq!(bench.hold(91, POLL_MS), Braking);
     assert_eq!(
         (bench.outputs(), bench.transitions()),
         ((1, true), vec![(0, Braking, false)])
     );
     assert_eq!(bench.hold(84, 10_000), Braking);
-    assert_eq!(bench.hold(84, 100), Paused);
-    assert_eq!(bench.hold(95, 100), Braking);
-    assert_eq!(bench.hold(40, 10_100), Normal);
+    assert_eq!(bench.hold(84, 2 * POLL_MS), Paused);
+    assert_eq!(bench.hold(95, POLL_MS), Braking);
+    assert_eq!(bench.hold(40, 10_000 + 2 * POLL_MS), Normal);
 }
 
 #[test]
 fn silence_is_a_state_and_one_lost_transfer_is_not() {
     let mut bench = Bench::new(&[wired()]);
     bench.hold(40, 1_000);
-    assert_eq!(bench.hold(None, 200), Normal);
-    bench.hold(40, 100);
-    assert_eq!(bench.hold(None, 300), Paused);
+    assert_eq!(bench.hold(None, 2 * POLL_MS), Normal);
+    bench.hold(40, POLL_MS);
+    assert_eq!(bench.hold(None, 3 * POLL_MS), Paused);
     assert_eq!(bench.guard.status(0).unwrap().reading, None);
     assert_eq!(bench.transitions(), [(0, Paused, true)]);
     assert_eq!(bench.hold(40, 10_000), Paused);
-    assert_eq!(bench.hold(40, 500), Normal);
+    assert_eq!(bench.hold(40, 2 * POLL_MS), Normal);
 }
 
 #[test]
@@ -177,10 +187,15 @@ fn silence_does_what_is_configured_but_never_releases_the_brake() {
 
 #[test]
 fn a_hung_bus_costs_one_transfer_a_call_and_starves_no_sensor() {
-    let mut bench = Bench::new(&[wired(); MAX_SENSORS]);
+    let at = |address| sensor(Source::Lm75 { address });
+    let mut bench = Bench::new(&Vec::from_iter((8..).take(MAX_SENSORS).map(at)));
     // Each transfer takes so long that some sensor is always due.
     for call in 1..=3 * MAX_SENSORS as u32 {
-        assert!(bench.guard.poll(&mut bench.bus, u64::from(call) * 25));
+        assert!(
+            bench
+                .guard
+                .poll(&mut bench.bus, POLL_MS + u64::from(call) * 25)
+        );
         assert_eq!(bench.bus.transfers, call);
     }
     assert!((0..MAX_SENSORS).all(|index| bench.guard.status(index).unwrap().silent));
@@ -210,7 +225,7 @@ fn the_host_feeds_the_same_rules_and_its_silence_is_noticed() {
 #[test]
 fn the_host_cannot_talk_a_wired_sensor_down() {
     let mut bench = Bench::new(&[wired()]);
-    bench.hold(95, 100);
+    bench.hold(95, POLL_MS);
     assert!(!bench.guard.feed(0, degrees(20), 100) && !bench.guard.feed(1, degrees(20), 100));
     assert_eq!(bench.guard.status(0).unwrap().reading, degrees(95));
 }
@@ -221,15 +236,15 @@ fn a_brake_restored_after_a_reset_holds_until_the_sensor_recovers() {
     bench.guard.restore_brake(0);
     assert_eq!((bench.outputs(), bench.transitions()), ((1, true), vec![]));
     assert_eq!(bench.hold(87, 60_000), Braking);
-    assert_eq!(bench.hold(40, 10_100), Normal);
+    assert_eq!(bench.hold(40, 10_000 + 2 * POLL_MS), Normal);
     assert_eq!(bench.transitions(), [(0, Normal, false)]);
 }
 
 #[test]
 fn a_new_configuration_keeps_a_brake_unless_it_removes_the_rule() {
     let mut bench = Bench::new(&[wired()]);
-    bench.hold(95, 100);
-    bench.hold(87, 100);
+    bench.hold(95, POLL_MS);
+    bench.hold(87, POLL_MS);
     bench
         .guard
         .configure(&[sensor(Source::HostPower), wired()], bench.now_ms);

@@ -38,7 +38,7 @@ impl Senses {
     }
 
     pub fn reset(&mut self, brake_was_on: bool, platform: &mut impl Platform) {
-        self.guard.configure(&[], 0);
+        self.guard.power_on(platform.now_ms());
         self.reported.fill(WELL);
         (self.asserted, self.held, self.started) = (brake_was_on, brake_was_on, false);
         platform.set_brake(brake_was_on);

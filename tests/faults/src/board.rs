@@ -1,6 +1,6 @@
 //! A board whose power can be cut.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use aliquot_arbiter::{Arbiter, Light, Next, Platform, Start, Tables};
 use aliquot_core::Ledger;
@@ -21,6 +21,31 @@ pub struct Pins {
     pub braked_while_reading: bool,
     uptime_ms: u64,
     reading_ms: u64,
+    thermometers: BTreeMap<u8, Lm75>,
+}
+
+/// The slowest LM75 that its data sheet allows. A read abandons the conversion in progress.
+#[derive(Clone, Copy, Debug, Default)]
+struct Lm75 {
+    /// The last conversion that finished, which is zero at power-on.
+    register: i8,
+    /// When it was last read, and what the conversion that began then will give.
+    last_read: Option<(u64, i8)>,
+}
+
+impl Lm75 {
+    const CONVERSION_MS: u64 = 300;
+
+    fn read(&mut self, celsius: i8, now_ms: u64) -> i8 {
+        let (since_ms, sample) = self.last_read.unwrap_or((0, celsius));
+        match (now_ms - since_ms) / Self::CONVERSION_MS {
+            0 => {}
+            1 => self.register = sample,
+            _ => self.register = celsius,
+        }
+        self.last_read = Some((now_ms, celsius));
+        self.register
+    }
 }
 
 impl Platform for Pins {
@@ -56,9 +81,11 @@ impl i2c::ErrorType for Pins {
 }
 
 impl I2c for Pins {
-    fn transaction(&mut self, _: u8, operations: &mut [Operation<'_>]) -> Result<(), ErrorKind> {
+    fn transaction(&mut self, at: u8, operations: &mut [Operation<'_>]) -> Result<(), ErrorKind> {
         let absent = ErrorKind::NoAcknowledge(NoAcknowledgeSource::Address);
-        let register = [self.celsius.ok_or(absent)? as u8, 0];
+        let (celsius, now_ms) = (self.celsius.ok_or(absent)?, self.now_ms());
+        let part = self.thermometers.entry(at).or_default();
+        let register = [part.read(celsius, now_ms) as u8, 0];
         for operation in operations {
             if let Operation::Read(bytes) = operation {
                 bytes.copy_from_slice(&register[..bytes.len()]);
@@ -135,6 +162,8 @@ impl Board {
             Power::Off(parts) => {
                 let (tables, mut flash, mut pins) = *parts;
                 flash.power_on();
+                pins.thermometers.clear();
+                pins.reading_ms = 0;
                 (pins.uptime_ms, self.started_ms, self.wake_ms) = (0, now_ms, Some(now_ms));
                 Power::On(Box::new(Arbiter::boot(tables, flash, pins, self.start)))
             }

@@ -19,8 +19,13 @@ fn guarded(source: Source) -> Configuration {
     configuration
 }
 
+/// The manual's time from a change of temperature to the brake, with no erase in the way.
+const SEEN_MS: u64 = 700;
+
 fn wired() -> Rig {
-    Rig::configured(guarded(Source::Lm75 { address: 0x48 }))
+    let mut rig = Rig::configured(guarded(Source::Lm75 { address: 0x48 }));
+    rig.wait(SEEN_MS);
+    rig
 }
 
 fn hold(rig: &mut Rig, celsius: impl Into<Option<i8>>, ms: u64) {
@@ -43,7 +48,7 @@ fn levels_told(rig: &Rig) -> Vec<Level> {
 fn heat_stops_new_work_until_the_hold_down_has_passed() {
     let mut rig = wired();
     let running = rig.submit(request(1, "1/2"));
-    hold(&mut rig, 85, 500);
+    hold(&mut rig, 85, SEEN_MS);
     let waiting = rig.submit(request(1, "1/2"));
     let survey = rig.survey();
     assert!(matches!(
@@ -70,7 +75,7 @@ fn the_brake_needs_no_host_and_is_told_when_one_returns() {
     let mut rig = wired();
     rig.daemon_runs = false;
     rig.wait(10_000);
-    hold(&mut rig, 95, 200);
+    hold(&mut rig, 95, SEEN_MS);
     assert!(rig.board.pins().brake);
     hold(&mut rig, 30, 11_000);
     assert!(!rig.board.pins().brake);
@@ -78,6 +83,43 @@ fn the_brake_needs_no_host_and_is_told_when_one_returns() {
     rig.start_daemon(rig.link.memory(), []);
     rig.wait_until_ready();
     assert_eq!(levels_told(&rig), [Level::Braking, Level::Normal]);
+}
+
+#[test]
+fn heat_is_braked_in_time_whenever_it_comes_and_whatever_else_reads_the_part() {
+    let address = 0x48;
+    let others = [
+        None,
+        Some(Source::Lm75 { address }),
+        Some(Source::PmbusLinear { address }),
+        Some(Source::Ina226 {
+            address,
+            shunt_micro_ohms: 500,
+        }),
+    ];
+    for other in others {
+        for offset_ms in (0..SEEN_MS).step_by(23) {
+            let mut rig = wired();
+            let mut both = guarded(Source::Lm75 { address });
+            both.sensors.extend(other.map(|it| Sensor::new(it, 1)));
+            rig.wait(offset_ms / 2);
+            rig.call(both);
+            rig.wait(2_000 + offset_ms);
+            hold(&mut rig, 120, SEEN_MS);
+            assert!(rig.board.pins().brake, "{other:?}, {offset_ms} ms");
+        }
+    }
+}
+
+#[test]
+fn the_zero_that_a_part_reads_at_power_on_releases_no_brake() {
+    let mut hasty = guarded(Source::Lm75 { address: 0x48 });
+    hasty.sensors[0].hold_down_ms = 0;
+    let mut rig = Rig::configured(hasty);
+    hold(&mut rig, 95, 2 * SEEN_MS);
+    rig.reset_board();
+    rig.wait(2 * SEEN_MS);
+    assert_eq!(levels_told(&rig), [Level::Braking]);
 }
 
 #[test]
@@ -97,7 +139,7 @@ fn the_brake_works_while_the_journal_is_read_again() {
 #[test]
 fn a_power_cut_does_not_release_the_brake_even_if_the_sensor_dies() {
     let mut rig = wired();
-    hold(&mut rig, 95, 200);
+    hold(&mut rig, 95, SEEN_MS);
     assert_eq!(
         rig.try_call(Command::Bootloader),
         Err(Rejection::Braking.into())

@@ -140,7 +140,7 @@ fn a_request_does_not_hide_an_event_whose_notice_was_lost() {
     let mut daemon = Daemon::on_a_board();
     daemon.rig.up.noise = Noise::UNPLUGGED;
     daemon.heat(95);
-    daemon.wait(300);
+    daemon.wait(700);
     let (device, drained) = (device(0), true);
     daemon.rig.link.call(Edit::Drain { device, drained });
     daemon.wait(300);
@@ -156,7 +156,7 @@ fn a_new_event_is_told_though_it_has_the_number_of_one_that_a_file_lost() {
     let synced = daemon.rig.board.clone();
     for celsius in [95, 30, 95, 30] {
         daemon.heat(celsius);
-        daemon.wait(500);
+        daemon.wait(700);
     }
     daemon.rig.swap_board(synced);
     daemon.rig.reset_board();
@@ -185,7 +185,7 @@ fn under_seeded_faults_each_event_is_told_once_and_in_order() {
                 _ => daemon.heat(if rng.bool() { 95 } else { 30 }),
             }
             daemon.rig.board.boot(daemon.rig.now_ms);
-            let longest = [4, 40, 200, 1_000][rng.usize(..4)];
+            let longest = [4, 40, 700, 2_000][rng.usize(..4)];
             daemon.wait(rng.u64(1..longest));
         }
         daemon.assert_told_what_the_journal_holds(seed);
