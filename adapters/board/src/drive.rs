@@ -1,22 +1,41 @@
 //! The USB drive that the RP2040's bootloader presents.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use rustix::fs::{FsWord, major, minor, statfs};
+
 /// The drive's block device, as udev names it.
 pub const DEVICE: &str = "/dev/disk/by-label/RPI-RP2";
+const FAT_MAGIC: FsWord = 0x4d44;
 
 /// Whether `folder` is the drive of an RP2040 in its bootloader.
 pub fn is_drive(folder: &Path) -> bool {
-    fs::read_to_string(folder.join("INFO_UF2.TXT")).is_ok_and(|info| info.contains("RPI-RP2"))
+    !is_left_over(folder)
+        && fs::read_to_string(folder.join("INFO_UF2.TXT")).is_ok_and(|it| it.contains("RPI-RP2"))
 }
 
-/// The bootloader drives that are mounted.
+/// The drive vanishes after each update. Its mount stays, and is still read from the cache.
+fn is_left_over(folder: &Path) -> bool {
+    let is_gone =
+        |disk| !Path::new(&format!("/sys/dev/block/{}:{}", major(disk), minor(disk))).exists();
+    statfs(folder).is_ok_and(|it| it.f_type == FAT_MAGIC) && disk_of(folder).is_some_and(is_gone)
+}
+
+fn disk_of(folder: &Path) -> Option<u64> {
+    Some(fs::metadata(folder).ok()?.dev())
+}
+
+/// The bootloader drives that are mounted, each once.
 pub fn mounted() -> Vec<PathBuf> {
     let table = fs::read_to_string("/proc/self/mounts").unwrap_or_default();
-    fat_mounts(&table).filter(|path| is_drive(path)).collect()
+    let mut disks = BTreeSet::new();
+    let is_new_drive = |path: &PathBuf| is_drive(path) && disks.insert(disk_of(path));
+    fat_mounts(&table).filter(is_new_drive).collect()
 }
 
 /// Whether a bootloader drive is plugged in, mounted or not.

@@ -98,9 +98,14 @@ impl Line {
 
     /// Tries to open the line, if it is closed.
     pub fn reopen(&mut self, choice: &Choice, link: &mut Link) {
-        if self.end.is_err() {
-            self.switch(self.dial(choice), link);
+        if self.end.is_ok() {
+            return;
         }
+        let end = match choice.leads_astray() {
+            true => Err("the board that is plugged in is not the one that this home used".into()),
+            false => self.dial(choice),
+        };
+        self.switch(end, link);
     }
 
     pub fn wake(&mut self) {

@@ -75,9 +75,11 @@ pub(crate) struct Arbiter {
     impatient: BTreeMap<Ticket, (u64, Patience)>,
     /// Since when the link has not been ready, as far as its events have been passed on.
     down_since_ms: Option<u64>,
-    /// While it is down: how many frames had come, and when the last one was noticed.
+    /// How many frames have come, and when the last one was noticed.
     heard: (u64, u64),
-    times_ready: u64,
+    has_been_ready: bool,
+    /// How often the link has come back, which a move to another arbiter is not.
+    reconnects: u64,
     next_retry_ms: u64,
     has_new_work: bool,
     news: VecDeque<News>,
@@ -93,7 +95,8 @@ impl Arbiter {
             impatient: BTreeMap::new(),
             down_since_ms: Some(clock::now_ms()),
             heard: (0, 0),
-            times_ready: 0,
+            has_been_ready: false,
+            reconnects: 0,
             next_retry_ms: 0,
             has_new_work: false,
             news: VecDeque::new(),
@@ -125,8 +128,11 @@ impl Arbiter {
             let message = "the ledger is already being moved";
             return Err(Error::new(Code::Conflict, message));
         }
-        let (now_ms, board_id) = (clock::now_ms(), self.choice.board_id);
-        let choice = Choice { address, board_id };
+        let now_ms = clock::now_ms();
+        let choice = Choice {
+            address,
+            ..self.choice
+        };
         if self.line.address().is_some_and(|it| choice.leads_to(it)) {
             self.link.connect(now_ms);
         } else {
@@ -154,15 +160,15 @@ impl Arbiter {
         }
         self.has_new_work = false;
         self.line.exchange(&mut self.link);
+        let frames = self.link.counters().frames_received;
+        if frames != self.heard.0 {
+            self.heard = (frames, now_ms);
+        }
         let Some(down_ms) = retried_since_ms else {
             return;
         };
         let is_fresh = now_ms < down_ms + LOOK_GAP_MS;
         self.next_retry_ms = now_ms + if is_fresh { EAGER_RETRY_MS } else { RETRY_MS };
-        let frames = self.link.counters().frames_received;
-        if frames != self.heard.0 {
-            self.heard = (frames, now_ms);
-        }
         self.news.push_back(News::StillDown);
     }
 
@@ -183,7 +189,8 @@ impl Arbiter {
     fn take(&mut self, event: Event) -> Option<News> {
         match event {
             Event::Ready => {
-                (self.down_since_ms, self.times_ready) = (None, self.times_ready + 1);
+                self.reconnects += u64::from(self.has_been_ready && self.moving.is_none());
+                (self.down_since_ms, self.has_been_ready) = (None, true);
                 self.choice.board_id = self.link.identity().map(|it| it.board.id);
                 self.news
                     .extend(self.moving.take().map(|_| News::Moved(Ok(()))));
@@ -336,7 +343,10 @@ impl Arbiter {
         let gap_from =
             |start_ms: u64| self.heard.1.clamp(start_ms, start_ms + RECOVERY_MS) + GAP_MS;
         let until_ms = match patience {
-            Patience::Look if self.times_ready > 0 => down_ms + LOOK_GAP_MS,
+            // A board that is talking again is about to be ready.
+            Patience::Look if self.has_been_ready => {
+                self.heard.1.min(since_ms + GAP_MS).max(down_ms) + LOOK_GAP_MS
+            }
             Patience::Look => gap_from(down_ms),
             Patience::Request => gap_from(down_ms.max(since_ms)),
             Patience::Endless => return true,
@@ -382,7 +392,7 @@ impl Arbiter {
                 frames_received: counters.frames_received,
                 bad_frames: counters.corrupt_frames,
                 retransmissions: counters.retransmissions,
-                reconnects: self.times_ready.saturating_sub(1),
+                reconnects: self.reconnects,
             },
             flash: flash.unwrap_or_default(),
         }

@@ -22,7 +22,8 @@ impl View<'_> {
             reply.protocol = (identity.versions.agreed())
                 .unwrap_or(identity.versions.newest)
                 .into();
-            reply.boot_count = identity.boots.into();
+            // It greeted before it had a ledger, in which this start is the first.
+            reply.boot_count = identity.boots.max(1).into();
         }
         if let Some(info) = link.info().filter(|_| reply.answers) {
             reply.reset_cause = info.reset_cause.to_string();

@@ -73,7 +73,7 @@ pub(super) fn open(
         ))
     })?;
     let line = Line::new(folder.file("ledger.flash"), boot, registry, PORT)?;
-    let choice = Choice::make(stored_choice.as_ref(), board, &memory);
+    let (choice, passed_over) = Choice::make(stored_choice.as_ref(), board, &memory, home);
 
     let mut parts = Parts {
         home: home.clone(),
@@ -104,6 +104,9 @@ pub(super) fn open(
     parts.record(plain_event(EventKind::Daemon, message));
     for warning in parts.store.folder.warnings.clone() {
         parts.record(plain_event(EventKind::Daemon, warning));
+    }
+    if let Some(word) = passed_over {
+        parts.record(plain_event(EventKind::Link, word));
     }
     signs::configure(&mut parts);
     for record in records {

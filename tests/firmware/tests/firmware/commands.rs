@@ -20,8 +20,9 @@ fn runs_a_job_and_outlasts_a_power_cut(line: Line) {
     let job = rig.job("--gpu 2/3").granted();
     let first = connected(&rig);
     assert_eq!((&*first.kind, &*first.reset_cause), ("qemu", "power on"));
+    assert_eq!(first.boot_count, 1);
     board.restart();
-    after_start(&rig, first.boot_count + 1);
+    assert_eq!(after_start(&rig, 2).boot_count, 2);
     assert_eq!(rig.state(job.lease), Some(LeaseState::Granted));
     rig.run("acquire --gpu 1/2 --no-wait").fails(75, "1/3");
     assert!(job.finish().success());
@@ -92,7 +93,8 @@ fn a_box_moves_to_a_board_and_back_with_its_jobs_untouched() {
 
     for (target, kind) in [(&*board.address(), "qemu"), ("builtin", "builtin")] {
         rig.run(&format!("board use {target}")).ok();
-        assert_eq!(connected(&rig).kind, kind);
+        let info = connected(&rig);
+        assert_eq!((&*info.kind, info.arbiter.link.reconnects), (kind, 0));
         assert_eq!(rig.state(running.lease), Some(LeaseState::Granted));
         assert_eq!(rig.state(waiting.lease), Some(LeaseState::Waiting));
         assert!(running.is_running() && !waiting.has_started());

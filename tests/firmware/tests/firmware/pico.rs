@@ -2,7 +2,7 @@
 
 use aliquot_board::usb;
 use aliquot_emulators::{Pico, firmware};
-use aliquot_system_tests::api::{DeviceState, LeaseState, SensorState};
+use aliquot_system_tests::api::{BoardInfo, DeviceState, LeaseState, SensorState};
 use aliquot_system_tests::{ONE_GPU, Outcome, Rig, eventually};
 
 use crate::limits::full_config;
@@ -43,7 +43,8 @@ fn a_new_pico_is_flashed_and_keeps_its_ledger_through_a_power_cut_and_an_update(
 
     let mut job = rig.job("--gpu 1/2").granted();
     flash(&rig, &board).ok().prints(&first.build);
-    let third = after_start(&rig, second.boot_count + 1);
+    let third: BoardInfo = rig.run("board info --json").json();
+    assert_eq!(third.boot_count, second.boot_count + 1);
     assert_eq!(third.reset_cause, "restart on request");
     assert_eq!(rig.state(lease), Some(LeaseState::Granted));
     assert!(job.is_running());

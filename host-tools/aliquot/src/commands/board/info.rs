@@ -12,7 +12,7 @@
 use aliquot_client::{BoardInfo, Capabilities, GetBoardInfo};
 use serde_json::json;
 
-use crate::{Context, Failure};
+use crate::{Context, Failure, output};
 
 /// An arbiter that cannot be reached is shown as far as it is known, and is then a failure.
 pub fn run(context: &Context) -> Result<(), Failure> {
@@ -28,6 +28,9 @@ pub fn run(context: &Context) -> Result<(), Failure> {
             .collect();
         lines.join("\n")
     })?;
+    if info.kind == "builtin" && !aliquot_board::usb::list().is_empty() {
+        output::note("a board is plugged in and is not used; `aliquot board use auto` moves to it");
+    }
     match &info.arbiter.problem {
         Some(problem) if !info.arbiter.connected => Err(Failure::unreachable(problem)),
         _ => Ok(()),
