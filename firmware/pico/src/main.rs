@@ -4,6 +4,7 @@
 #![no_main]
 
 mod flash;
+mod full_speed;
 mod pico;
 mod usb;
 
@@ -30,7 +31,7 @@ type PicoArbiter = Arbiter<&'static mut Tables, Flash, Pico>;
 
 #[embassy_executor::main]
 async fn main(_spawner: Spawner) {
-    let last = reset::start(embassy_rp::pac::WATCHDOG.reason().read().timer());
+    let last = reset::start(our_watchdog_fired());
     let chip = embassy_rp::init(Default::default());
     let brake = OutputOpenDrain::new(chip.PIN_15, (!last.braking).into());
     let mut watchdog = Watchdog::new(chip.WATCHDOG);
@@ -56,6 +57,15 @@ async fn main(_spawner: Spawner) {
     let (input, output) = (Pipe::new(), Pipe::new());
     let usb = usb::run(chip.USB, id, &input, &output);
     join(usb, serve(&mut arbiter, led, &input, &output)).await;
+}
+
+/// The boot ROM leaves its bootloader through the watchdog too, and clears this mark as it does.
+fn our_watchdog_fired() -> bool {
+    const MARK: u32 = 0xA119_D06E;
+    let watchdog = embassy_rp::pac::WATCHDOG;
+    let was_marked = watchdog.scratch4().read() == MARK;
+    watchdog.scratch4().write_value(MARK);
+    was_marked && watchdog.reason().read().timer()
 }
 
 async fn serve(arbiter: &mut PicoArbiter, mut led: Output<'_>, input: &Pipe, output: &Pipe) {

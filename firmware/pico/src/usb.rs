@@ -2,20 +2,42 @@
 //!
 //! Two pipes stand between USB and the arbiter, so that a host that is absent, or has stopped
 //! reading, never holds up the sensors, the brake or the watchdog.
+//!
+//! Two errata leave the RP2040's controller deaf while the processor runs on. Each is noticed here,
+//! and the board then leaves the bus, resets the controller alone and is plugged in again:
+//!
+//! - E15: a bus error during a packet to the host hangs it, and no bus reset ends that.
+//! - E5, in chips before B2: it does not leave a bus reset while a hub carries other traffic. The
+//!   maker's workaround borrows GP15, which is the brake, so this only tries again.
 
-use embassy_futures::join::join3;
+use core::cell::Cell;
+
+use embassy_futures::select::select4;
 use embassy_rp::peripherals::USB;
 use embassy_rp::usb::{Driver, InterruptHandler};
-use embassy_rp::{Peri, bind_interrupts};
+use embassy_rp::{Peri, bind_interrupts, pac};
 use embassy_sync::blocking_mutex::raw::NoopRawMutex;
+use embassy_time::{Duration, Timer, with_timeout};
 use embassy_usb::class::cdc_acm::{CdcAcmClass, Receiver, Sender, State};
-use embassy_usb::{Builder, Config};
+use embassy_usb::{Builder, Config, Handler, UsbVersion};
+
+use crate::full_speed::FullSpeed;
 
 /// The test id of pid.codes. `aliquot_board::usb` looks for these three.
 const VENDOR_ID: u16 = 0x1209;
 const PRODUCT_ID: u16 = 0x0001;
 const PRODUCT: &str = "Aliquot arbiter";
 const PACKET_BYTES: usize = 64;
+/// Long enough off the bus for any hub to notice.
+const DETACHED: Duration = Duration::from_millis(20);
+/// An open port that has been sent nothing for this long is sent an empty packet.
+const PROBE_AFTER: Duration = Duration::from_millis(500);
+/// A host with the port open takes a packet within a frame or two.
+const HUNG_AFTER: Duration = Duration::from_secs(3);
+/// A host gives an address within moments of a bus reset.
+const UNADDRESSED_SECONDS: u8 = 5;
+
+type Controller<'d> = FullSpeed<Driver<'d, USB>>;
 
 pub type Pipe = embassy_sync::pipe::Pipe<NoopRawMutex, { 4 * PACKET_BYTES }>;
 
@@ -24,17 +46,31 @@ bind_interrupts!(struct Interrupts {
 });
 
 /// Serves USB for ever. What the host sends goes into `input`, and `output` goes to the host.
-pub async fn run(usb: Peri<'static, USB>, board_id: u64, input: &Pipe, output: &Pipe) {
+pub async fn run(mut usb: Peri<'static, USB>, board_id: u64, input: &Pipe, output: &Pipe) {
+    loop {
+        // A panic resets only the processor, so the first turn needs this too.
+        pac::RESETS.reset().modify(|it| it.set_usbctrl(true));
+        Timer::after(DETACHED).await;
+        pac::RESETS.reset().modify(|it| it.set_usbctrl(false));
+        while !pac::RESETS.reset_done().read().usbctrl() {}
+        serve_until_deaf(usb.reborrow(), board_id, input, output).await;
+    }
+}
+
+async fn serve_until_deaf(usb: Peri<'_, USB>, board_id: u64, input: &Pipe, output: &Pipe) {
     let serial = hexadecimal(board_id);
     let mut config = Config::new(VENDOR_ID, PRODUCT_ID);
+    config.bcd_usb = UsbVersion::Two;
     config.manufacturer = Some("Aliquot");
     config.product = Some(PRODUCT);
     config.serial_number = str::from_utf8(&serial).ok();
 
     let (mut descriptors, mut capabilities, mut control) = ([0; 128], [0; 32], [0; 64]);
     let mut state = State::new();
+    let seconds_left = Cell::new(None);
+    let mut enumeration = Enumeration(&seconds_left);
     let mut builder = Builder::new(
-        Driver::new(usb, Interrupts),
+        FullSpeed(Driver::new(usb, Interrupts)),
         config,
         &mut descriptors,
         &mut capabilities,
@@ -43,11 +79,39 @@ pub async fn run(usb: Peri<'static, USB>, board_id: u64, input: &Pipe, output: &
     );
     let (sender, receiver) =
         CdcAcmClass::new(&mut builder, &mut state, PACKET_BYTES as u16).split();
+    builder.handler(&mut enumeration);
     let mut device = builder.build();
-    join3(device.run(), receive(receiver, input), send(sender, output)).await;
+    select4(
+        device.run(),
+        receive(receiver, input),
+        send_until_hung(sender, output),
+        until_unaddressed(&seconds_left),
+    )
+    .await;
 }
 
-async fn receive<'d>(mut receiver: Receiver<'d, Driver<'d, USB>>, input: &Pipe) {
+/// Counts down, in seconds, from a bus reset until the host gives an address.
+struct Enumeration<'a>(&'a Cell<Option<u8>>);
+
+impl Handler for Enumeration<'_> {
+    fn reset(&mut self) {
+        self.0.set(Some(UNADDRESSED_SECONDS));
+    }
+
+    fn addressed(&mut self, _: u8) {
+        self.0.set(None);
+    }
+}
+
+async fn until_unaddressed(seconds_left: &Cell<Option<u8>>) {
+    while seconds_left.get() != Some(0) {
+        seconds_left.update(|left| left.map(|seconds| seconds - 1));
+        Timer::after_secs(1).await;
+    }
+    defmt::warn!("USB starts afresh: no address came after a bus reset (as in RP2040-E5)");
+}
+
+async fn receive<'d>(mut receiver: Receiver<'d, Controller<'d>>, input: &Pipe) {
     let mut packet = [0; PACKET_BYTES];
     loop {
         receiver.wait_connection().await;
@@ -58,17 +122,35 @@ async fn receive<'d>(mut receiver: Receiver<'d, Driver<'d, USB>>, input: &Pipe) 
 }
 
 /// A packet that is lost with the connection is the link's to send again.
-async fn send<'d>(mut sender: Sender<'d, Driver<'d, USB>>, output: &Pipe) {
+async fn send_until_hung<'d>(mut sender: Sender<'d, Controller<'d>>, output: &Pipe) {
     let mut packet = [0; PACKET_BYTES];
+    let mut count = 0;
     loop {
         sender.wait_connection().await;
-        let mut count = output.read(&mut packet).await;
-        // A read stops where the pipe wraps, and a frame should not take two packets for that.
-        count += output.try_read(&mut packet[count..]).unwrap_or(0);
-        let _ = sender.write_packet(&packet[..count]).await;
-        // The host hands data on only at a short packet.
+        // The host hands data on only at a short packet, so an empty one follows a full one.
         if count == PACKET_BYTES && output.is_empty() {
-            let _ = sender.write_packet(&[]).await;
+            count = 0;
+        } else {
+            count = (with_timeout(PROBE_AFTER, output.read(&mut packet)).await).unwrap_or(0);
+            // A read stops where the pipe wraps, and a frame should not take two packets for that.
+            count += output.try_read(&mut packet[count..]).unwrap_or(0);
+            if count == 0 && !sender.dtr() {
+                continue;
+            }
+        }
+        // A write waits until the packet before it has been taken. Linux takes none while the port
+        // is closed, and says so with DTR.
+        loop {
+            let was_open = sender.dtr();
+            match with_timeout(HUNG_AFTER, sender.write_packet(&packet[..count])).await {
+                Ok(_) => break,
+                Err(_) if was_open && sender.dtr() => {
+                    return defmt::warn!(
+                        "USB starts afresh: no packet is taken (as in RP2040-E15)"
+                    );
+                }
+                Err(_) => {}
+            }
         }
     }
 }

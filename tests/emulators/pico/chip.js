@@ -8,6 +8,7 @@ import { ROM_END, callRom, installRom } from './rom.js';
 const BRAKE_PIN = 15;
 const UNIQUE_ID = [0xe6, 0x60, 0x58, 0x38, 0x83, 0x1a, 0x2b, 0x3c];
 const NANOS_PER_CYCLE = 8;
+const WATCHDOG = 0x40058;
 
 /** The execute-in-place controller. It reads as idle. */
 class Xip extends BasePeripheral {
@@ -19,9 +20,10 @@ class Xip extends BasePeripheral {
 export class Chip {
   /**
    * @param {import('./flash.js').Flash} flash
-   * @param {Chip} [before] the run that a reset ended; RAM outlasts that
+   * @param {Chip | undefined} before the run that a reset ended; RAM outlasts that
+   * @param {boolean} wasInBootloader
    */
-  constructor(flash, before) {
+  constructor(flash, before, wasInBootloader) {
     const { clock, rp2040: mcu } = new Simulator();
     this.clock = clock;
     /** @type {import('rp2040js').RP2040} */
@@ -29,7 +31,7 @@ export class Chip {
     this.flash = flash;
     this.hung = false;
     this.onErase = () => {};
-    /** @type {'reset' | 'watchdog' | 'bootloader' | undefined} */
+    /** @type {'reset' | 'watchdog' | 'bootloader' | 'button' | undefined} */
     this.ended = undefined;
     /** Emulated time when the brake was first asserted. @type {number | null} */
     this.brakedAtMs = null;
@@ -46,7 +48,8 @@ export class Chip {
     });
     this.#watchLog();
     this.#answerUniqueId();
-    this.#watchResets(before?.ended === 'watchdog');
+    this.#watchResets();
+    this.#recallReset(before, wasInBootloader);
     mcu.core.SP = 0x2004_2000;
     mcu.core.LR = 0;
     mcu.core.PC = FLASH_START;
@@ -112,12 +115,26 @@ export class Chip {
     };
   }
 
-  /** @param {boolean} watchdogFired */
-  #watchResets(watchdogFired) {
+  /**
+   * The watchdog's reason and scratch registers outlast all but a power cut and the RUN pin. The
+   * boot ROM leaves its bootloader through the watchdog, and clears scratch register 4 to do so.
+   * @param {Chip | undefined} before @param {boolean} wasInBootloader
+   */
+  #recallReset(before, wasInBootloader) {
+    const [REASON, SCRATCH, TIMER] = [0x08, 0x0c, 1];
+    const watchdog = this.mcu.peripherals[WATCHDOG];
+    const last = before?.ended === 'button' ? undefined : before?.mcu.peripherals[WATCHDOG];
+    Object.assign(watchdog, { reason: wasInBootloader ? TIMER : (last?.readUint32(REASON) ?? 0) });
+    for (let index = 0; index < 8; index++) {
+      const offset = SCRATCH + 4 * index;
+      if (last && !(wasInBootloader && index === 4)) watchdog.writeUint32(offset, last.readUint32(offset));
+    }
+  }
+
+  #watchResets() {
     const RESET_CONTROL = 0xd0c;
-    const watchdog = this.mcu.peripherals[0x40058];
+    const watchdog = this.mcu.peripherals[WATCHDOG];
     Object.assign(watchdog, {
-      reason: Number(watchdogFired),
       onWatchdogTrigger: () => {
         this.ended = 'watchdog';
         // Left on, it would fire again at the same instant for ever.

@@ -1,3 +1,3 @@
 import js from '@eslint/js';
 
-export default [js.configs.recommended];
+export default [js.configs.recommended, { languageOptions: { globals: { AbortController: 'readonly' } } }];

@@ -1,14 +1,15 @@
-// An emulated Pico:  node main.js FOLDER
+// An emulated Pico:  node main.js FOLDER [SOCKET]
 //
 //   FOLDER/flash   the flash chip
 //   FOLDER/port    a socket for the USB serial port; it is closed while the board is off the bus
 //   FOLDER/drive/  the bootloader's drive, while the board is in its bootloader
 //
+// With SOCKET, that of a QEMU guest's `usb-redir` device, the port and the drive are in the guest.
+//
 // Each line on standard input is one of `ORDERS`, and is answered by a line of JSON. Emulated time
 // follows the real clock while the processor sleeps, so an idle board costs nothing.
 
 import fs from 'node:fs';
-import net from 'node:net';
 import path from 'node:path';
 import { performance } from 'node:perf_hooks';
 import process from 'node:process';
@@ -17,30 +18,42 @@ import { clearTimeout, setTimeout } from 'node:timers';
 import timers from 'node:timers/promises';
 
 import { Chip } from './chip.js';
+import { Controller } from './controller.js';
+import { Drive, INFO_FILE } from './drive.js';
 import { Flash } from './flash.js';
 import { Lm75 } from './lm75.js';
-import { UsbHost } from './usb.js';
+import { guestAt } from './redirect.js';
+import { SerialHost } from './serial.js';
 
 const BATCH_INSTRUCTIONS = 20_000;
 const PATIENCE_MS = 120_000;
+/** How long the boot ROM's drive stays after the last block of a file. */
+const LINGER_MS = 500;
 
-const [flashPath, portPath, drive] = ['flash', 'port', 'drive'].map((name) =>
-  path.join(process.argv[2], name),
-);
+const [folder, guestPath] = process.argv.slice(2);
+const [flashPath, portPath, drivePath] = ['flash', 'port', 'drive'].map((name) => path.join(folder, name));
 const flash = new Flash(flashPath);
 const sensor = new Lm75();
-/** The run in progress; there is none in the bootloader. @type {UsbHost | undefined} */
+const serial = new SerialHost(portPath);
+const plugIn = guestPath ? guestAt(guestPath) : serial.plugIn;
+/** The run in progress; there is none in the bootloader. @type {Controller | undefined} */
 let board;
 let wake = () => {};
 /** Emulated time when the order `heat-in-erase` took effect. */
 let heatedAtMs = NaN;
+/** How often the board has come onto the bus. */
+let attachments = 0;
 
 /** @type {Record<string, (argument: number) => unknown>} */
 const ORDERS = {
   brake: () => board?.chip.isBraking ?? false,
-  usb: () => until(() => board?.identity),
+  braked: () => typeof board?.chip.brakedAtMs === 'number',
+  usb: () => until(() => serial.identity),
+  attachments: () => attachments,
   temperature: (millidegrees) => (sensor.millidegrees = millidegrees),
   stuck: (stuck) => (sensor.stuck = stuck === 1),
+  'hang-usb': async () => ((await until(() => board)).hangsInNextPacket = true),
+  'busy-bus': async (resets) => ((await until(() => board)).busyResets = resets),
   async 'heat-in-erase'(millidegrees) {
     const { chip } = await until(() => board);
     chip.onErase = () => {
@@ -54,13 +67,17 @@ const ORDERS = {
   async hang() {
     const before = await until(() => board);
     before.chip.hung = true;
-    return (await until(() => board !== before && board?.identity && board)).chip.brakedAtMs;
+    return (await until(() => board !== before && serial.identity && board)).chip.brakedAtMs;
+  },
+  async button() {
+    (await until(() => board)).chip.ended = 'button';
+    return until(() => !board);
   },
 };
 
 /** @template T @param {() => T | false | undefined} attempt @returns {Promise<T>} */
-async function until(attempt) {
-  const deadline = performance.now() + PATIENCE_MS;
+async function until(attempt, patienceMs = PATIENCE_MS) {
+  const deadline = performance.now() + patienceMs;
   while (performance.now() < deadline) {
     const result = attempt();
     if (result) return result;
@@ -69,65 +86,54 @@ async function until(attempt) {
   throw new Error(`gave up waiting for ${attempt}`);
 }
 
-async function bootloader() {
-  fs.mkdirSync(drive);
-  fs.writeFileSync(path.join(drive, 'INFO_UF2.TXT'), 'Board-ID: RPI-RP2\n');
+async function bootloaderInFolder() {
+  fs.mkdirSync(drivePath);
+  fs.writeFileSync(path.join(drivePath, 'INFO_UF2.TXT'), INFO_FILE);
   const loads = (/** @type {string} */ name) =>
-    name.endsWith('.uf2') && flash.load(fs.readFileSync(path.join(drive, name)));
-  await until(() => fs.readdirSync(drive).some(loads));
-  fs.rmSync(drive, { recursive: true });
+    name.endsWith('.uf2') && flash.load(fs.readFileSync(path.join(drivePath, name)));
+  await until(() => fs.readdirSync(drivePath).some(loads));
+  fs.rmSync(drivePath, { recursive: true });
 }
 
-/** Serves one client at a time, and returns what unplugs it. @param {UsbHost} usb */
-function plugIn(usb) {
-  /** @type {net.Socket | undefined} */
-  let client;
-  usb.onData = (data) => client?.write(data);
-  const server = net.createServer((socket) => {
-    client?.destroy();
-    client = socket;
-    socket.on('error', () => socket.destroy());
-    socket.on('data', (data) => {
-      usb.send(data);
-      wake();
-    });
-  });
-  server.listen(portPath);
-  return () => {
-    client?.destroy();
-    server.close();
-  };
+async function bootloaderInGuest() {
+  const drive = new Drive();
+  const unplug = plugIn(drive);
+  await until(() => flash.load(drive.file), Infinity);
+  await timers.setTimeout(LINGER_MS);
+  unplug();
 }
 
 /** Waits for the chip's next alarm or for input, and lets that much time pass. @param {Chip} chip */
 async function sleep({ clock }) {
-  const dueMs = clock.nanosToNextAlarm / 1e6;
+  const dueNanos = clock.nanosToNextAlarm;
   const start = performance.now();
   const isDue = await new Promise((resolve) => {
-    if (dueMs <= 1) return resolve(timers.setImmediate(true));
-    const timer = setTimeout(resolve, dueMs, true);
+    if (dueNanos <= 1e6) return resolve(timers.setImmediate(true));
+    const timer = setTimeout(resolve, dueNanos / 1e6, true);
     wake = () => {
       clearTimeout(timer);
       resolve(false);
     };
   });
-  const passed = isDue ? Infinity : (performance.now() - start) * 1e6;
+  const passed = isDue ? dueNanos : (performance.now() - start) * 1e6;
   clock.tick(Math.min(passed, clock.nanosToNextAlarm));
 }
 
 /** @param {Chip} chip */
 async function runUntilReset(chip) {
   sensor.attach(chip.mcu);
-  const usb = (board = new UsbHost(chip));
-  let unplug;
+  const usb = (board = new Controller(chip));
+  usb.onWork = () => wake();
+  /** @type {(() => void) | void} */
+  let unplug = undefined;
   while (!chip.ended) {
     chip.run(BATCH_INSTRUCTIONS);
     await timers.setImmediate();
-    if (usb.identity) unplug ??= plugIn(usb);
-    usb.pump();
-    if (chip.isAsleep) await sleep(chip);
+    if (usb.isAttached && !unplug) [unplug, attachments] = [plugIn(usb), attachments + 1];
+    if (!usb.isAttached && unplug) unplug = unplug();
+    if (!usb.pump() && chip.isAsleep) await sleep(chip);
   }
-  unplug?.();
+  if (unplug) unplug();
   board = undefined;
 }
 
@@ -140,12 +146,13 @@ async function obey() {
 }
 
 fs.rmSync(portPath, { force: true });
-fs.rmSync(drive, { force: true, recursive: true });
+fs.rmSync(drivePath, { force: true, recursive: true });
 obey();
 /** @type {Chip | undefined} */
 let chip;
 for (;;) {
-  if (flash.isBlank || chip?.ended === 'bootloader') await bootloader();
-  chip = new Chip(flash, chip);
+  const isInBootloader = flash.isBlank || chip?.ended === 'bootloader' || chip?.ended === 'button';
+  if (isInBootloader) await (guestPath ? bootloaderInGuest() : bootloaderInFolder());
+  chip = new Chip(flash, chip, isInBootloader);
   await runUntilReset(chip);
 }

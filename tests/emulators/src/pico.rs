@@ -14,6 +14,7 @@ use crate::process::Process;
 pub struct Pico {
     running: Option<(Process, BufReader<ChildStdout>)>,
     folder: TempDir,
+    guest: Option<PathBuf>,
 }
 
 impl Pico {
@@ -22,6 +23,7 @@ impl Pico {
         let mut pico = Self {
             running: None,
             folder: TempDir::with_prefix("aliquot-pico-").unwrap(),
+            guest: None,
         };
         pico.restart();
         pico
@@ -34,6 +36,13 @@ impl Pico {
         std::fs::copy(image, pico.drive().join("image.uf2")).unwrap();
         pico.ask("usb");
         pico
+    }
+
+    /// Moves it to the QEMU guest whose `usb-redir` device listens at `socket`. Its drive and its
+    /// port are then in the guest, and [`kill`](Self::kill) pulls the cable.
+    pub fn plug_into(&mut self, socket: PathBuf) {
+        self.guest = Some(socket);
+        self.restart();
     }
 
     /// The value of `ALIQUOT_BOARD` that reaches its USB serial port.
@@ -58,6 +67,7 @@ impl Pico {
             Command::new("node")
                 .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("pico/main.js"))
                 .arg(self.folder.path())
+                .args(&self.guest)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped()),
         );
@@ -66,9 +76,30 @@ impl Pico {
         self.ask("brake");
     }
 
-    /// Waits for USB enumeration, and gives the `vendor`, `product_id`, `product` and `serial`.
+    /// Waits for USB enumeration, and gives the `vendor`, `product_id`, `product`, `serial` and
+    /// `has_high_speed`.
     pub fn usb_identity(&mut self) -> Value {
         self.ask("usb")
+    }
+
+    /// How often the firmware has come onto the bus since the power came on.
+    pub fn attachments(&mut self) -> u64 {
+        self.ask("attachments").as_u64().unwrap()
+    }
+
+    /// Hangs the USB controller in its next packet to the host, as erratum RP2040-E15 does.
+    pub fn hang_usb(&mut self) {
+        self.ask("hang-usb");
+    }
+
+    /// Leaves the USB controller deaf after so many bus resets, as erratum RP2040-E5 does.
+    pub fn set_busy_resets(&mut self, count: u32) {
+        self.ask(&format!("busy-bus {count}"));
+    }
+
+    /// Pulls the RUN pin with BOOTSEL held down, which starts the bootloader and keeps the RAM.
+    pub fn press_button(&mut self) {
+        self.ask("button");
     }
 
     /// Sets what the LM75 reads, in thousandths of a degree Celsius.
@@ -94,6 +125,11 @@ impl Pico {
     /// Whether the brake pin is pulled low.
     pub fn is_braking(&mut self) -> bool {
         self.ask("brake") == true
+    }
+
+    /// Whether it has been at any time since the last reset.
+    pub fn has_braked(&mut self) -> bool {
+        self.ask("braked") == true
     }
 
     /// Halts the processor until the watchdog resets it. Gives the emulated milliseconds from that

@@ -23,6 +23,7 @@ fn a_new_pico_is_flashed_and_keeps_its_ledger_through_a_power_cut_and_an_update(
     assert_eq!(identity["vendor"], usb::VENDOR_ID);
     assert_eq!(identity["product_id"], usb::PRODUCT_ID);
     assert_eq!(identity["product"], usb::PRODUCT);
+    assert_eq!(identity["has_high_speed"], false);
 
     let first = connected(&rig);
     assert_eq!(first.kind, "pico");
@@ -54,6 +55,43 @@ fn a_new_pico_is_flashed_and_keeps_its_ledger_through_a_power_cut_and_an_update(
     // With no daemon, the command restarts the board itself.
     rig.run("stop").ok();
     flash(&rig, &board).ok().says("restarting the board");
+}
+
+#[test]
+fn leaving_the_bootloader_is_no_watchdog_reset() {
+    let mut board = Pico::start();
+    let rig = rig_on(&board.address());
+    assert_eq!(connected(&rig).reset_cause, "power on");
+    board.press_button();
+    flash(&rig, &board).ok();
+    assert_eq!(after_start(&rig, 2).reset_cause, "power on");
+}
+
+#[test]
+fn a_hung_usb_controller_is_started_afresh_with_the_brake_held() {
+    let mut board = Pico::start();
+    let rig = configured(&board.address(), &format!("{ONE_GPU}{THERMOMETER}"));
+    let mut job = rig.job("--gpu 1/2").granted();
+    board.set_temperature(95_000);
+    until_device(&rig, DeviceState::Braking);
+    let before = connected(&rig);
+
+    // It then fails once to leave the bus reset, as on a busy hub.
+    board.set_busy_resets(1);
+    board.hang_usb();
+    eventually("the board to come onto the bus twice more", || {
+        assert!(board.is_braking());
+        (board.attachments() >= 3).then_some(())
+    });
+    board.usb_identity();
+    assert_eq!(connected(&rig).boot_count, before.boot_count);
+    assert!(job.is_running());
+    assert!(job.finish().success());
+    eventually("both to be logged", || {
+        let logs = rig.run("board logs").ok().stdout;
+        (logs.contains("RP2040-E15") && logs.contains("RP2040-E5")).then_some(())
+    });
+    assert_eq!(board.attachments(), 3);
 }
 
 #[test]
