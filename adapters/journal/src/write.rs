@@ -130,6 +130,20 @@ impl Journal {
         Ok(wanted)
     }
 
+    /// Tries the flash on a sector that holds nothing: writes to the last that was erased ahead, if
+    /// there is one, and erases it. A power cut leaves no worse than a torn erase does.
+    pub fn try_spare_sector(&mut self, flash: &mut impl Flash) -> Result<(), WriteError> {
+        if self.mode != Mode::Ready {
+            return Err(WriteError::NotReady);
+        }
+        if self.erased > 0 {
+            let spare = self.ring.after(self.head, self.erased);
+            self.erased -= 1;
+            spare.write(flash, SECTOR_SIZE / 2, &[0x5A; 256])?;
+        }
+        self.erase_next(flash)
+    }
+
     fn erase_next(&mut self, flash: &mut impl Flash) -> Result<(), WriteError> {
         if self.erased >= self.free() {
             return Err(WriteError::Full);

@@ -9,11 +9,13 @@ use aliquot_core::{
 use aliquot_sensors::{Sensor, Status};
 use aliquot_wire::{Edit, Entry, Figure, Info, List, Rejection};
 
+use crate::{Finding, Trial};
+
 /// Pairs a [`Command`] with its [`Event::Done`](crate::Event::Done).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub(crate) u64);
 
-/// Something to ask. `Info`, `Dump` and `Bootloader` also work in most
+/// Something to ask. `Info`, `Dump`, `Bootloader` and `Trial` also work in most
 /// [`Trouble`](crate::Trouble); the others wait until the link is ready.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
@@ -45,6 +47,8 @@ pub enum Command {
     },
     /// Restarts the board into its bootloader: [`Answer::Done`].
     Bootloader,
+    /// A step of the self-test: [`Answer::Finding`].
+    Trial(Trial),
 }
 
 impl From<Edit> for Command {
@@ -102,6 +106,8 @@ pub enum Answer {
     },
     /// The bytes. There are fewer than were asked for at the end of the flash.
     Flash(Vec<u8>),
+    /// What came of a trial, even if that was a rejection.
+    Finding(Finding),
 }
 
 /// The arbiter's own figures. No other command is carried out while they are read.

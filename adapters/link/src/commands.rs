@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::recovery::Stage;
 use crate::upload::{Upload, taken_by};
-use crate::{Answer, Command, Event, Failure, Link, RETRY_MS, Survey, Ticket};
+use crate::{Answer, Command, Event, Failure, Finding, Link, RETRY_MS, Survey, Ticket};
 
 /// How much is known of whether a change took effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,7 +86,7 @@ impl Pending {
             (Stage::Ready, _) | (Stage::Tidying, Command::Edit(Edit::Release { .. })) => true,
             (Stage::Troubled, command) => matches!(
                 command,
-                Command::Info | Command::Dump { .. } | Command::Bootloader
+                Command::Info | Command::Dump { .. } | Command::Bootloader | Command::Trial(_)
             ),
             _ => false,
         }
@@ -196,6 +196,7 @@ impl Link {
                 offset: offset.saturating_add(pending.flash.len() as u32),
             },
             Command::Bootloader => Request::Bootloader,
+            Command::Trial(trial) => trial.request(),
         };
         pending.sent = self.transport.send(&request);
         self.doing = Some(Doing::Command(Box::new(pending), progress));
@@ -289,6 +290,9 @@ impl Link {
             return (reply == Reply::Done).then_some(());
         };
         let answer = match (reply, progress) {
+            (reply, _) if matches!(pending.command, Command::Trial(_)) => {
+                Ok(Answer::Finding(Finding::of(reply)))
+            }
             (Reply::Rejected(rejection), _) if rejection != Rejection::OutOfOrder => {
                 self.take_rejection(*pending, rejection);
                 return Some(());

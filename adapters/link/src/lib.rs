@@ -15,6 +15,7 @@ mod mirror;
 mod recovery;
 mod stored;
 mod transport;
+mod trial;
 mod upload;
 
 pub use aliquot_wire as wire;
@@ -24,7 +25,8 @@ pub use event::{Event, Trouble};
 pub use link::{Host, Link};
 pub use mirror::Memory;
 pub use stored::StoredLease;
-pub use transport::Counters;
+pub use transport::{Counters, Received, Transport};
+pub use trial::{Finding, Observation, Trial};
 
 /// How long to wait before trying again what the arbiter's flash has failed.
 const RETRY_MS: u64 = 1_000;

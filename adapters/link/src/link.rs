@@ -74,7 +74,7 @@ impl Link {
         let mut link = Self {
             boot: host.boot,
             rng: fastrand::Rng::with_seed(host.seed),
-            transport: Transport::new(),
+            transport: Transport::default(),
             mirror: Mirror::new(memory, leases.into_iter().collect()),
             stage: Stage::Greeting,
             recovery: Recovery::default(),

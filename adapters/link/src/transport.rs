@@ -5,6 +5,7 @@ use aliquot_wire::{
     BoardKind, Call, Channel, Closed, Deframer, Features, Fields, Frame, Hello, Identity,
     MAX_FRAME, MAX_MESSAGE, Pack, Report, Request, RequestId, Versions,
 };
+use serde::{Deserialize, Serialize};
 
 /// A board that has returned is found within this, even if its first frame is lost.
 const GREETING_MS: u64 = 100;
@@ -18,7 +19,7 @@ const SILENCE_MS: u64 = 3_000;
 const CALLS_BEFORE_SILENT: u32 = 8;
 
 /// What has crossed the link since it was made.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
     /// Requests, not counting repeats.
     pub requests: u64,
@@ -46,9 +47,12 @@ pub enum Received {
     Closed,
     /// Notices that are new, and the reply to the request in flight or nothing.
     Report {
+        /// The encoded notices.
         notices: Vec<u8>,
+        /// The encoded reply.
         reply: Vec<u8>,
     },
+    /// A piece of the firmware's log.
     Log(Vec<u8>),
 }
 
@@ -76,16 +80,19 @@ struct Session {
     first_unanswered_ms: u64,
 }
 
+/// Requests and replies, and no ledger. A [`Link`](crate::Link) has one, and a command that must
+/// leave the ledger alone uses one by itself.
 #[derive(Clone)]
 pub struct Transport {
     state: State,
     deframer: Deframer,
     frame: Box<[u8; MAX_FRAME]>,
+    /// What has crossed it.
     pub counters: Counters,
 }
 
-impl Transport {
-    pub fn new() -> Self {
+impl Default for Transport {
+    fn default() -> Self {
         Self {
             state: State::Down,
             deframer: Deframer::new(),
@@ -93,12 +100,15 @@ impl Transport {
             counters: Counters::default(),
         }
     }
+}
 
+impl Transport {
     /// Drops the session, if there is one, and greets from `due_ms` on.
     pub fn greet(&mut self, nonce: u32, due_ms: u64) {
         self.state = State::Greeting { nonce, due_ms };
     }
 
+    /// Says that the line is gone.
     pub fn shut(&mut self) {
         self.state = State::Down;
         self.deframer = Deframer::new();
@@ -109,7 +119,7 @@ impl Transport {
         matches!(&self.state, State::Open(session) if session.request.is_empty())
     }
 
-    pub fn is_silent(&self, now_ms: u64) -> bool {
+    pub(crate) fn is_silent(&self, now_ms: u64) -> bool {
         matches!(&self.state, State::Open(session)
             if session.unanswered_calls >= CALLS_BEFORE_SILENT
                 && now_ms.saturating_sub(session.first_unanswered_ms) >= SILENCE_MS)
@@ -177,6 +187,7 @@ impl Transport {
         None
     }
 
+    /// The next frame to send.
     pub fn poll_transmit(&mut self, now_ms: u64) -> Option<&[u8]> {
         if self.poll_timeout()? > now_ms {
             return None;
@@ -198,6 +209,7 @@ impl Transport {
         Some(frame)
     }
 
+    /// When there will next be one.
     pub fn poll_timeout(&self) -> Option<u64> {
         match &self.state {
             State::Down => None,

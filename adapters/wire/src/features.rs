@@ -41,6 +41,7 @@ features! {
     2 => PAST_USE, "past-use", "turns that go by past use, and not by present use alone";
     3 => UPDATES, "updates", "`aliquot update` for a lease";
     4 => NO_DEVICE, "no-device", "leases with no GPU";
+    5 => SELF_TEST, "self-test", "`aliquot board test`";
 }
 
 impl Features {

@@ -42,7 +42,7 @@ pub use fields::Fields;
 pub use frame::{Channel, Deframer, Frame, FrameError, MAX_FRAME, encode_frame};
 pub use hello::{Board, BoardKind, Closed, Hello, Identity, Limits, Versions};
 pub use info::{Contents, Fault, Info, Receipt, Stack, Summary};
-pub use message::{Edit, Figure, Part, Purpose, Rejection, Reply, Request};
+pub use message::{Edit, Figure, Part, Probe, Purpose, Rejection, Reply, Request};
 pub use pack::{DecodeError, List, Pack, TooLong, decode, decode_with_fields};
 pub use v1::V1;
 

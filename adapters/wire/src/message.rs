@@ -67,6 +67,28 @@ pub enum Request<'a> {
     },
     /// Restarts a board into its bootloader, after the reply.
     Bootloader,
+    /// Asks for these bytes back: [`Reply::Echo`]. It needs
+    /// [`Features::SELF_TEST`](crate::Features::SELF_TEST).
+    Echo(&'a [u8]),
+    /// Tries a part of the board. It needs that feature too.
+    Probe(Probe),
+}
+
+/// A trial of a part of the board. None changes the ledger, or needs one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Probe {
+    /// Writes to a spare sector of the journal and erases it, reading it back each time.
+    Erase,
+    /// Asks for the sensor at this place in the configuration: [`Reply::Sensor`], or
+    /// [`Reply::Done`] past the last. It adds no transfer to the bus.
+    Sensor(u8),
+    /// Asserts the brake pin, whatever the sensors say.
+    Brake {
+        /// For how long.
+        ms: u16,
+    },
+    /// Restarts the board, after the reply.
+    Restart,
 }
 
 /// A change to the ledger. Each is a method of the core's `Ledger`.
@@ -226,6 +248,13 @@ pub enum Reply<'a> {
         /// How many.
         length: u32,
     },
+    /// The bytes of a [`Request::Echo`].
+    Echo(&'a [u8]),
+    /// A sensor and its state.
+    Sensor(
+        #[serde(with = "v1::Sensor")] Sensor,
+        #[serde(with = "v1::Status")] Status,
+    ),
 }
 
 /// Why a request changed nothing.

@@ -289,6 +289,22 @@ fn version_2_is_pinned() {
         assert_eq!(Fields::split(encoded.bytes()), Ok((fields, value.bytes())));
         lines.bytes(name, encoded.bytes());
     };
+    add("request.Echo", pack(&Request::Echo(b"ab")), Fields::NONE);
+    add("reply.Echo", pack(&Reply::Echo(b"ab")), Fields::NONE);
+    for (name, probe) in [
+        ("request.Probe.Erase", Probe::Erase),
+        ("request.Probe.Sensor", Probe::Sensor(3)),
+        ("request.Probe.Brake", Probe::Brake { ms: 5_000 }),
+        ("request.Probe.Restart", Probe::Restart),
+    ] {
+        add(name, pack(&Request::Probe(probe)), Fields::NONE);
+    }
+    let sensor = Sensor::new(Source::Lm75 { address: 0x48 }, 1);
+    add(
+        "reply.Sensor",
+        pack(&Reply::Sensor(sensor, STATUS)),
+        Fields::NONE,
+    );
     let (features, silence) = (Some(Features::NUMBERED_EVENTS), Span::from_secs(3));
     let open = pack(&Request::Open { silence });
     add(

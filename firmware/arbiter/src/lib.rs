@@ -26,6 +26,7 @@ mod clock;
 mod inspect;
 mod line;
 mod platform;
+mod probe;
 mod queries;
 mod record;
 mod requests;

@@ -35,6 +35,12 @@ pub trait Platform {
     fn has_bootloader(&self) -> bool {
         false
     }
+
+    /// Makes the coming [`Next::Bootloader`] a restart of this firmware instead, and says whether
+    /// the board can do that. Only the self-test asks.
+    fn prepare_restart(&mut self) -> bool {
+        false
+    }
 }
 
 /// What a board knows as it starts.

@@ -86,6 +86,8 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             Request::History { from } => self.reply_history(from)?,
             Request::Dump { offset } => self.reply_flash(offset)?,
             Request::Bootloader => self.leave()?,
+            Request::Echo(bytes) => self.line.reply(&Reply::Echo(bytes)),
+            Request::Probe(probe) => self.probe(probe)?,
         }
         Ok(())
     }
@@ -103,7 +105,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             _ if uploading || reading => false,
             Request::Open { .. } | Request::Join(_) => phase == Phase::Opened,
             Request::Read { .. } | Request::Start => phase == Phase::Joined,
-            Request::Begin(_) | Request::Bootloader => true,
+            Request::Begin(_) | Request::Bootloader | Request::Echo(_) | Request::Probe(_) => true,
             Request::Edit(_)
             | Request::Conditions(_)
             | Request::Readings(_)

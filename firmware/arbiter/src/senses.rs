@@ -1,5 +1,7 @@
 //! From sensors and the host's reports to the brake pin and the devices' conditions.
 
+use core::num::NonZeroU64;
+
 use aliquot_core::{Condition, DeviceId, Health, Ledger};
 use aliquot_sensors::{Guard, Level, Sensor, WhenSilent};
 
@@ -23,6 +25,8 @@ pub struct Senses {
     held: bool,
     /// Sensors have been configured since the reset.
     started: bool,
+    /// When the self-test lets go of the brake, while it holds it.
+    trial_until_ms: Option<NonZeroU64>,
 }
 
 impl Senses {
@@ -34,12 +38,14 @@ impl Senses {
             asserted: false,
             held: false,
             started: false,
+            trial_until_ms: None,
         }
     }
 
     pub fn reset(&mut self, brake_was_on: bool, platform: &mut impl Platform) {
         self.guard.power_on(platform.now_ms());
         self.reported.fill(WELL);
+        self.trial_until_ms = None;
         (self.asserted, self.held, self.started) = (brake_was_on, brake_was_on, false);
         platform.set_brake(brake_was_on);
     }
@@ -60,9 +66,29 @@ impl Senses {
         }
     }
 
+    /// Asserts the pin until then. It cannot release a brake that the sensors hold.
+    pub fn try_brake(&mut self, until_ms: u64, platform: &mut impl Platform) {
+        self.trial_until_ms = NonZeroU64::new(until_ms);
+        self.set_brake(platform);
+    }
+
+    pub fn trial_deadline_ms(&self) -> Option<u64> {
+        self.trial_until_ms.map(NonZeroU64::get)
+    }
+
+    pub fn end_trial_if_due(&mut self, now_ms: u64, platform: &mut impl Platform) {
+        if (self
+            .trial_until_ms
+            .take_if(|until_ms| until_ms.get() <= now_ms))
+        .is_some()
+        {
+            self.set_brake(platform);
+        }
+    }
+
     /// Brings the pin into line with the sensors.
     pub fn set_brake(&mut self, platform: &mut impl Platform) {
-        let wanted = self.held || self.guard.braking();
+        let wanted = self.held || self.trial_until_ms.is_some() || self.guard.braking();
         if core::mem::replace(&mut self.asserted, wanted) != wanted {
             platform.set_brake(wanted);
             log!(warn, "brake on: {=bool}", wanted);

@@ -182,6 +182,11 @@ impl<F: Flash> Store<F> {
         self.count(result)
     }
 
+    pub fn try_spare_sector(&mut self) -> Result<(), WriteError> {
+        let result = self.journal.try_spare_sector(&mut self.flash);
+        self.count(result)
+    }
+
     fn count<T>(&mut self, result: Result<T, WriteError>) -> Result<T, WriteError> {
         if result.is_err() {
             self.failed_writes = self.failed_writes.saturating_add(1);

@@ -219,6 +219,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
 
     /// Reads one sensor that is due. Even if all of them hang, the rest gets a step now and then.
     fn sense(&mut self) -> bool {
+        self.senses.end_trial_if_due(self.now_ms, self.platform);
         let reads = core::mem::take(&mut self.control.sensor_reads_in_a_row);
         if reads == MAX_SENSORS || !self.senses.guard.poll(self.platform.bus(), self.now_ms) {
             return false;
@@ -438,6 +439,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         let clock = self.running_clock().filter(|_| may_step);
         [
             self.senses.guard.next_deadline_ms(),
+            self.senses.trial_deadline_ms(),
             self.line.silence_deadline_ms(),
             retry,
             later(self.control.snapshot_retry_ms),

@@ -18,7 +18,7 @@ use embassy_futures::select::{Either, select};
 use embassy_futures::yield_now;
 use embassy_rp::gpio::{Level, Output, OutputOpenDrain};
 use embassy_rp::watchdog::Watchdog;
-use embassy_time::{Instant, Timer};
+use embassy_time::{Duration, Instant, Timer};
 
 use crate::flash::Flash;
 use crate::pico::{Pico, WATCHDOG_TIMEOUT, Wires};
@@ -50,6 +50,7 @@ async fn main(_spawner: Spawner) {
         brake,
         bus,
         watchdog,
+        restarts: false,
     };
     // USB starts after the journal has been read, so that enumeration never waits for that.
     let start = wiring::start(BoardKind::PICO, id, &last);
@@ -86,7 +87,7 @@ async fn serve(arbiter: &mut PicoArbiter, mut led: Output<'_>, input: &Pipe, out
         led.set_level(((pattern(arbiter.light()) >> (beat % 16)) & 1 == 1).into());
         let next_beat_ms = (beat + 1) * BEAT_MS;
         let wake_ms = match next {
-            Next::Bootloader => enter_bootloader(arbiter).await,
+            Next::Bootloader => leave(arbiter.platform_mut()).await,
             _ if taken + sent > 0 => now_ms,
             Next::Now => now_ms,
             Next::At(due_ms) => due_ms.min(next_beat_ms),
@@ -130,11 +131,16 @@ fn pattern(light: Light) -> u16 {
     }
 }
 
-async fn enter_bootloader(arbiter: &mut PicoArbiter) -> ! {
+async fn leave(pico: &mut Pico) -> ! {
     // Time for the host to collect the reply.
     Timer::after_millis(100).await;
     reset::note_requested();
-    arbiter.platform_mut().watchdog.stop();
+    if pico.restarts {
+        // The watchdog is left to do it, which shows that it would end a hang.
+        pico.watchdog.feed(Duration::from_millis(1));
+        core::future::pending::<()>().await;
+    }
+    pico.watchdog.stop();
     loop {
         embassy_rp::rom_data::reset_to_usb_boot(0, 0);
     }

@@ -43,6 +43,8 @@ pub struct Pico {
     pub brake: OutputOpenDrain<'static>,
     pub bus: Bus<Wires>,
     pub watchdog: Watchdog,
+    /// The host wants this firmware to start again, and not the bootloader.
+    pub restarts: bool,
 }
 
 impl Platform for Pico {
@@ -74,6 +76,11 @@ impl Platform for Pico {
     }
 
     fn has_bootloader(&self) -> bool {
+        true
+    }
+
+    fn prepare_restart(&mut self) -> bool {
+        self.restarts = true;
         true
     }
 }

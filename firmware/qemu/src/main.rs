@@ -6,7 +6,7 @@
 use aliquot_arbiter::{Arbiter, Next};
 use aliquot_qemu::flash::Flash;
 use aliquot_qemu::{Mps2, clock, uart, watchdog};
-use aliquot_runtime::wiring;
+use aliquot_runtime::{reset, wiring};
 use aliquot_wire::BoardKind;
 
 /// The machine has no serial number, so every emulated board has this one.
@@ -31,10 +31,11 @@ fn main() -> ! {
         let sent = uart::send(arbiter.output());
         arbiter.sent(sent);
         let idle_ms = match next {
+            Next::Bootloader => reset::restart(),
             _ if sent > 0 => 0,
             Next::Now => 0,
             Next::At(due_ms) => due_ms.saturating_sub(clock::now_ms()),
-            Next::Idle | Next::Bootloader => LONGEST_SLEEP_MS,
+            Next::Idle => LONGEST_SLEEP_MS,
         };
         clock::sleep(idle_ms.min(LONGEST_SLEEP_MS) as u16, || {
             if arbiter.output().is_empty() {

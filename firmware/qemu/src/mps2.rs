@@ -86,4 +86,8 @@ impl Platform for Mps2 {
     fn read_log(&mut self, buffer: &mut [u8]) -> usize {
         log::read(buffer)
     }
+
+    fn prepare_restart(&mut self) -> bool {
+        true
+    }
 }

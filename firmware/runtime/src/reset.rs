@@ -138,6 +138,11 @@ pub fn note_requested() {
     edit_note(|note| note.kind = REQUESTED);
 }
 
+/// Resets now, on request.
+pub fn restart() -> ! {
+    stop(REQUESTED, 0)
+}
+
 /// Resets now, for a watchdog that warns before it bites.
 pub fn watchdog_expired() -> ! {
     stop(WATCHDOG, 0)

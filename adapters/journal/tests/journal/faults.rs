@@ -54,6 +54,33 @@ fn at_every_point(
     rig
 }
 
+#[test]
+fn a_cut_while_a_spare_sector_is_tried_leaves_the_journal_as_it_was() {
+    let tries = [Step::TrySpareSector; 3];
+    let ahead = [Step::EraseAhead; 2];
+    let steps = [&tries[..], &scenario(), &tries, &ahead, &tries, &RECOVERY].concat();
+    for fill in [0x00, 0xFF] {
+        let rig = Rig::on(MockFlash::from_bytes(vec![fill; SECTORS * SECTOR_SIZE]));
+        let cuts = (Fault::PowerCut, &mut Rng::with_seed(1));
+        at_every_point(rig, &steps, cuts, |mut rig, _, _| {
+            rig.recover();
+            rig.run(RECOVERY).check();
+        })
+        .check();
+    }
+}
+
+#[test]
+fn trying_a_spare_sector_finds_a_write_or_an_erase_that_fails() {
+    for operations in 0..2 {
+        let mut rig = Rig::new();
+        rig.run([Step::Append(8), Step::EraseAhead]);
+        rig.flash.fail_after(operations, Fault::Error);
+        assert_eq!(rig.step(Step::TrySpareSector), Err(WriteError::Flash));
+        rig.run(RECOVERY).check();
+    }
+}
+
 fn cut_everywhere_twice(flash: MockFlash) {
     let (mut first_cuts, mut second_cuts) = (0, 0);
     let cuts = (Fault::PowerCut, &mut Rng::with_seed(1));

@@ -18,6 +18,7 @@ pub enum Step {
     /// A snapshot that has a change in its midst, and is then dropped.
     AbortedSnapshot(usize),
     EraseAhead,
+    TrySpareSector,
 }
 
 #[derive(Clone)]
@@ -90,6 +91,7 @@ impl Rig {
                 self.journal.abort_snapshot();
                 Ok(())
             }
+            Step::TrySpareSector => self.journal.try_spare_sector(&mut self.flash),
             Step::EraseAhead => self.journal.erase_ahead(&mut self.flash).map(drop),
         }
     }

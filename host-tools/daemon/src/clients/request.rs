@@ -4,6 +4,7 @@
 //! the rest of the line is read by them.
 
 use aliquot_client::{Error, GetUsage, LeaseId, Release, Request, line};
+use aliquot_link::Trial;
 use aliquot_logic::backlog::JobRequest;
 use aliquot_logic::invalid;
 use aliquot_logic::keeper::Place;
@@ -11,7 +12,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// What `hello` lists, each as the manual describes it.
-pub(crate) const CAPABILITIES: [&str; 8] = [
+pub(crate) const CAPABILITIES: [&str; 9] = [
+    "board_test",
     "jobs",
     "knows",
     "ledger",
@@ -48,6 +50,7 @@ pub(crate) enum Op {
     Job(JobRequest),
     Update(UpdateLease),
     Usage(GetUsage),
+    BoardTest(Trial),
 }
 
 #[derive(Deserialize)]
@@ -111,6 +114,10 @@ fn parse_newer(mut fields: Map<String, Value>) -> Result<Message, Error> {
         Some("usage") => {
             let own = take_own(&mut fields, &["since_ms", "until_ms", "by"]);
             Some(GetUsage::deserialize(own).map(Op::Usage))
+        }
+        Some("board_test") => {
+            let own = take_own(&mut fields, &["trial"]);
+            Some(Trial::deserialize(&own["trial"]).map(Op::BoardTest))
         }
         Some(op) if JobRequest::OPS.contains(&op) => {
             let own = fields.keys().filter(|&name| name != "v" && name != "id");

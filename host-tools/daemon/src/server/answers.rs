@@ -7,7 +7,7 @@ use aliquot_logic::caller::Asker;
 
 use super::parts::Parts;
 use super::purpose::{Errand, Purpose};
-use super::{acquire, configure, looks, offers, update};
+use super::{acquire, board, configure, looks, offers, update};
 use crate::arbiter::Failure;
 use crate::clients::Op;
 use crate::present::act;
@@ -133,5 +133,6 @@ fn reply(parts: &mut Parts, asker: &Asker, errand: Errand, answer: Answer) {
             parts.clients.reply(asker, &FlashPiece { hex });
         }
         Errand::Bootloader => parts.clients.reply(asker, &Done {}),
+        Errand::BoardTest => board::tested(parts, asker, answer),
     }
 }

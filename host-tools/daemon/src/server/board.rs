@@ -1,12 +1,14 @@
 //! The board as a piece of hardware: its identity, its flash, its bootloader, and moving to another.
 
-use aliquot_client::{BoardRead, BoardUse, Error};
-use aliquot_link::Command;
+use aliquot_client::{BoardRead, BoardUse, Error, EventKind};
+use aliquot_link::wire::Probe;
+use aliquot_link::{Answer, Command, Observation, Trial};
 use aliquot_logic::caller::Asker;
 use aliquot_logic::invalid;
 
 use super::parts::Parts;
 use super::purpose::{Errand, Purpose};
+use crate::present::act;
 
 const MOST_READ_BYTES: u32 = 65_536;
 
@@ -47,6 +49,32 @@ pub(super) fn bootloader(parts: &mut Parts, asker: &Asker) -> Result<(), Error> 
     Ok(())
 }
 
+pub(super) fn test(parts: &mut Parts, asker: &Asker, trial: Trial) -> Result<(), Error> {
+    asker.require_admin("test the board")?;
+    require_contact(parts)?;
+    if let Trial::Probe(Probe::Brake { .. }) = trial {
+        parts.record(act(EventKind::Link, &asker.peer, "tested the brake"));
+    }
+    let purpose = Purpose::Serve(asker.clone(), Errand::BoardTest);
+    parts.ask(Command::Trial(trial), purpose);
+    Ok(())
+}
+
+pub(super) fn tested(parts: &mut Parts, asker: &Asker, answer: Answer) {
+    let link = parts.arbiter.link();
+    match (answer, link.identity().copied()) {
+        (Answer::Finding(finding), Some(identity)) => {
+            let observation = Observation {
+                finding,
+                identity,
+                counters: link.counters(),
+            };
+            parts.clients.reply(asker, &observation);
+        }
+        _ => parts.clients.fail(asker, &parts.arbiter.unreachable()),
+    }
+}
+
 pub(super) fn move_to(parts: &mut Parts, asker: &Asker, request: &BoardUse) -> Result<(), Error> {
     asker.require_admin("change the arbiter")?;
     let address = request.board.parse().map_err(invalid)?;
@@ -55,7 +83,7 @@ pub(super) fn move_to(parts: &mut Parts, asker: &Asker, request: &BoardUse) -> R
     Ok(())
 }
 
-/// A board whose ledger is of no use can still be read and flashed.
+/// A board whose ledger is of no use can still be read, tested and flashed.
 fn require_contact(parts: &Parts) -> Result<(), Error> {
     match parts.arbiter.link().info() {
         Some(_) => Ok(()),

@@ -74,6 +74,7 @@ pub(super) enum Errand {
     BoardInfo,
     BoardRead,
     Bootloader,
+    BoardTest,
 }
 
 /// Why the configuration is replaced.

@@ -48,7 +48,7 @@ fn must_wait(parts: &Parts, since_ms: u64, op: &Op) -> bool {
         Op::First(ConfigApply(_) | ConfigDiff(_) | BoardRead(_) | BoardBootloader(_)) => {
             Patience::Request
         }
-        Op::Update(_) => Patience::Request,
+        Op::Update(_) | Op::BoardTest(_) => Patience::Request,
         Op::Job(JobRequest::Submit(_) | JobRequest::UpdateJob(_)) => Patience::Look,
         Op::First(request) if subject(request).is_some_and(|id| may_turn_up(parts, id)) => {
             Patience::Request
@@ -101,6 +101,7 @@ fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Er
             return parts.leases.release_at_shutdown(asker, &request);
         }
         Op::ReleaseAtShutdown(request) => Request::Release(request),
+        Op::BoardTest(trial) => return board::test(parts, asker, trial),
         Op::ReleaseMany(many) => return release_many(parts, asker, &many.leases, many.done),
     };
     if let Some(id) = subject(&request).filter(|id| parts.leases.get(id.0).is_none()) {

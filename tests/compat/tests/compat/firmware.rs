@@ -56,6 +56,7 @@ fn the_new_host_drives_the_released_firmware_and_says_what_an_update_would_add()
     assert_eq!(ready_after_starts(&rig, 2)["protocol"], 1);
     let addition = "would add a record of each brake and pause exactly once";
     rig.run("board info").prints(addition);
+    rig.run("board test").fails(2, "too old");
     let advice = rig.run("doctor").stdout;
     assert!(
         advice.contains(addition) && advice.contains("board flash"),

@@ -5,6 +5,7 @@ mod faults;
 mod instructions;
 mod limits;
 mod pico;
+mod self_test;
 mod sensors;
 
 use aliquot_emulators::firmware;

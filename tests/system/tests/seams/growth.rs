@@ -20,6 +20,7 @@ fn a_newer_word_goes_only_to_a_client_that_knows_it() {
     assert_eq!(
         greeting["ok"]["capabilities"],
         json!([
+            "board_test",
             "jobs",
             "knows",
             "ledger",

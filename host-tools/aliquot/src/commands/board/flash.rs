@@ -9,14 +9,17 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use aliquot_board::{Address, Label, OpenError, Port, drive, uf2, usb};
-use aliquot_client::{BoardBootloader, Client, Code, GetBoardInfo, Hello};
-use aliquot_link::wire::Rejection;
+use aliquot_client::{BoardBootloader, Code, GetBoardInfo};
+use aliquot_link::Finding;
+use aliquot_link::wire::{Rejection, Request};
 use serde_json::json;
 
-use super::direct;
+use super::direct::Direct;
+use super::route::{Route, open_failure, route};
+use super::wait;
 use crate::{Context, Failure, output};
 
 /// No UF2 for a Pico's 2 MiB is larger.
@@ -38,12 +41,6 @@ pub struct Args {
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {
     aliquot_config::parse_duration(text).map_err(|error| error.to_string())
-}
-
-/// Who holds the board's port.
-enum Route {
-    Daemon(Box<Client>),
-    Direct(Address),
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<(), Failure> {
@@ -96,25 +93,6 @@ fn read_image(path: &Path) -> Result<(Vec<u8>, Label), Failure> {
     Ok((image, label))
 }
 
-/// No daemon is started: one on a new home would settle on the built-in arbiter.
-fn route(context: &Context, is_in_bootloader: bool) -> Result<Route, Failure> {
-    let given = context.board.as_deref().unwrap_or("auto").parse();
-    let address = match given.map_err(Failure::usage)? {
-        Address::Builtin => Address::Auto,
-        address => address,
-    };
-    if let Ok(mut client) = Client::connect(&context.home()?) {
-        let used = client.call(Hello {})?.board;
-        let is_meant =
-            used != "builtin" && (address == Address::Auto || used == address.to_string());
-        // If the daemon's board is up, the one in its bootloader is another.
-        if is_meant && !(is_in_bootloader && client.call(GetBoardInfo {})?.arbiter.connected) {
-            return Ok(Route::Daemon(Box::new(client)));
-        }
-    }
-    Ok(Route::Direct(address))
-}
-
 /// Restarts a running board into its bootloader, or says why it takes the button.
 fn restart(route: &mut Route) -> Result<Option<String>, Failure> {
     let obstacle = match route {
@@ -125,7 +103,7 @@ fn restart(route: &mut Route) -> Result<Option<String>, Failure> {
             Err(error) => return Err(error.into()),
         },
         Route::Direct(address) => match Port::open(address, None) {
-            Ok(mut port) => restart_directly(&mut port)?,
+            Ok(port) => restart_directly(port)?,
             Err(OpenError::NoBoard | OpenError::Absent(_)) => {
                 Some("no running board was found".into())
             }
@@ -138,32 +116,24 @@ fn restart(route: &mut Route) -> Result<Option<String>, Failure> {
     Ok(obstacle)
 }
 
-fn restart_directly(port: &mut Port) -> Result<Option<String>, Failure> {
+fn restart_directly(port: Port) -> Result<Option<String>, Failure> {
     let address = port.address().clone();
-    let identity = match direct::identify(port) {
-        Ok(identity) => identity,
+    let mut board = match Direct::greet(port) {
+        Ok(board) => board,
         Err(error) => return Ok(Some(format!("cannot restart {address}: {error}"))),
     };
-    if identity.versions.agreed().is_none() {
+    if board.identity.versions.agreed().is_none() {
         return Ok(Some(format!(
             "{address} speaks another protocol, so it cannot be asked to restart"
         )));
     }
-    match direct::enter_bootloader(port, &identity) {
-        Ok(None) => Ok(None),
-        Ok(Some(Rejection::Braking)) => Err(Failure::other(BoardBootloader::BRAKING)),
-        Ok(Some(_)) => Err(Failure::usage(BoardBootloader::UNSUPPORTED)),
+    match board.ask(&Request::Bootloader).map(|it| it.finding) {
+        Ok(Finding::Done) => Ok(None),
+        Ok(Finding::Rejected(Rejection::Braking)) => Err(Failure::other(BoardBootloader::BRAKING)),
+        Ok(_) => Err(Failure::usage(BoardBootloader::UNSUPPORTED)),
         Err(error) => Ok(Some(format!(
             "{address} did not confirm the restart: {error}"
         ))),
-    }
-}
-
-fn open_failure(error: &OpenError) -> Failure {
-    match error {
-        OpenError::NotPermitted(_) => Failure::not_permitted(error),
-        OpenError::Busy(_) | OpenError::Other(..) => Failure::unreachable(error),
-        _ => Failure::usage(error),
     }
 }
 
@@ -237,10 +207,9 @@ fn running_build(
         open()
     });
     match opened {
-        Ok(mut port) => {
-            let build = direct::identify(&mut port)
-                .ok()
-                .map(|it| hex::encode(it.board.build));
+        Ok(port) => {
+            let board = Direct::greet(port).ok();
+            let build = board.map(|it| hex::encode(it.identity.board.build));
             Ok(build.map(|build| (address.to_string(), build)))
         }
         Err(error @ OpenError::NotPermitted(_)) => {
@@ -250,19 +219,5 @@ fn running_build(
             Err(open_failure(&error))
         }
         Err(_) => Ok(None),
-    }
-}
-
-/// Polls until `attempt` gives a value, or `timeout` has passed.
-fn wait<T>(
-    timeout: Duration,
-    mut attempt: impl FnMut() -> Result<Option<T>, Failure>,
-) -> Result<Option<T>, Failure> {
-    let start = Instant::now();
-    loop {
-        match attempt()? {
-            None if start.elapsed() < timeout => std::thread::sleep(Duration::from_millis(100)),
-            found => return Ok(found),
-        }
     }
 }

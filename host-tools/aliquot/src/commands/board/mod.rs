@@ -6,8 +6,11 @@ mod flash;
 mod info;
 mod inspect;
 mod logs;
+mod route;
+mod test;
 
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
 use aliquot_board::{Address, UDEV_RULE, usb};
 use aliquot_client::BoardUse;
@@ -20,6 +23,7 @@ use crate::{Context, Failure, output};
 #[command(after_help = "\
 Examples:
   aliquot board flash aliquot-pico.uf2    put the firmware on a Pico
+  aliquot board test                      try its link, flash, sensors and watchdog
   aliquot board use auto                  move this box to it, with its jobs untouched
   aliquot board logs --follow")]
 pub struct Args {
@@ -35,6 +39,7 @@ enum Command {
     Info,
     Logs(logs::Args),
     Flash(flash::Args),
+    Test(test::Args),
     Dump(dump::Args),
     Inspect(inspect::Args),
     /// Move the configuration and the leases to another arbiter, with running jobs untouched
@@ -56,6 +61,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         Command::Info => info::run(context),
         Command::Logs(args) => logs::run(&args, context),
         Command::Flash(args) => flash::run(&args, context),
+        Command::Test(args) => test::run(&args, context),
         Command::Dump(args) => dump::run(&args, context),
         Command::Inspect(args) => inspect::run(&args, context),
         Command::Use { target, force } => move_to(&target, force, context),
@@ -106,4 +112,18 @@ fn move_to(target: &Address, force: bool, context: &Context) -> Result<(), Failu
     context.show(&info, || {
         format!("the arbiter is now {}", info.arbiter.board)
     })
+}
+
+/// Polls until `attempt` gives a value, or `timeout` has passed.
+fn wait<T>(
+    timeout: Duration,
+    mut attempt: impl FnMut() -> Result<Option<T>, Failure>,
+) -> Result<Option<T>, Failure> {
+    let start = Instant::now();
+    loop {
+        match attempt()? {
+            None if start.elapsed() < timeout => std::thread::sleep(Duration::from_millis(100)),
+            found => return Ok(found),
+        }
+    }
 }

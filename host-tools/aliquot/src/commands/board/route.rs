@@ -1,0 +1,39 @@
+//! The way to a board that may or may not be in use.
+
+use aliquot_board::{Address, OpenError};
+use aliquot_client::{Client, GetBoardInfo, Hello};
+
+use crate::{Context, Failure};
+
+/// Who holds the board's port.
+pub enum Route {
+    Daemon(Box<Client>),
+    Direct(Address),
+}
+
+/// No daemon is started: one on a new home would settle on an arbiter.
+pub fn route(context: &Context, is_in_bootloader: bool) -> Result<Route, Failure> {
+    let given = context.board.as_deref().unwrap_or("auto").parse();
+    let address = match given.map_err(Failure::usage)? {
+        Address::Builtin => Address::Auto,
+        address => address,
+    };
+    if let Ok(mut client) = Client::connect(&context.home()?) {
+        let used = client.call(Hello {})?.board;
+        let is_meant =
+            used != "builtin" && (address == Address::Auto || used == address.to_string());
+        // If the daemon's board is up, the one in its bootloader is another.
+        if is_meant && !(is_in_bootloader && client.call(GetBoardInfo {})?.arbiter.connected) {
+            return Ok(Route::Daemon(Box::new(client)));
+        }
+    }
+    Ok(Route::Direct(address))
+}
+
+pub fn open_failure(error: &OpenError) -> Failure {
+    match error {
+        OpenError::NotPermitted(_) => Failure::not_permitted(error),
+        OpenError::Busy(_) | OpenError::Other(..) => Failure::unreachable(error),
+        _ => Failure::usage(error),
+    }
+}
