@@ -105,7 +105,10 @@ impl Handler for Enumeration<'_> {
 
 async fn until_unaddressed(seconds_left: &Cell<Option<u8>>) {
     while seconds_left.get() != Some(0) {
-        seconds_left.update(|left| left.map(|seconds| seconds - 1));
+        // The driver never sees a reset that cuts a control transfer short.
+        let is_unseen = pac::USB.sie_status().read().bus_reset();
+        let left = (seconds_left.get()).or(is_unseen.then_some(UNADDRESSED_SECONDS));
+        seconds_left.set(left.map(|seconds| seconds - 1));
         Timer::after_secs(1).await;
     }
     defmt::warn!("USB starts afresh: no address came after a bus reset (as in RP2040-E5)");

@@ -66,6 +66,15 @@ export class Controller {
     await this.control(setupPacket(0, SET_ADDRESS, 1, 0, 0));
   }
 
+  /** Closes the port, and resets the bus while the firmware waits for a control transfer to end. */
+  async resetInTransfer() {
+    await this.control(setupPacket(0x21, 0x22, 0, 0, 0)); // lower DTR
+    await this.#when(() => this.chip.isAsleep && this.#sendSetup(setupPacket(IN, 0, 0, 0, 2)));
+    await this.#when(() => this.chip.isAsleep);
+    this.reset();
+    return true;
+  }
+
   /** @param {Buffer} setup @param {Buffer} [data] */
   async control(setup, data) {
     // A host takes long enough between transfers for the firmware to have finished with the last.

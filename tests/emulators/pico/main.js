@@ -54,6 +54,7 @@ const ORDERS = {
   stuck: (stuck) => (sensor.stuck = stuck === 1),
   'hang-usb': async () => ((await until(() => board)).hangsInNextPacket = true),
   'busy-bus': async (resets) => ((await until(() => board)).busyResets = resets),
+  'reset-in-transfer': async () => (await until(() => board)).resetInTransfer(),
   async 'heat-in-erase'(millidegrees) {
     const { chip } = await until(() => board);
     chip.onErase = () => {

@@ -90,7 +90,8 @@ class Connection {
         return this.#connect();
       case RESET:
         this.#pending.forEach((transfer) => transfer.abort());
-        this.#queues.clear();
+        // A control transfer runs to its end, as it would long since have done on a real bus.
+        this.#queues = new Map([...this.#queues].filter(([endpoint]) => endpoint === 0));
         return this.#enqueue(0, () => this.device.reset());
       case SET_CONFIGURATION:
         return this.#enqueue(0, async () => {

@@ -97,6 +97,11 @@ impl Pico {
         self.ask(&format!("busy-bus {count}"));
     }
 
+    /// Resets the bus in the middle of a control transfer, as a host that is itself reset can.
+    pub fn reset_bus_in_transfer(&mut self) {
+        self.ask("reset-in-transfer");
+    }
+
     /// Pulls the RUN pin with BOOTSEL held down, which starts the bootloader and keeps the RAM.
     pub fn press_button(&mut self) {
         self.ask("button");

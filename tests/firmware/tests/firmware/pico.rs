@@ -95,6 +95,20 @@ fn a_hung_usb_controller_is_started_afresh_with_the_brake_held() {
 }
 
 #[test]
+fn a_bus_reset_that_cuts_a_control_transfer_short_is_recovered_from() {
+    let mut board = Pico::start();
+    board.reset_bus_in_transfer();
+    eventually("the board to come onto the bus again", || {
+        (board.attachments() == 2).then_some(())
+    });
+    let rig = configured(&board.address(), ONE_GPU);
+    eventually("the missing address to be logged", || {
+        let logs = rig.run("board logs").ok().stdout;
+        logs.contains("no address came").then_some(())
+    });
+}
+
+#[test]
 fn the_brake_holds_through_a_hang_and_refuses_an_update() {
     let mut board = Pico::start();
     let rig = configured(&board.address(), &format!("{ONE_GPU}{THERMOMETER}"));

@@ -1,5 +1,6 @@
 //! The Debian package on a whole machine. `cargo xtask machine` runs these.
 
+mod board;
 mod cgroups;
 mod job;
 mod package;
