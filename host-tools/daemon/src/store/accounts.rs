@@ -11,8 +11,8 @@ use rusqlite::{Connection, OptionalExtension, params};
 use super::folder::checksum_of_bytes;
 use crate::clock;
 
-/// The open page is written after this many leases, or with the first commit after this long. Both
-/// are far less than the history keeps.
+/// The open page is written after this many leases, with the first commit after this long, and
+/// whenever events are deleted.
 const SAVE_LEASES: u32 = 128;
 const SAVE_MS: u64 = 60_000;
 /// The pages that are condensed into one, and that a [`Reading`] takes at a time.
@@ -138,6 +138,10 @@ impl Accounts {
     /// Has the next commit save.
     pub fn save_soon(&mut self) {
         self.save_at_ms = 0;
+    }
+
+    pub fn has_unsaved(&self) -> bool {
+        self.entered > 0
     }
 
     pub fn is_due(&self, now_ms: u64) -> bool {

@@ -281,10 +281,22 @@ impl Store {
         if self.added_bytes < TRIM_BYTES && self.trimmed.is_some_and(is_fresh) {
             return false;
         }
-        let has_more = in_transaction(&self.db, |db| {
-            Ok((!is_reading && self.accounts.trim(db, rule.bytes / 4)?) || trim(db, rule)?)
+        // The accounts are never saved ahead of the events that they cover.
+        if (self.events.rows.first()).is_some_and(|row| row.seq <= self.accounts.through()) {
+            return true;
+        }
+        let trimmed = in_transaction(&self.db, |db| {
+            let has_more =
+                (!is_reading && self.accounts.trim(db, rule.bytes / 4)?) || trim(db, rule)?;
+            // The events that would give back the unsaved leases after a crash may have just gone.
+            let must_save = has_more && self.accounts.has_unsaved();
+            let saved = must_save.then(|| self.accounts.write(db, self.boot));
+            Ok((has_more, saved.transpose()?))
         });
-        let has_more = self.note_damage(has_more).unwrap_or(false);
+        let (has_more, saved) = self.note_damage(trimmed).unwrap_or_default();
+        if let Some(bytes) = saved {
+            self.accounts.saved(bytes);
+        }
         (self.trimmed, self.added_bytes) = ((!has_more).then_some((rule, now_ms)), 0);
         has_more
     }

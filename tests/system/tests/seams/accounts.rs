@@ -195,6 +195,19 @@ fn every_lease_counts_once_through_floods_and_crashes() {
 }
 
 #[test]
+fn a_lease_whose_events_have_gone_still_counts_after_a_crash() {
+    let rig = Rig::with_config(TWO_GPUS);
+    flood(&rig, 20);
+    rig.apply(&format!("history-age = \"1ms\"\n{TWO_GPUS}"))
+        .ok();
+    eventually("the events are gone", || {
+        (!rig.run("events").ok().stdout.contains(" ended ")).then_some(())
+    });
+    rig.kill_daemon();
+    assert_eq!(rows(&rig, "")[0].jobs, 20);
+}
+
+#[test]
 fn accounts_that_outgrow_their_room_are_condensed_and_keep_their_sums() {
     // One job of two seconds starts in each second, for five hours.
     let job = |second| {
