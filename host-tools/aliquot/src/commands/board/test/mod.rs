@@ -20,6 +20,8 @@ pub struct Args {
     brake: Option<u16>,
 }
 
+type Check<'a> = &'a dyn Fn(&mut Subject) -> Checked;
+
 fn parse_brake(text: &str) -> Result<u16, String> {
     let time = aliquot_config::parse_duration(text).map_err(|error| error.to_string())?;
     match time.as_millis() {
@@ -41,7 +43,7 @@ pub fn run(args: &Args, context: &Context) -> Result<(), Failure> {
         print(name, &text)?;
         report.insert(name.into(), text.into());
     }
-    let all: [(_, &dyn Fn(&mut Subject) -> Checked); 7] = [
+    let all: [(_, Check); 7] = [
         ("round-trip", &checks::round_trips),
         ("link", &checks::link),
         ("flash", &checks::flash),
