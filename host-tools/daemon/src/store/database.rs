@@ -286,10 +286,11 @@ impl Store {
             return true;
         }
         let trimmed = in_transaction(&self.db, |db| {
+            let changes_before = db.total_changes();
             let has_more =
                 (!is_reading && self.accounts.trim(db, rule.bytes / 4)?) || trim(db, rule)?;
             // The events that would give back the unsaved leases after a crash may have just gone.
-            let must_save = has_more && self.accounts.has_unsaved();
+            let must_save = db.total_changes() > changes_before && self.accounts.has_unsaved();
             let saved = must_save.then(|| self.accounts.write(db, self.boot));
             Ok((has_more, saved.transpose()?))
         });
