@@ -40,7 +40,8 @@ fn varies(key: &str) -> bool {
     let names = [
         "key", "reason", "message", "hint", "link", "flash", "pid", "protocol", "version",
     ];
-    names.contains(&key) || key.ends_with("_ms")
+    // The release did not count a new arbiter's first start.
+    names.contains(&key) || key.ends_with("_ms") || key == "boot_count"
 }
 
 /// Collects what `old` has and `new` lacks. New keys are allowed.
