@@ -164,7 +164,7 @@ fn main() {
         row(name, pairs.iter().map(|pair| pair.0));
         row("the same in Spark (ns)", pairs.iter().map(|pair| pair.1));
         let ratios = pairs.iter().map(|(ours, theirs)| theirs / ours);
-        row("ratio, pair by pair (target: at least 10)", ratios);
+        row("ratio, pair by pair", ratios);
     } else {
         row(name, (0..BATCHES).map(|_| batch(&mut half_full)));
     }

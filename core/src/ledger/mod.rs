@@ -37,7 +37,7 @@ use crate::time::Instant;
 /// The ledger is then *settled*. Commands are safe at any time, but figures and reasons describe a
 /// settled ledger, and only commands that wait for one get answers that do not depend on timing.
 ///
-/// A ledger is some 135 KiB. [`Ledger::new`] is all zeros, so firmware can keep one in a static.
+/// A ledger is some 131 KiB. [`Ledger::new`] is all zeros, so firmware can keep one in a static.
 #[derive(Clone)]
 pub struct Ledger {
     books: Books,
