@@ -3,8 +3,10 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use aliquot_client::{Call, Client, Code, Ended, Error, Home, Launch, Notice, Release};
-use aliquot_logic::backlog::JobRequest;
+use aliquot_client::{
+    Call, Client, Code, Ended, Error, Home, Launch, Lease, LeaseId, Notice, Release,
+};
+use aliquot_logic::backlog::{JobRequest, Update};
 use serde::de::DeserializeOwned;
 
 use crate::context::connect_to;
@@ -76,6 +78,22 @@ impl Session {
         let mut request = serde_json::json!(release);
         (request["op"], request["shutdown"]) = ("release".into(), true.into());
         self.with_client(|client| client.call_untyped(&request, false))
+    }
+
+    /// Gives a lease the new terms of `update`, whose job plays no part.
+    pub fn update_lease(&mut self, lease: LeaseId, update: &Update) -> Result<Lease, Error> {
+        let (priority, time, queue) = (update.priority, &update.time, &update.queue);
+        let request = serde_json::json!({
+            "op": "update", "lease": lease, "priority": priority, "time": time, "queue": queue,
+        });
+        self.with_client(|client| {
+            if !(client.capabilities()?.capabilities).contains(&"update".into()) {
+                let message = "the daemon that runs is too old to update a lease; restart it \
+                               with `aliquot stop`, which ends no job";
+                return Err(Error::new(Code::Version, message));
+            }
+            client.call_untyped(&request, false)
+        })
     }
 
     fn with_client<R>(

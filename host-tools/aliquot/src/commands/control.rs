@@ -2,10 +2,9 @@
 
 use std::process::ExitCode;
 
-use aliquot_client::{Client, Code, Done, Error, Lease, LeaseId};
+use aliquot_client::{Code, Done};
 use aliquot_config::text::count;
 use aliquot_logic::backlog::{Changed, JobId, JobRequest, Selection, Update};
-use serde_json::json;
 
 use crate::backlog::{self, Pick};
 use crate::session::Session;
@@ -113,9 +112,8 @@ pub fn update(update: Update, context: &Context) -> Result<ExitCode, Failure> {
     let (mut session, job) = (Session::open(context)?, update.job);
     let request = JobRequest::UpdateJob(update.clone());
     let mut changed: Changed = backlog::call(&mut session, &request)?;
-    let mut client = context.connect()?;
     for &lease in &changed.running {
-        match update_lease(&mut client, lease, &update) {
+        match session.update_lease(lease, &update) {
             Err(error) if ![Code::Ended, Code::UnknownLease].contains(&error.code) => {
                 let message = format!("{error}; only later tries of {job} have the new terms");
                 changed.refusals.push(message);
@@ -131,19 +129,6 @@ pub fn update(update: Update, context: &Context) -> Result<ExitCode, Failure> {
     }
     changed.first = vec![job];
     report(context, &changed, "updated", "")
-}
-
-/// Gives a lease the new terms of `update`, whose job plays no part.
-pub fn update_lease(client: &mut Client, lease: LeaseId, update: &Update) -> Result<Lease, Error> {
-    if !(client.capabilities()?.capabilities).contains(&"update".into()) {
-        let message = "the daemon that runs is too old to update a lease; restart it with \
-                       `aliquot stop`, which ends no job";
-        return Err(Error::new(Code::Version, message));
-    }
-    let (priority, time, queue) = (update.priority, &update.time, &update.queue);
-    let request =
-        json!({"op": "update", "lease": lease, "priority": priority, "time": time, "queue": queue});
-    client.call_untyped(&request, false)
 }
 
 fn report(

@@ -7,6 +7,7 @@ use aliquot_logic::backlog::Update;
 use super::acquire::summary;
 use super::control;
 use crate::backlog::Subject;
+use crate::session::Session;
 use crate::{Context, Failure};
 
 /// Change the priority, time or queue of a lease or a submitted job
@@ -48,7 +49,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     match args.subject {
         Subject::Job(job) => control::update(Update { job, ..update }, context),
         Subject::Lease(lease) => {
-            let lease = control::update_lease(&mut context.connect()?, lease, &update)?;
+            let lease = Session::open(context)?.update_lease(lease, &update)?;
             context.show(&lease, || summary(&lease))?;
             Ok(ExitCode::SUCCESS)
         }
