@@ -61,6 +61,16 @@ struct Body<'a> {
     ledger: Option<String>,
 }
 
+impl Patience {
+    fn of(request: &Request) -> Self {
+        match request {
+            Request::Wait(_) => Self::Endless,
+            Request::Acquire(it) if it.block && it.timeout.is_none() => Self::Endless,
+            _ => Self::Brief,
+        }
+    }
+}
+
 impl Client {
     /// Connects to a running daemon.
     pub fn connect(home: &Home) -> Result<Self, Error> {
@@ -200,6 +210,25 @@ impl Client {
         self.exchange(request, patience, None)
     }
 
+    /// Sends an `acquire` that has more fields than its type. Without `watch`, notices are kept.
+    #[doc(hidden)]
+    pub fn acquire_untyped<R: DeserializeOwned>(
+        &mut self,
+        request: &crate::Acquire,
+        more: &impl Serialize,
+        watch: Option<&mut dyn FnMut(Notice)>,
+    ) -> Result<R, Error> {
+        #[derive(Serialize)]
+        struct Both<'a, T> {
+            #[serde(flatten)]
+            request: &'a Request,
+            #[serde(flatten)]
+            more: &'a T,
+        }
+        let request = &Request::from(request.clone());
+        self.exchange(&Both { request, more }, Patience::of(request), watch)
+    }
+
     /// Sends a request and waits for its reply. Notices that come meanwhile are kept.
     pub fn call<C: Call>(&mut self, request: C) -> Result<C::Reply, Error> {
         self.call_with(&request.into(), None)
@@ -219,13 +248,8 @@ impl Client {
         request: &Request,
         watch: Option<&mut dyn FnMut(Notice)>,
     ) -> Result<R, Error> {
-        let patience = match request {
-            Request::Wait(_) => Patience::Endless,
-            Request::Acquire(it) if it.block && it.timeout.is_none() => Patience::Endless,
-            _ => Patience::Brief,
-        };
         let ledger = self.ledger_for(request);
-        self.exchange(&Body { request, ledger }, patience, watch)
+        self.exchange(&Body { request, ledger }, Patience::of(request), watch)
     }
 
     fn ledger_for(&self, request: &Request) -> Option<String> {
@@ -281,7 +305,12 @@ impl Client {
         self.again(|it| it.call(request.clone()))
     }
 
-    fn again<R>(&mut self, attempt: impl Fn(&mut Self) -> Result<R, Error>) -> Result<R, Error> {
+    /// Makes an attempt, and again after each restart of the daemon.
+    #[doc(hidden)]
+    pub fn again<R>(
+        &mut self,
+        attempt: impl Fn(&mut Self) -> Result<R, Error>,
+    ) -> Result<R, Error> {
         for _ in 0..MAX_RECONNECTS {
             match attempt(self) {
                 Err(error) if error.code == Code::Disconnected => self.reconnect()?,

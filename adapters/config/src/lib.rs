@@ -45,8 +45,8 @@ pub use error::ConfigError;
 pub use resolved::{Resolved, ResolvedQueue};
 pub use sensor_kind::sensor_kind;
 pub use settings::{
-    Access, DeviceEntry, Host, Keyword, MAX_FILE_MIB, Overuse, PartitionEntry, QueueEntry,
-    Reservations, Rules, SensorEntry, Settings, USER_PLACEHOLDER,
+    Access, DeviceEntry, DeviceNames, Host, Idle, Keyword, MAX_FILE_MIB, Overuse, PartitionEntry,
+    QueueEntry, Reservations, Rules, SensorEntry, Settings, USER_PLACEHOLDER,
 };
 pub use shares::{Bound, parse_total};
 pub use units::{

@@ -43,6 +43,12 @@ impl Settings {
             unless(self.grace, default.grace).map(format_duration),
         );
         out.value("mps", unless(self.mps, default.mps));
+        out.value("caps", unless(self.caps, default.caps));
+        out.value("fence", unless(self.fence, default.fence));
+        out.text(
+            "device-names",
+            unless(self.device_names, default.device_names).map(Keyword::word),
+        );
         out.size("reserve", self.reserve_mib);
         out.text(
             "history-age",
@@ -168,6 +174,9 @@ impl Toml {
         self.text("max-time", rules.max_time.map(format_duration));
         self.text("idle-time", queue.idle_time.map(format_duration));
         self.text("overuse", rules.overuse.map(Keyword::word));
+        self.value("require-caps", rules.require_caps);
+        self.text("idle-limit", rules.idle_limit.map(format_duration));
+        self.text("idle", rules.idle.map(Keyword::word));
         if let Some(access) = &rules.access {
             // An empty list of users, which admits nobody, is not the same as none.
             let needs_users = !access.users.is_empty() || access.groups.is_empty();

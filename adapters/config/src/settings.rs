@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use aliquot_core::{Placement, Policy, Quota, Shares, Weight};
 use aliquot_sensors::{Sensor, WhenSilent};
+use serde::{Deserialize, Serialize};
 
 use crate::name;
 
@@ -34,6 +35,12 @@ pub struct Settings {
     pub grace: Duration,
     /// Whether the daemon runs MPS.
     pub mps: bool,
+    /// Whether fractions are held to their memory.
+    pub caps: bool,
+    /// Whether a GPU can be used only under a lease.
+    pub fence: bool,
+    /// How a job's variables name its devices, unless its request says.
+    pub device_names: DeviceNames,
     /// What discovery takes off each device's memory, if not its own default.
     pub reserve_mib: Option<u32>,
     /// How long the daemon keeps events and the outcomes of leases. It is more than zero.
@@ -75,6 +82,9 @@ impl Default for Settings {
             admins: Access::default(),
             grace: Duration::from_secs(10),
             mps: false,
+            caps: false,
+            fence: false,
+            device_names: DeviceNames::default(),
             reserve_mib: None,
             history_age: Duration::from_hours(400 * 24),
             history_size_mib: 256,
@@ -152,6 +162,27 @@ pub enum Overuse {
     End,
 }
 
+/// What happens to a job that has done no GPU work for its queue's `idle-limit`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Idle {
+    /// Its owner is told.
+    #[default]
+    Report,
+    /// It is ended too, once someone waits for its room.
+    End,
+}
+
+/// What is in `CUDA_VISIBLE_DEVICES`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeviceNames {
+    /// Each device's UUID.
+    #[default]
+    Uuid,
+    /// Its place in the order of the PCI bus.
+    Index,
+}
+
 /// A `[[queue]]`.
 #[derive(Clone, Debug)]
 pub struct QueueEntry {
@@ -219,6 +250,12 @@ pub struct Rules {
     pub max_time: Option<Duration>,
     /// What happens on overuse.
     pub overuse: Option<Overuse>,
+    /// Whether `--no-caps` is refused.
+    pub require_caps: Option<bool>,
+    /// How long a lease may go without GPU work.
+    pub idle_limit: Option<Duration>,
+    /// What happens then.
+    pub idle: Option<Idle>,
 }
 
 impl Rules {
@@ -231,6 +268,9 @@ impl Rules {
             max_running: self.max_running.or(above.max_running),
             max_time: self.max_time.or(above.max_time),
             overuse: self.overuse.or(above.overuse),
+            require_caps: self.require_caps.or(above.require_caps),
+            idle_limit: self.idle_limit.or(above.idle_limit),
+            idle: self.idle.or(above.idle),
         }
     }
 }
@@ -355,6 +395,14 @@ impl Keyword for Reservations {
 
 impl Keyword for Overuse {
     const WORDS: &'static [(&'static str, Self)] = &[("report", Self::Report), ("end", Self::End)];
+}
+
+impl Keyword for Idle {
+    const WORDS: &'static [(&'static str, Self)] = &[("report", Self::Report), ("end", Self::End)];
+}
+
+impl Keyword for DeviceNames {
+    const WORDS: &'static [(&'static str, Self)] = &[("uuid", Self::Uuid), ("index", Self::Index)];
 }
 
 impl Keyword for WhenSilent {

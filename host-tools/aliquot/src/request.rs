@@ -1,6 +1,8 @@
 //! The flags that describe a request, shared by `run` and `acquire`.
 
 use aliquot_client::Acquire;
+use aliquot_config::{DeviceNames, Keyword};
+use aliquot_logic::asked::Newer;
 
 /// What to ask for. Amounts stay text here: the daemon reads them, the same way for every client.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -55,9 +57,17 @@ pub struct RequestArgs {
     #[arg(long)]
     pub service: bool,
 
-    /// Refuse a slice whose limits would be enforced by less than MPS
+    /// Refuse a fraction that neither a cap nor MPS would hold to its memory
     #[arg(long)]
     pub strict: bool,
+
+    /// Do not cap the job's GPU memory, if its queue allows that
+    #[arg(long)]
+    pub no_caps: bool,
+
+    /// What CUDA_VISIBLE_DEVICES holds [default: as configured, or uuid]
+    #[arg(long, value_name = "HOW", value_parser = ["uuid", "index"])]
+    pub device_names: Option<String>,
 
     /// A note that `status` and `events` show
     #[arg(long, value_name = "TEXT")]
@@ -73,6 +83,14 @@ pub struct RequestArgs {
 }
 
 impl RequestArgs {
+    /// The part of the request that [`Acquire`] has no fields for.
+    pub fn newer(&self) -> Newer {
+        Newer {
+            no_caps: self.no_caps,
+            device_names: (self.device_names.as_deref()).and_then(DeviceNames::from_word),
+        }
+    }
+
     /// The request, with a fresh key that makes it safe to send again after a lost connection.
     pub fn to_acquire(&self) -> Acquire {
         let flags = self.clone();

@@ -4,8 +4,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use aliquot_client::{
-    Call, Client, Code, Ended, Error, Home, Launch, Lease, LeaseId, Notice, Release,
+    Acquire, Call, Client, Code, Ended, Error, Home, Launch, Lease, LeaseId, Notice, Release,
 };
+use aliquot_logic::asked::Newer;
 use aliquot_logic::backlog::{JobRequest, Update};
 use serde::de::DeserializeOwned;
 
@@ -67,7 +68,17 @@ impl Session {
         self.with_client(|client| client.call(request))
     }
 
-    /// The same for a request about submitted jobs.
+    /// The same for a request for a lease.
+    pub fn acquire(&mut self, request: &Acquire, newer: &Newer) -> Result<Lease, Error> {
+        self.with_client(|client| client.acquire_untyped(request, newer, None))
+    }
+
+    /// Asks for a lease, and rides out a short absence of the daemon.
+    pub fn acquire_again(&mut self, request: &Acquire, newer: &Newer) -> Result<Lease, Error> {
+        (self.client).again(|client| client.acquire_untyped(request, newer, None))
+    }
+
+    /// Sends a request about submitted jobs on the present connection.
     pub fn call_job<R: DeserializeOwned>(&mut self, request: &JobRequest) -> Result<R, Error> {
         let may_last = matches!(request, JobRequest::WaitJobs(_));
         self.with_client(|client| client.call_untyped(request, may_last))

@@ -14,6 +14,7 @@
 #![forbid(unsafe_code)]
 
 pub mod accounts;
+pub mod asked;
 pub mod backlog;
 pub mod caller;
 mod job_id;

@@ -23,6 +23,9 @@ const TOP_KEYS: &[&str] = &[
     "admin-groups",
     "grace",
     "mps",
+    "caps",
+    "fence",
+    "device-names",
     "reserve",
     "history-age",
     "history-size",
@@ -65,6 +68,9 @@ fn settings(top: Value<'_>) -> Result<Settings> {
             .parse("grace", parse_duration)?
             .unwrap_or(default.grace),
         mps: file.keyword("mps")?.unwrap_or(default.mps),
+        caps: file.keyword("caps")?.unwrap_or(default.caps),
+        fence: file.keyword("fence")?.unwrap_or(default.fence),
+        device_names: file.keyword("device-names")?.unwrap_or_default(),
         reserve_mib: file.parse("reserve", parse_size)?,
         history_age: file
             .parse("history-age", history_age)?
@@ -81,6 +87,7 @@ fn settings(top: Value<'_>) -> Result<Settings> {
     settings.default_queue = file.read("default-queue", |value| {
         queues::default_queue(value, &settings)
     })?;
+    queues::check_idle(&settings)?;
     Ok(settings)
 }
 

@@ -7,7 +7,7 @@ use aliquot_core::{Quota, Resource, Shares, Weight, limits};
 
 use super::devices::{known_label, label_of};
 use super::document::{Result, Table, Value};
-use crate::settings::{PartitionEntry, QueueEntry, Rules, Settings, USER_PLACEHOLDER};
+use crate::settings::{Idle, PartitionEntry, QueueEntry, Rules, Settings, USER_PLACEHOLDER};
 use crate::{BadValue, Bound, ConfigError, name, parse_duration, resource_name, suggest};
 
 const KEYS: &[&str] = &[
@@ -21,6 +21,9 @@ const KEYS: &[&str] = &[
     "max-running",
     "max-time",
     "overuse",
+    "require-caps",
+    "idle-limit",
+    "idle",
     "users",
     "groups",
     "partitions",
@@ -113,8 +116,11 @@ fn queue(table: &Table<'_>, partitions: &[PartitionEntry]) -> Result<QueueEntry>
             preemptible: table.keyword("preemptible")?,
             user_limit: table.read("user-limit", |value| shares(value, Bound::Limit))?,
             max_running: table.read("max-running", |value| value.integer("4"))?,
-            max_time: table.parse("max-time", max_time)?,
+            max_time: table.parse("max-time", |text| bound("max-time", text))?,
             overuse: table.keyword("overuse")?,
+            require_caps: table.keyword("require-caps")?,
+            idle_limit: table.parse("idle-limit", |text| bound("idle-limit", text))?,
+            idle: table.keyword("idle")?,
         },
         line: name.line(),
     };
@@ -193,16 +199,32 @@ fn weight(text: &str) -> std::result::Result<Weight, BadValue> {
         .map_err(|error| BadValue::new("weight", text, &error.to_string(), "2 or 0.5"))
 }
 
-fn max_time(text: &str) -> std::result::Result<Duration, BadValue> {
+fn bound(key: &'static str, text: &str) -> std::result::Result<Duration, BadValue> {
     match parse_duration(text)? {
         Duration::ZERO => Err(BadValue::new(
-            "max-time",
+            key,
             text,
             "no job could run; leave it out for no bound",
             "12h",
         )),
         time => Ok(time),
     }
+}
+
+/// Refuses an `idle = "end"` that could never act.
+pub fn check_idle(settings: &Settings) -> Result<()> {
+    let takes_jobs = |queue: &&QueueEntry| !settings.is_parent(&queue.name);
+    for queue in settings.queues.iter().filter(takes_jobs) {
+        let rules = settings.rules(&queue.name);
+        if rules.idle == Some(Idle::End) && rules.idle_limit.is_none() {
+            let name = &queue.name;
+            let why = format!(
+                "queue {name:?} has idle = \"end\" and no idle-limit; add one, such as idle-limit = \"1h\""
+            );
+            return Err(ConfigError::new(queue.line, why));
+        }
+    }
+    Ok(())
 }
 
 /// Checks that `default-queue` can name a queue that takes requests.

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use aliquot_client::{Acquire, Client, Code, Error, Hold, Lease, LeaseState, Notice};
+use aliquot_logic::asked::Newer;
 
 use crate::request::RequestArgs;
 use crate::{Context, Failure, output};
@@ -37,7 +38,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         block: !args.detach,
         ..args.request.to_acquire()
     };
-    let lease = acquire(&mut context.connect()?, &request)?;
+    let lease = acquire(&mut context.connect()?, &request, &args.request.newer())?;
     if !context.json {
         output::note(summary(&lease));
     }
@@ -46,20 +47,20 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
 }
 
 /// The request's key finds the same lease again after a restart of the daemon.
-fn acquire(client: &mut Client, request: &Acquire) -> Result<Lease, Error> {
+fn acquire(client: &mut Client, request: &Acquire, newer: &Newer) -> Result<Lease, Error> {
     let mut has_waited = false;
     loop {
-        let reply = client.call_watching(request.clone(), |notice| {
+        let mut watch = |notice| {
             if let Notice::Waiting(lease) = notice
                 && !std::mem::replace(&mut has_waited, true)
             {
                 output::note(summary(&lease));
             }
-        });
-        match reply {
+        };
+        match client.acquire_untyped(request, newer, Some(&mut watch)) {
             Err(error) if error.code == Code::Disconnected && has_waited => client.reconnect()?,
             Err(error) if error.code == Code::Disconnected => {
-                return client.call_again(request.clone());
+                return client.again(|client| client.acquire_untyped(request, newer, None));
             }
             reply => return reply,
         }

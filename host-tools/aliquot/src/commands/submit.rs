@@ -10,6 +10,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use aliquot_config::parse_duration;
+use aliquot_logic::asked::Asked;
 use aliquot_logic::backlog::{JobId, JobRequest, Row, Setting, Submit, Warning};
 use clap::ValueHint;
 use jiff::{Timestamp, Zoned, civil};
@@ -112,7 +113,10 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     umask(mask);
     let variables = env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().contains(&b'='));
     let submit = Submit {
-        request: args.request.to_acquire(),
+        request: Asked {
+            first: args.request.to_acquire(),
+            newer: args.request.newer(),
+        },
         folder: folder.into_os_string().into(),
         setting: Setting {
             command: args.command.into_iter().map(Into::into).collect(),

@@ -5,6 +5,7 @@
 
 use aliquot_client::{Error, GetUsage, LeaseId, Release, Request, line};
 use aliquot_link::Trial;
+use aliquot_logic::asked::{Asked, Newer};
 use aliquot_logic::backlog::JobRequest;
 use aliquot_logic::invalid;
 use aliquot_logic::keeper::Place;
@@ -12,8 +13,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// What `hello` lists, each as the manual describes it.
-pub(crate) const CAPABILITIES: [&str; 9] = [
+pub(crate) const CAPABILITIES: [&str; 10] = [
     "board_test",
+    "caps",
     "jobs",
     "knows",
     "ledger",
@@ -43,6 +45,8 @@ pub(crate) enum Op {
     First(Request),
     /// A `hello` with the newer words that the client knows.
     Knows(Vec<String>),
+    /// An `acquire`, which is never in [`Op::First`].
+    Acquire(Asked),
     ReleaseMany(ReleaseMany),
     /// A `release` with `shutdown`.
     ReleaseAtShutdown(Release),
@@ -70,10 +74,24 @@ pub(crate) struct UpdateLease {
     pub queue: Option<String>,
 }
 
+impl Op {
+    fn of(request: Request, newer: Newer) -> Self {
+        match request {
+            Request::Acquire(first) => Self::Acquire(Asked { first, newer }),
+            other => Self::First(other),
+        }
+    }
+}
+
+impl From<Op> for Message {
+    fn from(op: Op) -> Self {
+        Self { op, ledger: None }
+    }
+}
+
 impl From<Request> for Message {
     fn from(request: Request) -> Self {
-        let (op, ledger) = (Op::First(request), None);
-        Self { op, ledger }
+        Op::of(request, Newer::default()).into()
     }
 }
 
@@ -90,7 +108,12 @@ fn parse_newer(mut fields: Map<String, Value>) -> Result<Message, Error> {
     let bad = |error| invalid(format!("bad request: {error}"));
     let ledger = fields.remove("ledger").map(String::deserialize);
     let ledger = ledger.transpose().map_err(bad)?;
+    let mut more = Newer::default();
     let newer = match fields.get("op").and_then(Value::as_str) {
+        Some("acquire") => {
+            more = Newer::take(&mut fields).map_err(bad)?;
+            None
+        }
         Some("hello") => (fields.remove("knows")).map(|it| Vec::deserialize(it).map(Op::Knows)),
         Some("release_many") => {
             let own = take_own(&mut fields, &["leases", "done"]);
@@ -129,7 +152,10 @@ fn parse_newer(mut fields: Map<String, Value>) -> Result<Message, Error> {
         _ => None,
     };
     let first = line::parse_request(Value::Object(fields).to_string().as_bytes()).request?;
-    let op = newer.transpose().map_err(bad)?.unwrap_or(Op::First(first));
+    let op = newer
+        .transpose()
+        .map_err(bad)?
+        .unwrap_or(Op::of(first, more));
     Ok(Message { op, ledger })
 }
 

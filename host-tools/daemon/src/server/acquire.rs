@@ -3,6 +3,7 @@
 use aliquot_client::{Acquire, Code, Error, Hold};
 use aliquot_core::{QueueId, Reason, Refusal, Request, UserId};
 use aliquot_link::{Answer, Edit, Rejection};
+use aliquot_logic::asked::Asked;
 use aliquot_logic::caller::{Asker, ClientId};
 use aliquot_logic::leases::{Application, Arrival, Description};
 use aliquot_logic::names::Wish;
@@ -12,10 +13,11 @@ use super::parts::Parts;
 use super::purpose::{Look, Purpose};
 use super::{configure, effects, looks};
 use crate::arbiter::Failure;
+use crate::clients::Op;
 use crate::clock;
 use crate::users::Users;
 
-pub(super) fn acquire(parts: &mut Parts, asker: &Asker, asked: Acquire) -> Result<(), Error> {
+pub(super) fn acquire(parts: &mut Parts, asker: &Asker, asked: Asked) -> Result<(), Error> {
     let wish = Wish::parse(&asked)?;
     let key = text::label("key", asked.key.as_deref())?;
     if parts.clients.has_hung_up(asker.client) {
@@ -33,7 +35,7 @@ pub(super) fn acquire(parts: &mut Parts, asker: &Asker, asked: Acquire) -> Resul
     }
     parts.arbiter.require_ready()?;
     if arrival == Arrival::Early || look_for_devices(parts, &asked)? {
-        parts.defer(asker.clone(), asked);
+        parts.defer(asker.clone(), Op::Acquire(asked));
         return Ok(());
     }
     let about = describe(parts, asker, &asked, key)?;
@@ -52,7 +54,7 @@ pub(super) fn acquire(parts: &mut Parts, asker: &Asker, asked: Acquire) -> Resul
     let application = Application::new(asker, &asked, about);
     parts.leases.vet(&application)?;
     if queue.is_none() {
-        return configure::make_queue(parts, asker, application.queue().to_owned(), asked.into());
+        return configure::make_queue(parts, asker, application.queue(), Op::Acquire(asked));
     }
     if let Some(keeper) = asker.peer.process.filter(|_| asker.peer.is_keeper) {
         let outer = parts.machine.enclosing(keeper);
@@ -69,7 +71,7 @@ pub(super) fn acquire(parts: &mut Parts, asker: &Asker, asked: Acquire) -> Resul
 fn describe(
     parts: &Parts,
     asker: &Asker,
-    asked: &Acquire,
+    asked: &Asked,
     key: Option<String>,
 ) -> Result<Description, Error> {
     if asked.user.is_some() {
@@ -84,6 +86,7 @@ fn describe(
         key,
         label: text::label("label", asked.label.as_deref())?,
         command: text::command(&asked.command),
+        newer: asked.newer.clone(),
     })
 }
 

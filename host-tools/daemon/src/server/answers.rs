@@ -9,7 +9,6 @@ use super::parts::Parts;
 use super::purpose::{Errand, Purpose};
 use super::{acquire, board, configure, looks, offers, update};
 use crate::arbiter::Failure;
-use crate::clients::Op;
 use crate::present::act;
 
 pub(super) fn take(parts: &mut Parts, purpose: Purpose, answer: Result<Answer, Failure>) {
@@ -29,12 +28,6 @@ pub(super) fn take(parts: &mut Parts, purpose: Purpose, answer: Result<Answer, F
             let error = error.filter(|_| parts.lookup().queue_id(&queue).is_none());
             parts.backlog.refused(id, error.as_ref());
         }
-        Purpose::QueueForJob(asker, queue, request) => match in_words(parts, answer) {
-            Err(error) if parts.lookup().queue_id(&queue).is_none() => {
-                parts.clients.fail(&asker, &error)
-            }
-            _ => parts.defer_op(asker, Op::Job(request)),
-        },
         Purpose::Survey(look) => match answer {
             Ok(Answer::Survey(survey)) => looks::finish(parts, look, Some(&survey)),
             _ => looks::finish(parts, look, None),
@@ -63,12 +56,6 @@ pub(super) fn take(parts: &mut Parts, purpose: Purpose, answer: Result<Answer, F
                 parts.clients.fail(&asker, &error)
             }
             _ => parts.defer(asker, *request),
-        },
-        Purpose::QueueForUpdate(asker, queue, asked) => match in_words(parts, answer) {
-            Err(error) if parts.lookup().queue_id(&queue).is_none() => {
-                parts.clients.fail(&asker, &error)
-            }
-            _ => parts.defer_op(asker, Op::Update(asked)),
         },
         Purpose::Update(asker, asked, request) => {
             update::answered(parts, &asker, &asked, &request, answer)

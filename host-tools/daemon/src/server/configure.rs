@@ -1,6 +1,6 @@
 //! Changing the configuration: a whole file, devices that were found, one queue, or one device.
 
-use aliquot_client::{Applied, Code, ConfigApply, Entitle, Error, EventKind, Request};
+use aliquot_client::{Applied, Code, ConfigApply, Entitle, Error, EventKind};
 use aliquot_config::{Bound, Compiled, Found, Settings};
 use aliquot_core::Quota;
 use aliquot_link::{Command, Configuration, Edit, Rejection};
@@ -11,6 +11,7 @@ use aliquot_logic::invalid;
 use super::parts::{Parts, log};
 use super::purpose::{Errand, Purpose, Reconfiguration};
 use crate::arbiter::Failure;
+use crate::clients::Op;
 use crate::present::{act, plain_event};
 use crate::store::SideFile;
 
@@ -162,11 +163,11 @@ fn discover(parts: &mut Parts, settings: &Settings) -> Vec<Found> {
 pub(super) fn make_queue(
     parts: &mut Parts,
     asker: &Asker,
-    queue: String,
-    request: Request,
+    queue: &str,
+    request: Op,
 ) -> Result<(), Error> {
-    let edit = prepare_queue(parts, &queue)?;
-    let purpose = Purpose::AddQueue(asker.clone(), queue, Box::new(request));
+    let edit = prepare_queue(parts, queue)?;
+    let purpose = Purpose::AddQueue(asker.clone(), queue.to_owned(), Box::new(request));
     parts.ask(edit, purpose);
     Ok(())
 }
@@ -210,7 +211,7 @@ pub(super) fn entitle(parts: &mut Parts, asker: &Asker, request: Entitle) -> Res
     let partition = names.partition_id(request.partition.as_deref())?;
     let name = names.known_queue(&request.queue)?.to_owned();
     let Some(queue) = names.queue_id(&name) else {
-        return make_queue(parts, asker, name, request.into());
+        return make_queue(parts, asker, &name, Op::First(request.into()));
     };
     let old = names.ledger.config().queue(queue);
     let old = old.ok_or_else(|| invalid("root always has the whole box; name a queue below it"))?;

@@ -9,7 +9,7 @@ use aliquot_logic::{invalid, leases, text};
 
 use super::listing::{self, find, unreadable};
 use super::parts::Parts;
-use super::purpose::{JobReply, Purpose};
+use super::purpose::JobReply;
 use super::{acquire, configure, offers, revise};
 use crate::clients::Op;
 
@@ -88,7 +88,7 @@ fn submit(parts: &mut Parts, asker: &Asker, asked: &Submit) -> Result<Option<u32
         return Ok(Some(job));
     }
     if parts.arbiter.is_ready() && acquire::look_for_devices(parts, &asked.request)? {
-        parts.defer_op(asker.clone(), Op::Job(again()));
+        parts.defer(asker.clone(), Op::Job(again()));
         return Ok(None);
     }
     let groups = parts.clients.groups(asker.client);
@@ -109,9 +109,7 @@ fn submit(parts: &mut Parts, asker: &Asker, asked: &Submit) -> Result<Option<u32
     offers::vet(parts, &saved.terms)?;
     // Only then can the request be checked against that queue's limits.
     if parts.arbiter.is_ready() && parts.lookup().queue_id(saved.terms.queue()).is_none() {
-        let queue = saved.terms.queue().to_owned();
-        let edit = configure::prepare_queue(parts, &queue)?;
-        parts.ask(edit, Purpose::QueueForJob(asker.clone(), queue, again()));
+        configure::make_queue(parts, asker, saved.terms.queue(), Op::Job(again()))?;
         return Ok(None);
     }
     let added = (parts.job_store).add(&saved, &about, &asked.setting, key.as_deref());

@@ -208,6 +208,7 @@ pub(super) fn answered(
             None => id.to_string(),
         }),
         command: stored.map(|(_, about)| about.command).unwrap_or_default(),
+        newer: terms.request.newer.clone(),
         ..Description::default()
     };
     parts.backlog.admitted(id, lease.id.0);

@@ -17,7 +17,7 @@ use super::audience::Audience;
 use super::logs::Logs;
 use super::purpose::{JobReply, Purpose};
 use crate::arbiter::{Arbiter, Patience, StoredChoice};
-use crate::clients::{Clients, Message, Op};
+use crate::clients::{Clients, Message};
 use crate::clock;
 use crate::launches::Launches;
 use crate::machine::Machine;
@@ -114,17 +114,8 @@ impl Parts {
     }
 
     /// Puts a request aside, to be served again after the arbiter's next answer.
-    pub fn defer(&mut self, asker: Asker, request: impl Into<api::Request>) {
-        let message = Message::from(request.into());
-        self.pending
-            .deferred
-            .push((clock::now_ms(), asker, message));
-    }
-
-    /// The same for a request that the first release did not have.
-    pub fn defer_op(&mut self, asker: Asker, op: Op) {
-        let ledger = None;
-        (self.pending.deferred).push((clock::now_ms(), asker, Message { op, ledger }));
+    pub fn defer(&mut self, asker: Asker, request: impl Into<Message>) {
+        (self.pending.deferred).push((clock::now_ms(), asker, request.into()));
     }
 
     /// Records an event that is about no lease.

@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use aliquot_client::{ConfigApply, LeaseId, Request};
+use aliquot_client::{ConfigApply, LeaseId};
 use aliquot_config::Found;
 use aliquot_core::{self as core, Cause, DeviceId};
-use aliquot_logic::backlog::{Changed, JobId, JobRequest, Terms};
+use aliquot_logic::backlog::{Changed, JobId, Terms};
 use aliquot_logic::caller::{Asker, ClientId};
 
 use crate::arbiter::Failure;
-use crate::clients::UpdateLease;
+use crate::clients::{Op, UpdateLease};
 
 /// Why a command was sent.
 #[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
@@ -20,10 +20,6 @@ pub(super) enum Purpose {
     Offer(JobId, core::Request, Rc<Terms>),
     /// The queue with this name is made, and the task is then offered again.
     QueueForOffer(JobId, String),
-    /// The queue with this name is made, and the request about a job is then served again.
-    QueueForJob(Asker, String, JobRequest),
-    /// The same for a request to update a lease.
-    QueueForUpdate(Asker, String, UpdateLease),
     /// A lease is updated. This is its request, in the queue that it is to have.
     Update(Asker, UpdateLease, core::Request),
     /// The lease with this id, which a task waits with, gets its job's new terms.
@@ -33,7 +29,7 @@ pub(super) enum Purpose {
     /// The daemon takes over the deadline of the lease with this id.
     Rebind(u64),
     /// The queue with this name is made, and the request is then served again.
-    AddQueue(Asker, String, Box<Request>),
+    AddQueue(Asker, String, Box<Op>),
     /// All earlier commands have finished, so a configuration can be compiled against the ledger.
     Compile(Reconfiguration),
     /// That configuration is uploaded.

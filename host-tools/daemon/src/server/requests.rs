@@ -26,7 +26,7 @@ use crate::present::{Dialect, difference};
 
 /// Serves a request that came at `since_ms` or, if it needs an arbiter that is not ready, puts it aside.
 pub(super) fn serve(parts: &mut Parts, since_ms: u64, mut asker: Asker, message: Message) {
-    if let Op::First(Request::Acquire(asked)) = &message.op {
+    if let Op::Acquire(asked) = &message.op {
         parts.leases.asks(&asker.peer, asked.key.as_deref());
     }
     if must_wait(parts, since_ms, &message.op) {
@@ -44,11 +44,11 @@ fn must_wait(parts: &Parts, since_ms: u64, op: &Op) -> bool {
     use Request::*;
     let patience = match op {
         Op::First(Status(_) | Why(_) | BoardInfo(_) | ConfigShow(_)) => Patience::Look,
-        Op::First(Acquire(_) | Renew(_) | Entitle(_) | Drain(_) | Resume(_)) => Patience::Request,
+        Op::First(Renew(_) | Entitle(_) | Drain(_) | Resume(_)) => Patience::Request,
         Op::First(ConfigApply(_) | ConfigDiff(_) | BoardRead(_) | BoardBootloader(_)) => {
             Patience::Request
         }
-        Op::Update(_) | Op::BoardTest(_) => Patience::Request,
+        Op::Acquire(_) | Op::Update(_) | Op::BoardTest(_) => Patience::Request,
         Op::Job(JobRequest::Submit(_) | JobRequest::UpdateJob(_)) => Patience::Look,
         Op::First(request) if subject(request).is_some_and(|id| may_turn_up(parts, id)) => {
             Patience::Request
@@ -93,6 +93,7 @@ fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Er
             (parts.audience.dialects).insert(asker.client, Dialect::of(&words));
             Request::Hello(Default::default())
         }
+        Op::Acquire(asked) => return acquire::acquire(parts, asker, asked),
         Op::Usage(request) => return usage::begin(parts, asker, &request),
         Op::Job(request) => return jobs::serve(parts, asker, request),
         Op::Update(asked) => return update::update(parts, asker, asked),
@@ -109,7 +110,7 @@ fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Er
     }
     match request {
         Request::Hello(_) => greet(parts, asker),
-        Request::Acquire(request) => acquire::acquire(parts, asker, request)?,
+        Request::Acquire(request) => acquire::acquire(parts, asker, request.into())?,
         Request::Release(request) => parts.leases.release(asker, &request)?,
         Request::Renew(request) => {
             let (id, ttl) = (request.lease, parse_time("ttl", &request.ttl)?);

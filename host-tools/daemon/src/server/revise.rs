@@ -22,7 +22,7 @@ pub(super) fn update(parts: &mut Parts, asker: &Asker, asked: &Update) -> Result
     offers::commit(parts).map_err(unreadable)?;
     let saved = find(parts, id)?.0;
     let mut terms = saved.terms.clone();
-    let request = &mut terms.request;
+    let request = &mut terms.request.first;
     request.priority = asked.priority.unwrap_or(request.priority);
     if let Some(time) = &asked.time {
         (request.time, request.service) = (Some(time.clone()), false);

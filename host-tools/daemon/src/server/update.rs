@@ -11,7 +11,7 @@ use super::configure;
 use super::parts::Parts;
 use super::purpose::Purpose;
 use crate::arbiter::Failure;
-use crate::clients::UpdateLease;
+use crate::clients::{Op, UpdateLease};
 use crate::present::{View, act};
 
 pub(super) fn update(parts: &mut Parts, asker: &Asker, asked: UpdateLease) -> Result<(), Error> {
@@ -44,9 +44,7 @@ pub(super) fn update(parts: &mut Parts, asker: &Asker, asked: UpdateLease) -> Re
         let name = names.open_queue(asker, &record.facts.about.user, Some(wanted))?;
         queue = names.queue_id(&name);
         if queue.is_none() {
-            let edit = configure::prepare_queue(parts, &name)?;
-            parts.ask(edit, Purpose::QueueForUpdate(asker.clone(), name, asked));
-            return Ok(());
+            return configure::make_queue(parts, asker, &name, Op::Update(asked));
         }
     }
     let lease = core::LeaseId(id.0);

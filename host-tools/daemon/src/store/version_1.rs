@@ -244,6 +244,7 @@ impl Record {
                 key: self.key,
                 label: self.label,
                 command: self.command,
+                ..Description::default()
             },
             hold: self.hold,
             asked_ms: self.asked_ms,

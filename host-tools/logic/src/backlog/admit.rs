@@ -10,6 +10,7 @@ use super::array::Array;
 use super::message::Submit;
 use super::record::{About, Bytes, Counts, Head, Need, Owner, Rest, Saved, State, Task, Terms};
 use super::table::{Backlog, Effect, Job, Seat, Timer, Watcher};
+use crate::asked::Asked;
 use crate::job_id::JobId;
 use crate::{invalid, text};
 
@@ -116,15 +117,18 @@ impl Backlog {
         };
         let terms = Terms {
             owner,
-            request: Acquire {
-                queue: Some(queue),
-                hold: Hold::Processes,
-                service: asked.service || (submit.restart && asked.time.is_none()),
-                label: text::label("label", asked.label.as_deref())?,
-                timeout: None,
-                key: None,
-                command: Vec::new(),
-                ..asked.clone()
+            request: Asked {
+                newer: asked.newer.clone(),
+                first: Acquire {
+                    queue: Some(queue),
+                    hold: Hold::Processes,
+                    service: asked.service || (submit.restart && asked.time.is_none()),
+                    label: text::label("label", asked.label.as_deref())?,
+                    timeout: None,
+                    key: None,
+                    command: Vec::new(),
+                    ..asked.first.clone()
+                },
             },
             retry: submit.retry,
             requeue: submit.requeue,

@@ -1,9 +1,10 @@
 //! The socket API's requests about submitted jobs, and their replies.
 
-use aliquot_client::{Acquire, Lease, LeaseId};
+use aliquot_client::{Lease, LeaseId};
 use serde::{Deserialize, Serialize};
 
 use super::record::{Bytes, Counts, Setting, State, is_default};
+use crate::asked::Asked;
 use crate::job_id::JobId;
 
 /// A request. Its kind is in `"op"`, beside its fields.
@@ -63,7 +64,7 @@ impl JobRequest {
 #[allow(missing_docs, reason = "the others are the flags of `aliquot submit`")]
 pub struct Submit {
     /// What each task asks for. Its `key` makes the submission safe to repeat.
-    pub request: Acquire,
+    pub request: Asked,
     /// The absolute path of the folder to run in.
     pub folder: Bytes,
     /// How to run the command.
@@ -220,7 +221,7 @@ pub struct Brief {
     /// How to run it.
     pub setting: Setting,
     /// What its lease was asked for with.
-    pub request: Acquire,
+    pub request: Asked,
     /// Its lease, unless this is for `--notify`.
     pub lease: Option<Lease>,
 }

@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use aliquot_client::Acquire;
 use serde::{Deserialize, Serialize};
 
+use crate::asked::Asked;
 use crate::caller::Process;
 use crate::job_id::JobId;
 
@@ -139,7 +139,7 @@ pub struct Terms {
     /// Whose it is.
     pub owner: Owner,
     /// The request for each try. It names its queue.
-    pub request: Acquire,
+    pub request: Asked,
     /// How often a task that has failed is tried again.
     pub retry: u32,
     /// A task that is interrupted goes back in line.

@@ -4,6 +4,7 @@ use aliquot_client::{self as api, Adopt, Code, EndReason, Error, Hold, LeaseStat
 use aliquot_core as core;
 use serde::{Deserialize, Serialize};
 
+use crate::asked::Newer;
 use crate::caller::{Asker, ClientId, Process};
 use crate::job_id::JobId;
 
@@ -82,6 +83,9 @@ pub struct Description {
     /// Its job's command line.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
+    /// How its job is to be set up.
+    #[serde(skip_serializing_if = "Newer::is_empty")]
+    pub newer: Newer,
 }
 
 /// The process behind a connection, which stands in for it after a restart of the daemon.

@@ -115,7 +115,8 @@ impl Submitters {
             request: Acquire {
                 timeout: None,
                 ..request
-            },
+            }
+            .into(),
             folder: Bytes::Text("/".into()),
             setting: Setting {
                 command: vec![Bytes::default()],

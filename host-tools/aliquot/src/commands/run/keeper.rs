@@ -72,7 +72,7 @@ pub fn keep(
         command: program::shown(&args.command),
         ..args.request.to_acquire()
     };
-    let lease = surroundings.session.call_again(request.clone())?;
+    let lease = (surroundings.session).acquire_again(&request, &args.request.newer())?;
     if args.detach {
         // While it waits, it must outlive the login too.
         surroundings.place(lease.lease, Company::Keepers);
@@ -392,7 +392,11 @@ impl Surroundings<'_> {
             warden.before(&call, self.failure.as_ref(), session)?;
         }
         Ok(match call {
-            Call::Acquire(request) => Input::Lease(session.call(*request)?.into()),
+            Call::Acquire(request) => Input::Lease(
+                session
+                    .acquire(&request, &self.args.request.newer())?
+                    .into(),
+            ),
             Call::Attach(lease) => Input::Lease(session.call(Attach { lease })?.into()),
             Call::Wait(lease) => Input::Ended(session.call(Wait { lease })?),
             Call::Release(release)

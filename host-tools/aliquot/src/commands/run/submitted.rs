@@ -72,7 +72,7 @@ fn keep(home: Home, lease: LeaseId) -> Result<u8, Failure> {
     let warden = Warden::new(&lease, brief.setting.warning);
     stdio::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
     let failure = settle_in(&brief).err();
-    let request = brief.request;
+    let request = brief.request.first;
     let args = Args {
         command: brief.setting.command.into_iter().map(Into::into).collect(),
         request: RequestArgs {

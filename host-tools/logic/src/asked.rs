@@ -1,0 +1,72 @@
+//! A request for a lease, with the fields that it has gained since the first release.
+
+use std::ops::Deref;
+
+use aliquot_client::Acquire;
+use aliquot_config::DeviceNames;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+
+/// All of a request. In JSON its two parts are one object.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Asked {
+    /// What the first release had, whose type is frozen.
+    #[serde(flatten)]
+    pub first: Acquire,
+    /// The rest.
+    #[serde(flatten)]
+    pub newer: Newer,
+}
+
+/// The fields of `acquire` that the first release did not have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Newer {
+    /// Its job is not to be held to its memory.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_caps: bool,
+    /// How its variables name its devices, if not as the configuration says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device_names: Option<DeviceNames>,
+}
+
+impl Newer {
+    const NAMES: [&str; 2] = ["no_caps", "device_names"];
+
+    /// Takes its fields out of a request.
+    pub fn take(fields: &mut Map<String, Value>) -> serde_json::Result<Self> {
+        let own = Self::NAMES.iter().filter_map(|&it| fields.remove_entry(it));
+        Self::deserialize(Value::Object(own.collect()))
+    }
+
+    /// Whether the first release could have asked the same.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl<'de> Deserialize<'de> for Asked {
+    // A flattened field would no longer refuse unknown ones.
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut fields = Map::deserialize(from)?;
+        let newer = Newer::take(&mut fields).map_err(D::Error::custom)?;
+        let first = Acquire::deserialize(Value::Object(fields)).map_err(D::Error::custom)?;
+        Ok(Self { first, newer })
+    }
+}
+
+impl From<Acquire> for Asked {
+    fn from(first: Acquire) -> Self {
+        let newer = Newer::default();
+        Self { first, newer }
+    }
+}
+
+impl Deref for Asked {
+    type Target = Acquire;
+
+    fn deref(&self) -> &Acquire {
+        &self.first
+    }
+}
