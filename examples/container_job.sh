@@ -11,14 +11,20 @@ set -eu
 engine=${ENGINE:-docker}
 : "${ALIQUOT_LEASE:?start this script with aliquot run}"
 
-for device in $(echo "$CUDA_VISIBLE_DEVICES" | tr , ' '); do
+for device in $(echo "${ALIQUOT_UUIDS:-$CUDA_VISIBLE_DEVICES}" | tr , ' '); do
     set -- --device "nvidia.com/gpu=$device" "$@"
 done
-for name in $(env | sed -nE 's/^((ALIQUOT_GPU|ALIQUOT_LEASE|CUDA_MPS_|XLA_)[A-Z_]*)=.*/\1/p'); do
+for name in $(env | sed -nE 's/^((ALIQUOT_GPU|ALIQUOT_LEASE|CUDA_MPS_|TF_FORCE_|XLA_)[A-Z_]*)=.*/\1/p'); do
     set -- --env "$name" "$@"
 done
 if [ -n "${CUDA_MPS_PIPE_DIRECTORY:-}" ]; then
     set -- --ipc host --volume "$CUDA_MPS_PIPE_DIRECTORY:$CUDA_MPS_PIPE_DIRECTORY" "$@"
+fi
+if [ -n "${ALIQUOT_CAPS:-}" ]; then
+    # The cap's own entries are the first in both lists.
+    redirect=${LD_AUDIT%%:*}
+    set -- --env ALIQUOT_CAPS --env "LD_AUDIT=$redirect" --env "GLIBC_TUNABLES=${GLIBC_TUNABLES%%:*}" \
+        --volume "$ALIQUOT_CAPS:$ALIQUOT_CAPS" --volume "${redirect%/*}:${redirect%/*}:ro" "$@"
 fi
 
 # A lease adopts only its owner's processes. Without --init, pid 1 would ignore SIGTERM.
@@ -31,11 +37,18 @@ trap '"$engine" kill --signal INT "$container" >/dev/null' INT
 ending_since=
 trap 'ending_since=$(($(date +%s) - 1))' TERM
 
-"$engine" start "$container" >/dev/null
 is_running() { [ "$("$engine" inspect --format '{{.State.Running}}' "$container")" = true ]; }
-pid=$("$engine" inspect --format '{{.State.Pid}}' "$container")
-if is_running && ! aliquot adopt --pid "$pid" >/dev/null && is_running; then
-    exit 1
+adopt() { aliquot adopt --pid "$("$engine" inspect --format '{{.State.Pid}}' "$container")" >/dev/null; }
+# Behind a fence, CUDA fails until the adoption. Podman can make the process before it runs anything.
+if [ "$engine" = podman ]; then
+    podman init "$container" >/dev/null
+    adopt
+    podman start "$container" >/dev/null
+else
+    "$engine" start "$container" >/dev/null
+    if is_running && ! adopt && is_running; then
+        exit 1
+    fi
 fi
 
 "$engine" logs --follow "$container" &

@@ -21,10 +21,11 @@ CONTEXT_MIB = 1024
 def stay_inside_lease() -> None:
     """Makes an allocation past the lease fail in this job, instead of in its neighbour."""
     lease_mib = int(os.environ.get("ALIQUOT_GPU_MEM_MIB", "0"))
-    if lease_mib:
-        total_mib = torch.cuda.mem_get_info()[1] >> 20
+    total_mib = torch.cuda.mem_get_info()[1] >> 20
+    # Under a cap the card already seems to be the size of the lease.
+    if 0 < lease_mib < total_mib:
         pool_mib = max(lease_mib - CONTEXT_MIB, lease_mib // 2)
-        torch.cuda.set_per_process_memory_fraction(min(pool_mib / total_mib, 1.0))
+        torch.cuda.set_per_process_memory_fraction(pool_mib / total_mib)
 
 
 def main() -> int:

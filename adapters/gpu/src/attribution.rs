@@ -17,6 +17,8 @@ pub(crate) struct Tenant<'a> {
 pub(crate) struct Charges {
     /// For each tenant, what its own processes hold. `None` if that cannot be known.
     pub(crate) used_mib: Vec<Option<u32>>,
+    /// For each tenant, whether a process that belongs to no lease may be its own.
+    pub(crate) has_unknown: Vec<bool>,
     /// What no lease accounts for.
     pub(crate) outside_mib: u32,
     /// The processes behind that, largest first.
@@ -46,13 +48,18 @@ pub(crate) fn charge(
         mib
     };
 
+    charges.has_unknown = vec![false; tenants.len()];
     for process in unowned {
         // A process that was there first cannot be the lease's. Nor can one that runs beside the
         // lease's known processes and is not among them; one in a container still can.
         let arrival = arrivals.get(&process.pid).copied().unwrap_or(0);
-        let left = absorb(process.used_mib, &|tenant| {
+        let may_be_its = |tenant: &Tenant| {
             arrival >= tenant.since && (tenant.pids.is_empty() || process.is_apart)
-        });
+        };
+        for (place, tenant) in tenants.iter().enumerate() {
+            charges.has_unknown[place] |= own[place] == 0 && may_be_its(tenant);
+        }
+        let left = absorb(process.used_mib, &may_be_its);
         if left > 0 {
             charges.outside_mib = charges.outside_mib.saturating_add(left);
             charges.strangers.push(process.clone());

@@ -71,6 +71,16 @@ impl Ballast {
         })
     }
 
+    /// The size of its card, as CUDA tells this process.
+    pub fn total_mib(&self) -> Result<u64, CudaError> {
+        let (mut free, mut total) = (0_u64, 0_u64);
+        // SAFETY: the types are those of cuda.h.
+        unsafe {
+            cuda!(self.cuda, cuMemGetInfo_v2(&raw mut free => *mut u64, &raw mut total => *mut u64))
+        };
+        Ok(total >> 20)
+    }
+
     /// Takes `mib` more, has the GPU fill it, and reads the last byte back.
     pub fn add(&self, mib: u32) -> Result<(), CudaError> {
         let bytes = (mib.max(1) as usize) << 20;

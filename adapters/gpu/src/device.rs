@@ -1,5 +1,6 @@
 //! One GPU, as its driver describes it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use crate::system;
@@ -43,6 +44,12 @@ pub struct Gpu {
     pub reading: Reading,
     /// What selects it in the vendor's visibility variable.
     pub(crate) selector: String,
+    /// How many GPUs have its memory in common, itself included, as MIG's compute instances can.
+    pub siblings: u32,
+    /// The number of the `/dev/nvidiaN` of an NVIDIA GPU, or of the card that it is part of.
+    pub(crate) minor: Option<u32>,
+    /// Its domain, bus and device on PCI.
+    pub(crate) bus: Option<[u32; 3]>,
 }
 
 impl Gpu {
@@ -53,6 +60,23 @@ impl Gpu {
             Kind::Discrete => (total / 16).clamp(1024, 2048).min(total / 4),
             Kind::SharedMemory => (total / 8).clamp(1536, 8192).min(total / 2),
             Kind::Mig => 0,
+        }
+    }
+
+    /// A GPU of which nothing more is known yet.
+    pub(crate) fn new(id: String, name: String, vendor: Vendor, kind: Kind) -> Self {
+        Self {
+            selector: id.clone(),
+            id,
+            name,
+            vendor,
+            kind,
+            total_mib: None,
+            exclusive: false,
+            reading: Reading::default(),
+            siblings: 1,
+            minor: None,
+            bus: None,
         }
     }
 
@@ -81,6 +105,10 @@ pub struct Reading {
     pub processes: Option<Vec<Process>>,
     /// Which of them are clients of an MPS server.
     pub(crate) mps_clients: Option<Vec<u32>>,
+    /// The processes that have worked since the last look, each with its percentage of the time.
+    pub(crate) work: Option<BTreeMap<u32, u32>>,
+    /// Whether it is powered down for want of work. Then it has no temperature, and is not hot.
+    pub is_asleep: bool,
 }
 
 /// A process that holds memory on a GPU.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use crate::lease::Lease;
 use crate::slot::Slot;
 use crate::{Grant, Vendor};
 
@@ -11,14 +12,14 @@ const JAX_OVERHEAD_MIB: u32 = 1024;
 
 type Variables = BTreeMap<String, String>;
 
-/// The variables for `grant`, whose devices and memory on each are `parts`.
+/// The variables for `lease`, whose devices and memory on each are `parts`.
 pub(crate) fn variables(
-    grant: &Grant,
+    lease: &Lease,
     parts: &[(&Slot, u32)],
     mps_pipes: Option<&Path>,
     box_has_nvidia: bool,
 ) -> Variables {
-    let mut variables = Variables::new();
+    let (grant, mut variables) = (&lease.grant, Variables::new());
     let mut set = |name: &str, value: String| drop(variables.insert(name.into(), value));
 
     let (amd, cuda): (Vec<_>, Vec<_>) = parts.iter().map(|(slot, _)| *slot).partition(|slot| {
@@ -38,11 +39,17 @@ pub(crate) fn variables(
 
     let jax = parts
         .iter()
-        .map(|&(slot, mib)| jax_fraction(grant, slot, mib));
-    if let Some(fraction) = jax.min().filter(|_| !grant.is_whole()) {
+        .map(|&(slot, mib)| jax_fraction(lease, slot, mib));
+    if let Some(fraction) = jax.min().filter(|_| !lease.is_alone) {
         // Every JAX reads the older name, and recent ones give up on the GPU if both are set.
         set("XLA_PYTHON_CLIENT_MEM_FRACTION", format!("0.{fraction:04}"));
         set("XLA_CLIENT_MEM_FRACTION", String::new());
+        if lease.tally.is_some() {
+            // The fraction is then of the lease. Where the cap has not taken hold, it would be of the card.
+            set("XLA_PYTHON_CLIENT_PREALLOCATE", "false".into());
+        }
+        // TensorFlow would map nearly all that is free.
+        set("TF_FORCE_GPU_ALLOW_GROWTH", "true".into());
     }
 
     if let (Some(pipes), [(_, mib)]) = (mps_pipes, parts) {
@@ -51,13 +58,11 @@ pub(crate) fn variables(
         set("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", percent(grant));
         set("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", format!("0={mib}M"));
     }
-
-    variables.extend(declared(grant, parts));
     variables
 }
 
 /// The variables for a job that is to see no device at all.
-pub fn no_device() -> BTreeMap<String, String> {
+pub(crate) fn no_device() -> BTreeMap<String, String> {
     let hidden = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
     hidden.map(|name| (name.into(), String::new())).into()
 }
@@ -70,12 +75,13 @@ fn selectors(slots: &[&Slot]) -> String {
     slots.iter().map(selector).collect::<Vec<_>>().join(",")
 }
 
-/// In ten-thousandths of the device's memory, rounded down.
-fn jax_fraction(grant: &Grant, slot: &Slot, lease_mib: u32) -> u64 {
+/// In ten-thousandths of the memory that the job sees, rounded down.
+fn jax_fraction(lease: &Lease, slot: &Slot, lease_mib: u32) -> u64 {
     if !slot.counts_memory() {
-        return ten_thousandths(grant);
+        return ten_thousandths(&lease.grant);
     }
-    let total_mib = slot.state.gpu.as_ref().and_then(|gpu| gpu.total_mib);
+    let card_mib = (slot.state.gpu.as_ref()).and_then(|gpu| Some(gpu.total_mib? * gpu.siblings));
+    let total_mib = (lease.tally.as_ref().map(|_| lease_mib)).or(card_mib);
     let total_mib = total_mib.unwrap_or(slot.device.gpu_mem_mib).max(1);
     let pool_mib = lease_mib - JAX_OVERHEAD_MIB.min(lease_mib / 2);
     (u64::from(pool_mib) * 10_000 / u64::from(total_mib)).clamp(1, 9999)
@@ -96,7 +102,7 @@ fn percent(grant: &Grant) -> String {
 }
 
 /// The devices' own variables. Where their values differ, the job gets a list.
-fn declared(grant: &Grant, parts: &[(&Slot, u32)]) -> Variables {
+pub(crate) fn declared(grant: &Grant, parts: &[(&Slot, u32)]) -> Variables {
     let mut lists: BTreeMap<&String, Vec<String>> = BTreeMap::new();
     let ids: Vec<_> = parts.iter().map(|(slot, _)| &*slot.device.id).collect();
     for (slot, mib) in parts {

@@ -1,5 +1,11 @@
 //! What is known about a granted lease's use of its devices.
 
+use std::time::Instant;
+
+use aliquot_caps::Tally;
+
+use crate::Activity;
+
 /// Readings in a row before a lease is held to be over its size or outside MPS. A single reading
 /// can catch a process while it starts or exits.
 const CONFIRMATIONS: u32 = 2;
@@ -16,6 +22,8 @@ pub enum Enforcement {
     Mig,
     /// MPS caps the threads and the memory of each of its processes.
     Mps,
+    /// Every one of its GPU processes is refused memory beyond the lease.
+    Capped,
     /// Its memory is measured, and overuse ends it.
     Watched,
     /// Nothing stops it. Overuse is reported where it can be measured.
@@ -23,7 +31,7 @@ pub enum Enforcement {
 }
 
 /// A lease that has been granted.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Grant {
     /// Each device's id, and the lease's memory on it in MiB.
     pub devices: Vec<(String, u32)>,
@@ -33,6 +41,10 @@ pub struct Grant {
     pub uid: u32,
     /// Whether it was granted before this daemon started, so that its job may be running already.
     pub restored: bool,
+    /// Whether its job is to be capped, where it can be.
+    pub caps: bool,
+    /// Whether its variables are to name its devices by number.
+    pub by_index: bool,
 }
 
 impl Grant {
@@ -48,7 +60,7 @@ pub struct Overuse {
     pub device: String,
     /// What they hold.
     pub used_mib: u32,
-    /// What the lease has.
+    /// What the lease has, which is 0 on a device that it did not lease.
     pub limit_mib: u32,
 }
 
@@ -57,8 +69,20 @@ pub(crate) struct Sighting {
     pub(crate) device: String,
     pub(crate) limit_mib: u32,
     pub(crate) used_mib: Option<u32>,
+    /// The percentage of the device's time that it had.
+    pub(crate) busy_percent: Option<u32>,
     /// Whether one of its processes is on the device without being a client of MPS.
     pub(crate) outside_mps: bool,
+    /// Whether one may be there without being under its cap.
+    pub(crate) outside_cap: bool,
+}
+
+/// All that one reading showed of a lease.
+#[derive(Default)]
+pub(crate) struct Seen {
+    pub(crate) sightings: Vec<Sighting>,
+    /// What it holds on a device that it did not lease.
+    pub(crate) trespass: Option<Overuse>,
 }
 
 #[derive(Debug)]
@@ -66,39 +90,72 @@ pub(crate) struct Lease {
     pub(crate) grant: Grant,
     /// The first reading that can show its memory.
     pub(crate) since: u64,
+    /// Whether no other lease can have the memory that it might take.
+    pub(crate) is_alone: bool,
     /// Whether its job was pointed at MPS.
     pub(crate) sent_to_mps: bool,
+    /// Present if its job was put under a cap.
+    pub(crate) tally: Option<Tally>,
+    pub(crate) is_outside_cap: bool,
     pub(crate) used_mib: Option<u32>,
     pub(crate) overuse: Option<Overuse>,
+    pub(crate) activity: Activity,
     readings_over: u32,
     readings_outside_mps: u32,
 }
 
 impl Lease {
-    pub(crate) fn new(grant: Grant, next_reading: u64, sent_to_mps: bool) -> Self {
+    pub(crate) fn new(grant: Grant, next_reading: u64) -> Self {
         Self {
             since: if grant.restored { 0 } else { next_reading },
+            is_alone: grant.is_whole(),
+            sent_to_mps: false,
+            tally: None,
+            // What runs on a restored lease is not known before the first reading.
+            is_outside_cap: grant.restored,
             grant,
-            sent_to_mps,
             used_mib: None,
             overuse: None,
+            activity: Activity::default(),
             readings_over: 0,
             readings_outside_mps: 0,
         }
     }
 
-    /// Takes in one reading of its devices. Returns the overuse if this reading confirms one.
-    pub(crate) fn observe(&mut self, sightings: &[Sighting]) -> Option<Overuse> {
+    /// Takes in one reading. Returns the overuse if this reading confirms one.
+    pub(crate) fn observe(
+        &mut self,
+        Seen {
+            sightings,
+            trespass,
+        }: Seen,
+        now: Instant,
+    ) -> Option<Overuse> {
         let in_a_row = |count: u32, again: bool| if again { count.saturating_add(1) } else { 0 };
         let outside = sightings.iter().any(|sighting| sighting.outside_mps);
         self.readings_outside_mps = in_a_row(self.readings_outside_mps, outside);
+        self.is_outside_cap = trespass.is_some() || sightings.iter().any(|it| it.outside_cap);
         self.used_mib = sightings.iter().filter_map(|seen| seen.used_mib).max();
+
+        let (part, whole) = self.grant.share;
+        let is_complete = sightings.len() == self.grant.devices.len() && trespass.is_none();
+        let sum = |figure: fn(&Sighting) -> Option<u32>| {
+            let figures = sightings.iter().map(|it| figure(it).map(u64::from));
+            figures.sum::<Option<u64>>().filter(|_| is_complete)
+        };
+        let busy = sum(|it| it.busy_percent).map(|sum| sum * u64::from(whole));
+        let memory = sum(|it| it.used_mib).map(|sum| sum * 100);
+        let busy = ratio(busy, Some(u64::from(part) * sightings.len() as u64));
+        (self.activity).observe(busy, ratio(memory, sum(|it| Some(it.limit_mib))), now);
 
         // The holder of a whole device takes nothing from anyone by using the reserve too.
         let over = sightings.iter().find_map(Sighting::overuse);
-        let over = over.filter(|_| !self.grant.is_whole());
+        let over =
+            (over.filter(|_| !self.is_alone)).or(trespass.filter(|it| it.used_mib > SLACK_MIB));
         self.readings_over = in_a_row(self.readings_over, over.is_some());
         self.overuse = over.filter(|_| self.readings_over >= CONFIRMATIONS);
+        // However that came about, the cap has not held.
+        self.is_outside_cap |= self.overuse.is_some();
         let is_news = self.readings_over == CONFIRMATIONS;
         self.overuse.clone().filter(|_| is_news)
     }
@@ -107,6 +164,17 @@ impl Lease {
     pub(crate) fn is_inside_mps(&self) -> bool {
         self.sent_to_mps && self.readings_outside_mps < CONFIRMATIONS
     }
+
+    /// Its memory on the device `id`, if it has that device.
+    pub(crate) fn limit_on(&self, id: &str) -> Option<u32> {
+        let mut devices = self.grant.devices.iter();
+        devices.find(|(own, _)| own == id).map(|&(_, mib)| mib)
+    }
+}
+
+/// Rounded up, so that only nothing is 0.
+fn ratio(part: Option<u64>, whole: Option<u64>) -> Option<u32> {
+    part?.div_ceil(whole.filter(|&it| it > 0)?).try_into().ok()
 }
 
 impl Sighting {

@@ -9,6 +9,7 @@
 
 #![deny(unsafe_code)]
 
+mod activity;
 mod attribution;
 #[allow(unsafe_code, reason = "it calls CUDA")]
 mod ballast;
@@ -16,6 +17,7 @@ mod device;
 mod environment;
 mod gpus;
 mod health;
+mod index;
 mod lease;
 mod lock;
 mod mps;
@@ -25,13 +27,15 @@ mod system;
 mod vendor;
 mod watcher;
 
+pub use activity::{Activity, Means};
 pub use ballast::{Ballast, CudaError};
 pub use device::{Gpu, Kind, Process, Reading, Vendor};
-pub use environment::no_device;
 pub use gpus::{Event, Gpus, Options, Stop};
+pub use index::settle_indices;
 pub use lease::{Enforcement, Grant, Overuse};
 pub use lock::{Holder, lock_holder};
 pub use mps::{MPS_PROGRAM, MpsState};
 pub use scan::{Discovery, Driver, discover};
 pub use slot::{Device, DeviceState};
 pub use system::System;
+pub use vendor::nvidia::limit_cgroup;

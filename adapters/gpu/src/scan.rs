@@ -25,6 +25,15 @@ impl Driver {
     pub(crate) fn is_broken(&self) -> bool {
         matches!(self, Self::Broken(_))
     }
+
+    /// Whether it is known to be of this release or a later one.
+    pub fn is_at_least(&self, release: u32) -> bool {
+        let Self::Working(Some(version)) = self else {
+            return false;
+        };
+        let own = version.split('.').next().and_then(|it| it.parse().ok());
+        own >= Some(release)
+    }
 }
 
 /// What was found.
@@ -40,6 +49,8 @@ pub struct Discovery {
     pub notes: Vec<String>,
     /// The state of NVIDIA's driver.
     pub nvidia: Driver,
+    /// Whether a card is in MIG mode.
+    pub has_mig: bool,
 }
 
 /// Looks for GPUs, and gives up on a driver that hangs.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::attribution::{self, Tenant};
+use crate::attribution::{self, Charges, Tenant};
 use crate::health::Health;
 use crate::lock::Lock;
-use crate::{Discovery, Driver, Gpu, Kind, MpsState, Process, System, Vendor};
+use crate::{Discovery, Driver, Gpu, Kind, MpsState, Process, Reading, System, Vendor};
 
 /// An idle MIG instance reports some tens of MiB as used.
 const LEAST_TOLERANCE_MIB: u32 = 256;
@@ -46,6 +46,10 @@ pub(crate) struct Slot {
     pub(crate) state: DeviceState,
     /// Whether a driver should list it. A device that is only declared is always taken to be well.
     pub(crate) expected: bool,
+    /// Its place in the configuration.
+    pub(crate) place: usize,
+    /// The processes on it that no lease on it accounts for, however little they hold.
+    pub(crate) unowned: Vec<Process>,
     health: Health,
     lock: Option<Lock>,
     /// The reading in which each process on the device was first seen.
@@ -88,15 +92,19 @@ impl Slot {
         Ok(())
     }
 
-    /// Charges the memory of the last look, which was reading `now`. Returns each tenant's.
+    /// Charges the memory of the last look, which was reading `now`. Returns each tenant's part.
     pub(crate) fn charge(
         &mut self,
         tenants: &[Tenant],
         now: u64,
         reserve_mib: Option<u32>,
-    ) -> Vec<Option<u32>> {
+    ) -> Charges {
         let Some(gpu) = self.state.gpu.as_ref().filter(|_| self.counts_memory()) else {
-            return vec![None; tenants.len()];
+            return Charges {
+                used_mib: vec![None; tenants.len()],
+                has_unknown: vec![false; tenants.len()],
+                ..Charges::default()
+            };
         };
         if let Some(processes) = &gpu.reading.processes {
             let arrival = |pid| (pid, self.arrivals.get(&pid).copied().unwrap_or(now));
@@ -119,11 +127,49 @@ impl Slot {
         let confirmed_mib = excess_mib.min(self.last_excess_mib.unwrap_or(u32::MAX));
         self.last_excess_mib = Some(excess_mib);
         self.state.foreign_mib = confirmed_mib.min(self.device.gpu_mem_mib);
-        self.state.strangers = match confirmed_mib {
+        self.unowned.clone_from(&charges.strangers);
+        self.name_strangers();
+        charges
+    }
+
+    /// Takes out the unowned processes that are among `pids`, and that came with reading `since` or
+    /// later. Gives what they hold.
+    pub(crate) fn claim(&mut self, pids: &[u32], since: u64) -> u32 {
+        let is_its =
+            |it: &mut Process| pids.contains(&it.pid) && self.arrivals.get(&it.pid) >= Some(&since);
+        let held = self.unowned.extract_if(.., is_its).map(|it| it.used_mib);
+        let held = held.fold(0, u32::saturating_add);
+        self.name_strangers();
+        held
+    }
+
+    fn name_strangers(&mut self) {
+        self.state.strangers = match self.state.foreign_mib {
             0 => Vec::new(),
-            _ => charges.strangers,
+            _ => self.unowned.clone(),
         };
-        charges.used_mib
+    }
+
+    pub(crate) fn reading(&self) -> Option<&Reading> {
+        self.state.gpu.as_ref().map(|gpu| &gpu.reading)
+    }
+
+    /// The processes that the driver lists on it.
+    pub(crate) fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.reading()
+            .into_iter()
+            .flat_map(|it| it.processes.iter().flatten())
+    }
+
+    /// What a cap knows it by, if it can have one.
+    pub(crate) fn cuda_id(&self) -> Option<&str> {
+        let gpu = self.state.gpu.as_ref()?;
+        (gpu.vendor == Vendor::Nvidia && self.counts_memory()).then_some(&gpu.id)
+    }
+
+    /// Whether a lease on all of it can still take another's memory.
+    pub(crate) fn shares_memory(&self) -> bool {
+        self.state.gpu.as_ref().is_some_and(|gpu| gpu.siblings > 1)
     }
 
     /// The UUID to run MPS on. A Jetson has none, and whether MPS caps memory there is not known.
@@ -151,7 +197,7 @@ impl Slot {
 
     /// Whether one of `pids` uses the device without being a client of MPS.
     pub(crate) fn is_used_outside_mps(&self, pids: &[u32]) -> bool {
-        let Some(reading) = self.state.gpu.as_ref().map(|gpu| &gpu.reading) else {
+        let Some(reading) = self.reading() else {
             return false;
         };
         let (Some(processes), Some(clients)) = (&reading.processes, &reading.mps_clients) else {

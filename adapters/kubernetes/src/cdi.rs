@@ -16,6 +16,7 @@ use crate::cluster::ClaimId;
 /// The oldest version that allows a name to start with a digit. containerd 1.7 refuses 1.0.0.
 const CDI_VERSION: &str = "0.5.0";
 const CLAIM_VARIABLE: &str = "ALIQUOT_CLAIM=";
+const CAPS_VARIABLE: &str = "ALIQUOT_CAPS";
 const MPS_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
 
 pub struct Specs {
@@ -70,6 +71,18 @@ impl Specs {
     }
 }
 
+/// What the vendor's own CDI file calls the lease's device `id`. `nvidia-ctk` goes by the whole UUID,
+/// which a configuration may shorten, or by the index on a Jetson.
+pub fn vendors_name<'a>(id: &'a str, lease: &'a Lease) -> &'a str {
+    let visible = lease.env.get("CUDA_VISIBLE_DEVICES").into_iter();
+    let mut names = lease
+        .devices
+        .iter()
+        .zip(visible.flat_map(|it| it.split(',')));
+    let name = names.find(|(own, _)| *own == id).map(|(_, name)| name);
+    (name.filter(|name| name.starts_with(id) || id == "tegra")).unwrap_or(id)
+}
+
 fn spec(claim: &ClaimId, lease: &Lease) -> Value {
     let variables = lease
         .env
@@ -79,9 +92,16 @@ fn spec(claim: &ClaimId, lease: &Lease) -> Value {
         .chain([format!("{CLAIM_VARIABLE}{claim}")])
         .collect();
     let mut edits = json!({ "env": env });
-    if let Some(pipes) = lease.env.get(MPS_VARIABLE) {
-        edits["mounts"] =
-            json!([{ "hostPath": pipes, "containerPath": pipes, "options": ["bind", "rw"] }]);
+    let path = |name: &str| lease.env.get(name).map(Path::new);
+    let tally = path(CAPS_VARIABLE);
+    let libraries = tally.and(path("LD_AUDIT")).and_then(Path::parent);
+    let needed = [(path(MPS_VARIABLE), "rw"), (tally, "rw"), (libraries, "ro")];
+    let mount = |(path, access): (Option<&Path>, &str)| {
+        Some(json!({ "hostPath": path?, "containerPath": path?, "options": ["bind", access] }))
+    };
+    let mounts: Vec<_> = needed.into_iter().filter_map(mount).collect();
+    if !mounts.is_empty() {
+        edits["mounts"] = mounts.into();
     }
     json!({
         "cdiVersion": CDI_VERSION,
@@ -118,6 +138,46 @@ mod tests {
             r#"},"name":"0a-1b"}],"kind":"gpu.aliquot/claim"}"#
         );
         assert_eq!(spec(&claim(), &lease).to_string(), fixture);
+    }
+
+    #[test]
+    fn a_capped_pod_gets_the_libraries_and_its_own_tally_alone() {
+        let env = [
+            (CAPS_VARIABLE, "/h/caps/7-ab"),
+            ("LD_AUDIT", "/h/caps/lib-1/a.so"),
+        ];
+        let lease = Lease {
+            env: env.map(|(name, value)| (name.into(), value.into())).into(),
+            ..Lease::default()
+        };
+        let mounts = json!([
+            {"hostPath": "/h/caps/7-ab", "containerPath": "/h/caps/7-ab", "options": ["bind", "rw"]},
+            {"hostPath": "/h/caps/lib-1", "containerPath": "/h/caps/lib-1", "options": ["bind", "ro"]},
+        ]);
+        assert_eq!(
+            spec(&claim(), &lease)["devices"][0]["containerEdits"]["mounts"],
+            mounts
+        );
+    }
+
+    #[test]
+    fn a_device_goes_by_the_name_that_nvidia_ctk_gives_it() {
+        for (ids, visible, name) in [
+            (
+                &["GPU-0000", "GPU-1a2b"][..],
+                "GPU-0000aa-1,GPU-1a2b3c-4",
+                "GPU-1a2b3c-4",
+            ),
+            (&["tegra"], "0", "0"),
+            (&["amd-0000:03:00.0"], "0", "amd-0000:03:00.0"),
+        ] {
+            let lease = Lease {
+                devices: ids.iter().map(|&id| id.into()).collect(),
+                env: [("CUDA_VISIBLE_DEVICES".into(), visible.into())].into(),
+                ..Lease::default()
+            };
+            assert_eq!(vendors_name(ids[ids.len() - 1], &lease), name);
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use aliquot_client::{Adopt, Lease, LeaseState, Status};
 use anyhow::{Context, Result, bail};
 
-use crate::cdi::Specs;
+use crate::cdi::{Specs, vendors_name};
 use crate::cluster::{ClaimId, ClaimStatus, Cluster, Share};
 use crate::daemon::{Daemon, claim_of};
 use crate::kubelet::Device;
@@ -150,7 +150,7 @@ impl Node {
         if let Err(error) = self.count_memory(&lease, &allocated) {
             eprintln!("warning: the GPU memory of claim {claim} is not watched: {error:#}");
         }
-        let describe = |share| self.describe(share, &variables, status);
+        let describe = |share| self.describe(share, &lease, &variables, status);
         shares.into_iter().map(describe).collect()
     }
 
@@ -190,8 +190,14 @@ impl Node {
             })
     }
 
-    fn describe(&self, share: &Share, variables: &str, status: &Status) -> Result<Device> {
-        let id = &demand::device_of(share, &status.devices)?.id;
+    fn describe(
+        &self,
+        share: &Share,
+        lease: &Lease,
+        variables: &str,
+        status: &Status,
+    ) -> Result<Device> {
+        let id = vendors_name(&demand::device_of(share, &status.devices)?.id, lease);
         let hardware = self.options.device_cdi_kind.iter();
         let hardware = hardware.map(|kind| format!("{kind}={id}"));
         // Containers name a request, never one of its alternatives (`request/alternative`).

@@ -126,7 +126,7 @@ mod tests {
                 ..Event::default()
             });
         }
-        let page = crate::page::render(&Status::default(), &history);
+        let page = crate::page::render(&Status::default(), &Default::default(), &history);
         assert_eq!(page.matches("wait_seconds_count{").count(), MAX_QUEUES);
     }
 }

@@ -17,7 +17,8 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::time::Instant;
 
-use aliquot_client::{Client, Event, GetStatus, Home, Lease};
+use aliquot_client::{Client, Event, GetStatus, Home, Lease, Request};
+use serde_json::Value;
 
 use history::History;
 
@@ -39,8 +40,12 @@ impl Metrics {
         };
         let history = metrics.history.clone();
         http::serve(listener, move || {
-            let status = Client::connect(&home).and_then(|mut daemon| daemon.call(GetStatus {}));
-            Ok(page::render(&status.map_err(|e| e.message)?, &history))
+            let request = Request::from(GetStatus {});
+            let reply = Client::connect(&home).and_then(|mut it| it.call_untyped(&request, false));
+            let reply: Value = reply.map_err(|error| error.message)?;
+            let status =
+                serde_json::from_value(reply.clone()).map_err(|error| error.to_string())?;
+            Ok(page::render(&status, &reply["leases"], &history))
         })?;
         Ok(metrics)
     }

@@ -11,6 +11,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
+use serde_json::Value;
 
 use crate::history::History;
 
@@ -89,8 +90,17 @@ const SENSOR_STATES: [(SensorState, &str); 4] = [
     (SensorState::Silent, "silent"),
 ];
 
-/// The page, in Prometheus's text format.
-pub(crate) fn render(status: &Status, history: &History) -> String {
+/// These read a lease's JSON, which has fields that its type lacks.
+#[rustfmt::skip]
+const LEASES: [Column<Value, Option<f64>>; 4] = [
+    ("busy_ratio", "Its GPU time, where 1 is its share", |l| Some(l["gpu_busy_percent"].as_f64()? / 100.0)),
+    ("idle_seconds", "For how long it has done no GPU work", |l| Some(l["idle_ms"].as_f64()? / 1000.0)),
+    ("used_memory_bytes", "The most that it holds on a device", |l| l["gpu_mem_used_mib"].as_u64().map(bytes)),
+    ("memory_bytes", "What it has on each device", |l| l["gpu_mem_used_mib"].as_u64().and(l["gpu_mem_mib"].as_u64()).map(bytes)),
+];
+
+/// The page, in Prometheus's text format. `leases` are those of `status`, as the daemon sent them.
+pub(crate) fn render(status: &Status, leases: &Value, history: &History) -> String {
     let mut page = Page(Registry::with_prefix("aliquot"));
     page.queues(status);
     history.register(status, &mut page.0);
@@ -100,6 +110,7 @@ pub(crate) fn render(status: &Status, history: &History) -> String {
     page.things("sensor", &status.sensors, |sensor| &sensor.name, &SENSORS);
     let states = status.sensors.iter().map(|it| (&it.name, it.state));
     page.states("sensor", states, &SENSOR_STATES);
+    page.leases(leases.as_array().map_or(&[], Vec::as_slice));
     page.arbiter(&status.arbiter);
 
     let mut text = String::new();
@@ -130,6 +141,16 @@ impl Page {
         let help = "How long the oldest waiting lease has waited, or 0";
         let longest = |queue: &QueueStatus| longest_wait_s(status, &queue.name);
         each("queue_longest_wait_seconds".into(), help, &longest);
+    }
+
+    fn leases(&mut self, leases: &[Value]) {
+        for (name, help, read) in LEASES {
+            let row = |lease: &Value| {
+                let label = |name| (name, lease[name].as_str().unwrap_or_default().to_owned());
+                Some((["lease", "user", "queue"].map(label).into(), read(lease)?))
+            };
+            self.gauge(format!("lease_{name}"), help, leases.iter().filter_map(row));
+        }
     }
 
     fn things<T>(
@@ -215,7 +236,7 @@ mod tests {
             }],
             ..Status::default()
         };
-        let page = render(&status, &History::default());
+        let page = render(&status, &Value::Null, &History::default());
         let expected = "aliquot_device_temperature_celsius{device=\"a\\\"b\"} 61.5\n";
         assert!(page.contains(expected), "{page}");
         assert!(!page.contains("aliquot_device_power_watts{"), "{page}");

@@ -56,3 +56,12 @@ pub fn connect_to(home: &Home, launch: &Launch) -> Result<Client, Failure> {
     }
     Ok(client)
 }
+
+/// Has this process, and those that it starts, see the real cards though it runs inside a capped job.
+///
+/// # Safety
+/// The process must have only one thread.
+pub unsafe fn leave_cap() {
+    // SAFETY: no other thread can be reading the environment.
+    unsafe { std::env::remove_var(aliquot_caps::VARIABLE) };
+}

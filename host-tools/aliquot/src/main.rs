@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod context;
 mod failure;
+mod fencer;
 mod holder;
 mod launcher;
 mod moment;
@@ -29,6 +30,9 @@ fn main() -> ExitCode {
     }
     if std::env::args_os().skip(1).eq(["hold-cgroups"]) {
         return holder::main().unwrap_or_else(Failure::report);
+    }
+    if std::env::args_os().skip(1).eq(["fence"]) {
+        return fencer::main().unwrap_or_else(Failure::report);
     }
     let cli = cli::Cli::read();
     cli.command

@@ -22,6 +22,7 @@
 mod arbiter;
 mod clients;
 mod clock;
+mod fence;
 mod launches;
 mod limits;
 mod machine;

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 use std::{env, io};
 
 use aliquot_client::{Adopt, Code, Error, Lease};
 use aliquot_config::Catalog;
+use aliquot_fence::Passes;
 use aliquot_gpu::{self as gpu, Gpus, Stop, System};
 use aliquot_job::{AdoptError, Adoptee, Jobs, Limits, Placed, ProcessId, Record, Subtree};
 use aliquot_logic::caller::{Asker, Peer, Process};
@@ -79,7 +81,7 @@ impl Machine {
         [&self.jobs, &self.watched, &self.holders].map(AsRawFd::as_raw_fd)
     }
 
-    pub fn configure(&mut self, catalog: &Catalog) {
+    pub fn configure(&mut self, catalog: &Catalog, can_fence: bool) {
         let devices = catalog.devices().iter().map(|device| gpu::Device {
             id: device.entry.id.clone(),
             discovered: device.found.is_some(),
@@ -89,6 +91,8 @@ impl Machine {
         let settings = catalog.settings();
         let options = gpu::Options {
             mps: settings.mps,
+            caps: settings.caps,
+            fence: settings.fence && can_fence,
             reserve_mib: settings.reserve_mib,
         };
         self.gpus.configure(devices.collect(), options);
@@ -148,8 +152,9 @@ impl Machine {
         }
     }
 
-    /// Every lease has been restored, so whatever else an earlier daemon left can go.
-    pub fn tidy(&mut self) {
+    /// Every lease that `lives` has been restored, so whatever else an earlier daemon left can go.
+    pub fn tidy(&mut self, lives: impl Fn(u64) -> bool) {
+        self.gpus.tidy(lives);
         self.subtree.iter_mut().for_each(Subtree::sweep);
     }
 
@@ -173,6 +178,23 @@ impl Machine {
             let message = format!("the daemon cannot move the caller to a cgroup: {error}");
             Error::new(Code::Conflict, message)
         })
+    }
+
+    /// Lets a lease's processes and cgroups, and its `holder`, through the fence to its cards.
+    pub fn add_passes(&self, id: u64, holder: Option<Process>, passes: &mut Passes) {
+        let cards = self.gpus.cards(id);
+        if cards == 0 {
+            return;
+        }
+        let (job, watched) = (self.jobs.roots(id), self.watched.roots(id));
+        let processes = (job.0.into_iter().chain(watched.0)).chain(holder.map(process_id));
+        // The pid of one that has gone could pass to anybody.
+        for process in processes.filter(|it| it.is_alive()) {
+            *passes.processes.entry(process.pid).or_default() |= cards;
+        }
+        for cgroup in job.1.into_iter().chain(watched.1) {
+            *passes.cgroups.entry(cgroup).or_default() |= cards;
+        }
     }
 
     pub fn keep(&mut self, id: u64, keeper: Process, uid: u32) {
@@ -199,13 +221,11 @@ impl Machine {
             Some(pid) => Adoptee::Process(pid),
             None => Adoptee::Cgroup(request.cgroup.clone().unwrap_or_default().into()),
         };
-        // An administrator of the queues is not thereby allowed to signal other users' processes.
-        let only_user = (!asker.peer.is_superior).then_some(asker.peer.uid);
         let jobs = match request.watch_only {
             true => &mut self.watched,
             false => &mut self.jobs,
         };
-        (jobs.adopt(request.lease.0, adoptee, only_user)).map_err(adoption_error)
+        (jobs.adopt(request.lease.0, adoptee, only_user(asker))).map_err(adoption_error)
     }
 
     /// Starts to signal a lease's job. It may be called again for the same lease.
@@ -283,6 +303,29 @@ impl Machine {
             Sequel::Terminate(..) | Sequel::Nothing => {}
         }
     }
+}
+
+/// The fence's passes before any lease's. The MPS servers run in the daemon's own cgroup.
+pub(crate) fn first_passes() -> Passes {
+    let uvm = Path::new("/dev/nvidia-uvm").metadata().ok();
+    Passes {
+        uvm_major: uvm.map(|it| rustix::fs::major(it.rdev())),
+        cgroups: aliquot_job::own_cgroup()
+            .map(|it| (it, u64::MAX))
+            .into_iter()
+            .collect(),
+        ..Passes::default()
+    }
+}
+
+/// The process `root` and its descendants, if `asker` may have a lease adopt them.
+pub(crate) fn family(root: u32, asker: &Asker) -> Result<Vec<u32>, AdoptError> {
+    Adoptee::Process(root).pids(only_user(asker))
+}
+
+/// An administrator of the queues is not thereby allowed to signal other users' processes.
+fn only_user(asker: &Asker) -> Option<u32> {
+    (!asker.peer.is_superior).then_some(asker.peer.uid)
 }
 
 fn process_id(Process { start, pid }: Process) -> ProcessId {

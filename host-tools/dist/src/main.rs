@@ -80,7 +80,7 @@ fn check(sh: &Shell) -> Result<()> {
     check_aarch64(sh)
 }
 
-/// Jetsons are aarch64. Checking needs no linker, only the target's standard library.
+/// Jetsons are aarch64. Checking needs the target's standard library, and a linker for the caps.
 fn check_aarch64(sh: &Shell) -> Result<()> {
     let library = cmd!(sh, "rustc --print target-libdir --target {AARCH64}").read()?;
     if !sh.path_exists(&library) {
@@ -96,6 +96,10 @@ fn check_aarch64(sh: &Shell) -> Result<()> {
     )
     // Otherwise SQLite would be compiled, which needs a C compiler for that target.
     .env("LIBSQLITE3_SYS_USE_PKG_CONFIG", "1")
+    .env(
+        "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER",
+        "aarch64-linux-gnu-gcc",
+    )
     .run()?;
     println!("ok: the command passes `cargo check` for {AARCH64}");
     Ok(())

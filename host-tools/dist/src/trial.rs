@@ -8,9 +8,11 @@ use xshell::{Shell, cmd};
 const CONFIG: &str = "[[device]]\nid = \"gpu0\"\ngpu-mem = \"24GiB\"\n";
 
 /// One file of each kind that a package promises, under its prefix.
-const PARTS: [&str; 16] = [
+const PARTS: [&str; 18] = [
     "bin/aliquot",
     "lib/systemd/system/aliquot.service",
+    "lib/systemd/system/aliquot-fence.socket",
+    "lib/systemd/system/aliquot-fence@.service",
     "lib/systemd/system/aliquot-jobs.service",
     "lib/systemd/system/aliquot-nvidia.service",
     "lib/systemd/system/aliquot-launcher.socket",

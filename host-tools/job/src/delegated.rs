@@ -11,7 +11,7 @@ use std::{fs, io, thread};
 use rustix::process::Signal;
 
 use crate::census::Census;
-use crate::cgroup::{self, KEEPERS, Membership};
+use crate::cgroup::{self, KEEPERS};
 use crate::order::Order;
 use crate::process::{ProcessId, TERMINATE};
 
@@ -26,13 +26,12 @@ pub struct Delegated(PathBuf);
 impl Delegated {
     /// Lays it out.
     pub fn set_up() -> io::Result<Self> {
-        let own = Membership::own();
-        let top = own.v2_parents(&[]).next();
-        let top = top.ok_or_else(|| io::Error::other("cgroup v2 is not mounted"))?;
+        let top =
+            cgroup::own_cgroup().ok_or_else(|| io::Error::other("cgroup v2 is not mounted"))?;
         // A cgroup that holds a process cannot hand controllers down.
         fs::create_dir_all(top.join(KEEPERS))?;
         cgroup::enter(&top.join(KEEPERS), std::process::id())?;
-        Ok(Self(top.to_owned()))
+        Ok(Self(top))
     }
 
     /// Ends every job, each with its grace time and one SIGTERM, and returns when all are gone.

@@ -37,7 +37,7 @@ mod terminal;
 mod variables;
 mod watch;
 
-pub use cgroup::{Limits, Placed, Subtree};
+pub use cgroup::{Limits, Placed, Subtree, own_cgroup};
 pub use delegated::Delegated;
 pub use detach::detach;
 pub use fork::{Forked, fork};

@@ -34,7 +34,7 @@ impl ProcessId {
 
     /// Whether it still runs. If that cannot be told, as when file descriptors run out, it is
     /// taken to: holding a slice too long does less harm than granting it twice.
-    pub(crate) fn is_alive(self) -> bool {
+    pub fn is_alive(self) -> bool {
         match Stat::read(self.pid) {
             Ok(stat) => stat.id == self && stat.alive,
             Err(error) => !is_gone(&error),

@@ -30,7 +30,7 @@ impl Variables {
     pub fn new(own: &BTreeMap<String, String>, pid: u32) -> Self {
         let outer = env::var(ADDED).unwrap_or_default();
         let entries = outer.split(' ').filter_map(|entry| entry.rsplit_once(':'));
-        let removed: Vec<_> = entries
+        let mut removed: Vec<_> = entries
             .filter(|(name, sum)| env::var(name).is_ok_and(|value| checksum(&value) == *sum))
             .map(|(name, _)| name.to_owned())
             .collect();
@@ -42,6 +42,7 @@ impl Variables {
                 (added.entry(name.clone())).or_insert_with(|| env::var(name).unwrap_or_default());
             }
         }
+        let lists = aliquot_caps::LISTS.map(|name| (name, merged(name, added.remove(name))));
         let is_set = |&name: &&str| {
             let by_caller = env::var_os(name).is_some_and(|value| !value.is_empty());
             own.contains_key(name) || (by_caller && !removed.iter().any(|it| it == name))
@@ -54,12 +55,31 @@ impl Variables {
         }
         let entries = (added.iter()).map(|(name, value)| format!("{name}:{}", checksum(value)));
         added.insert(ADDED.into(), entries.collect::<Vec<_>>().join(" "));
+        for (name, list) in lists {
+            match list {
+                Some(list) if list.is_empty() => removed.push(name.into()),
+                Some(list) => drop(added.insert(name.into(), list)),
+                None => {}
+            }
+        }
         Self {
             added,
             removed,
             port_claim: port.map(|(_, claim)| claim),
         }
     }
+}
+
+/// The list `name` for a job whose lease has `own` in it: that and the caller's entries, without those
+/// of an outer job's cap. `None` if it can stay as it is.
+fn merged(name: &str, own: Option<String>) -> Option<String> {
+    let inherited = env::var(name).unwrap_or_default();
+    let (outer, callers): (Vec<_>, Vec<_>) = (inherited.split(':'))
+        .filter(|it| !it.is_empty())
+        .partition(|it| aliquot_caps::is_own_entry(it));
+    let is_capped = env::var_os(aliquot_caps::VARIABLE).is_some();
+    let entries = own.as_deref().into_iter().chain(callers);
+    (own.is_some() || (is_capped && !outer.is_empty())).then(|| Vec::from_iter(entries).join(":"))
 }
 
 /// A port that no other job on the box has, whoever's daemon that is under. The claim is a socket

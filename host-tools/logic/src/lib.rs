@@ -17,6 +17,7 @@ pub mod accounts;
 pub mod asked;
 pub mod backlog;
 pub mod caller;
+pub mod gpu_use;
 mod job_id;
 pub mod keeper;
 pub mod leases;
@@ -24,6 +25,7 @@ pub mod names;
 pub mod nested;
 pub mod past_use;
 pub mod text;
+pub mod what_if;
 
 use aliquot_client::{Code, Error};
 

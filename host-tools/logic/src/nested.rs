@@ -1,7 +1,9 @@
 //! A `run` inside a job. The outer job waits for it, so it must not wait for the outer job.
 
 use aliquot_client::{Code, Error};
-use aliquot_core::{Cause, Change, Instant, Ledger, Request, Span, Step};
+use aliquot_core::{Instant, Ledger, Request, Span};
+
+use crate::what_if;
 
 /// Refuses a request that only the end of the `outer` leases, from whose jobs it comes, could serve.
 pub fn check(ledger: &Ledger, outer: &[u64], request: Request, now_ms: u64) -> Result<(), Error> {
@@ -27,27 +29,10 @@ pub fn check(ledger: &Ledger, outer: &[u64], request: Request, now_ms: u64) -> R
 
 /// Whether the core would grant `request` if only the leases `kept` were left. It is tried on a copy.
 fn fits_beside(ledger: &Ledger, kept: &[u64], request: Request, now: Instant) -> bool {
-    let mut trial = Box::new(ledger.clone());
-    trial.set_granting(true);
-    for other in ledger.leases().filter(|it| !kept.contains(&it.id.0)) {
-        let (lease, cause) = (other.id, Cause::Released);
-        let _ = trial.apply(&Change::Ended { lease, cause });
-    }
-    settle(&mut trial, now);
-    let id = trial.next_lease_id();
-    if let Ok(admission) = trial.submit(&request, now) {
-        let _ = trial.apply(&admission);
-        settle(&mut trial, now);
-    }
-    trial.lease(id).is_some_and(|it| !it.state.is_waiting())
-}
-
-pub(crate) fn settle(ledger: &mut Ledger, now: Instant) {
-    loop {
-        match ledger.step(now) {
-            Step::Busy => {}
-            Step::Change(change) if ledger.apply(&change).is_ok() => {}
-            _ => return,
-        }
-    }
+    let others = ledger
+        .leases()
+        .map(|it| it.id)
+        .filter(|it| !kept.contains(&it.0));
+    let lease = what_if::submit(&mut what_if::without(ledger, others, now), request, now);
+    lease.is_ok_and(|lease| lease.is_some_and(|it| !it.state.is_waiting()))
 }

@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 
-use aliquot_client::{Client, Error, GetStatus, LeaseId, Request, Status};
+use aliquot_client::{Client, Code, Error, GetStatus, LeaseId, Request, Status};
 use aliquot_logic::backlog::{Counts, Pile};
+use aliquot_logic::gpu_use::{self, GpuUse, GpuUses};
 use aliquot_logic::past_use::{PastUse, Used};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::jobs::counts;
 use crate::text::{clip, plain};
@@ -29,6 +31,9 @@ pub struct Overview {
     /// Who has had a turn, if the arbiter keeps that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub past_use: Option<PastUse>,
+    /// The newer fields of the leases.
+    #[serde(skip)]
+    pub gpu_uses: GpuUses,
 }
 
 impl From<&Status> for Overview {
@@ -43,7 +48,26 @@ impl From<&Status> for Overview {
 impl Overview {
     /// Asks the daemon.
     pub fn fetch(client: &mut Client) -> Result<Self, Error> {
-        client.call_untyped(&Request::from(GetStatus {}), false)
+        let reply: Value = client.call_untyped(&Request::from(GetStatus {}), false)?;
+        let unreadable = |error| {
+            Error::new(
+                Code::Version,
+                format!("the daemon's status cannot be read: {error}"),
+            )
+        };
+        Ok(Self {
+            gpu_uses: GpuUse::all_in(&reply),
+            ..Self::deserialize(reply).map_err(unreadable)?
+        })
+    }
+
+    /// All of it, as `--json` prints it.
+    pub fn to_json(&self) -> Value {
+        let mut json = serde_json::json!(self);
+        gpu_use::each_lease(&mut json, |id, lease| {
+            self.gpu_uses.get(&id).inspect(|it| it.spell_out(lease));
+        });
+        json
     }
 
     /// Of each pile's waiting leases, leaves only the first, whose reason stands for all, or those for

@@ -63,7 +63,7 @@ pub fn status(overview: impl Into<Overview>, options: Options) -> String {
     }
     blocks.push(
         [
-            leases::table(status, width).into_lines(),
+            leases::table(status, &overview.gpu_uses, width).into_lines(),
             advisory(status, width),
         ]
         .concat(),

@@ -17,7 +17,7 @@ struct Part {
     run: fn() -> Result<()>,
 }
 
-const PARTS: [Part; 8] = [
+const PARTS: [Part; 9] = [
     Part {
         name: "core",
         title: "The core on the host, beside Spark's allocator",
@@ -52,6 +52,11 @@ const PARTS: [Part; 8] = [
         name: "usage",
         title: "The accounts of a million jobs",
         run: usage,
+    },
+    Part {
+        name: "caps",
+        title: "What a cap costs, on the stand-in driver",
+        run: caps,
     },
     Part {
         name: "decisions",
@@ -165,6 +170,11 @@ fn backlog() -> Result<()> {
     bench.env_remove("LD_LIBRARY_PATH");
     let ran = bench.arg("target/dist/aliquot").arg(slurm).run();
     ran.context("this part needs root")
+}
+
+fn caps() -> Result<()> {
+    build_the_command()?;
+    dist("run", "--package aliquot-gpu-tests --example caps_bench").run()
 }
 
 fn usage() -> Result<()> {

@@ -31,6 +31,11 @@ fn with<S: AsRef<std::ffi::OsStr>>(
 
 fn rust() -> Result<Vec<Command>> {
     let mut linters = vec![
+        // They belong to no crate. Clippy reads them through the build script that compiles them.
+        with(
+            command("rustfmt --check --edition 2024"),
+            files(Path::new("adapters/caps/shims"), "rs")?,
+        ),
         cargo("fmt --all --check --manifest-path firmware/Cargo.toml"),
         with(
             firmware::cross_cargo("clippy --release --workspace")?,

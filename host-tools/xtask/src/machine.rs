@@ -37,7 +37,8 @@ pub fn run(arguments: &[String]) -> Result<()> {
     tests.args(filter).run()
 }
 
-/// Makes `packages.tar`, with this checkout's package or else `deb`, and the released one.
+/// Makes `packages.tar`, with this checkout's package or else `deb`, the released one, and the
+/// stand-in for NVIDIA's libraries.
 fn pack(prepared: &Path, deb: Option<&String>) -> Result<()> {
     firmware::build(firmware::Set::Release)?;
     // With the whole workspace's features, this reuses what `cargo xtask test` has built.
@@ -56,8 +57,12 @@ fn pack(prepared: &Path, deb: Option<&String>) -> Result<()> {
     }
     let release = Release::fetch()?;
     make(&release.source, &release.build_programs()?, "released.deb")?;
+    fs::copy(
+        "target/debug/deps/libaliquot_nvml_stand_in.so",
+        prepared.join("stand-in.so"),
+    )?;
     let mut tar = command("tar --create --remove-files --file packages.tar");
-    tar.args(["aliquot.deb", "released.deb"]);
+    tar.args(["aliquot.deb", "released.deb", "stand-in.so"]);
     tar.current_dir(prepared).run()
 }
 

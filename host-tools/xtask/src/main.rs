@@ -28,9 +28,9 @@ Usage: cargo xtask TASK [ARGUMENTS]
   demo [ARGS]     run `aliquot demo` on an emulated board
   lint            check the formatting and run every linter
   bench [PART]... measure, beside the peers; the parts are core, start, firmware, link,
-                  daemon and decisions
+                  daemon, backlog, usage, caps and decisions
   compat [PART]   hold this checkout to the last release; the parts are api and test
-  engines [ARGS]  test against real Spark, Kubernetes and promtool
+  engines [ARGS]  test against real Spark, Kubernetes, promtool and NVIDIA's libraries
   machine [--deb FILE] [ARGS]
                   test the package in a Debian guest, with systemd, reboots and USB;
                   ARGS go to the tests, as in `cargo xtask machine reboot`

@@ -1,5 +1,7 @@
 //! Made-up machines: a stand-in NVML library, a stand-in MPS program, and sysfs trees.
 
+mod taker;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
@@ -9,7 +11,8 @@ use aliquot_nvml_stand_in::{SCANS, STATE};
 use aliquot_system_tests::{Rig, eventually};
 use tempfile::TempDir;
 
-pub use aliquot_nvml_stand_in::{Call, Card, Driver, Fault, Process, Role};
+pub use aliquot_nvml_stand_in::{CONTEXT_MIB, Call, Card, Driver, Fault, Process, Role};
+pub use taker::{Taker, build_taker};
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
 const INTERVAL: Duration = Duration::from_millis(40);
@@ -51,7 +54,13 @@ pub fn mig_card(sizes_mib: &[u64]) -> Card {
 
 /// What NVML says on a Jetson Orin: a name, and little else.
 pub fn orin() -> Card {
-    let calls = [Call::Memory, Call::Processes, Call::Telemetry, Call::Modes];
+    let calls = [
+        Call::Memory,
+        Call::Processes,
+        Call::Telemetry,
+        Call::Modes,
+        Call::Work,
+    ];
     Card {
         name: "Orin (nvgpu)".into(),
         faults: calls.map(|call| (call, Fault::NotSupported)).into(),
@@ -89,10 +98,11 @@ impl Machine {
     /// Installs the stand-in library.
     pub fn install_driver(&self, cards: &[Card]) {
         let cards = cards.to_vec();
-        self.store(&Driver { fault: None, cards });
-        let test = env::current_exe().expect("the test has a path");
-        let built = test.with_file_name("libaliquot_nvml_stand_in.so");
-        fs::copy(built, self.path().join("new")).expect("the stand-in library is built");
+        self.store(&Driver {
+            cards,
+            ..Driver::default()
+        });
+        fs::copy(stand_in(), self.path().join("new")).expect("the stand-in library is built");
         fs::rename(self.path().join("new"), self.path().join(LIBRARY)).expect("rename");
     }
 
@@ -172,6 +182,16 @@ pub fn mps_commands(home: &Path) -> Vec<String> {
 pub fn mps_folder(home: &Path) -> PathBuf {
     let mut folders = fs::read_dir(home.join("mps")).expect("MPS was started");
     folders.next().expect("a folder").expect("readable").path()
+}
+
+/// The stand-in library, as it was built.
+pub fn stand_in() -> PathBuf {
+    let test = env::current_exe().expect("the test has a path");
+    let profile = test
+        .ancestors()
+        .nth(2)
+        .expect("it is in `deps` or `examples`");
+    profile.join("deps/libaliquot_nvml_stand_in.so")
 }
 
 fn programs() -> PathBuf {

@@ -20,7 +20,8 @@ const CONSOLE_LINES: usize = 40;
 const STATE: &str = "journalctl --lines 40; systemd-cgls --full";
 
 /// A machine with the package installed, and the users `ana` and `bo`. Root's folder has that
-/// package, `aliquot.deb`, and the last release's, `released.deb`. It ends when it is dropped.
+/// package, `aliquot.deb`, the last release's, `released.deb`, and `stand-in.so` for NVIDIA's libraries.
+/// It ends when it is dropped.
 pub struct Guest {
     qemu: RefCell<Qemu>,
     agent: RefCell<Agent>,

@@ -9,11 +9,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use nvml_wrapper_sys::bindings::{nvmlMemory_v2_t, nvmlProcessInfo_t, nvmlUtilization_t};
+use nvml_wrapper_sys::bindings::{
+    nvmlMemory_v2_t, nvmlPciInfo_t, nvmlProcessInfo_t, nvmlProcessUtilizationSample_t,
+    nvmlUtilization_t,
+};
 
-use crate::{Call, Card, Driver, Fault, Role, SCANS, STATE};
+use crate::{Call, Card, Driver, Fault, LIMITS, Role, SCANS, STATE};
 
 const SUCCESS: u32 = 0;
+const UNINITIALIZED: u32 = 1;
 const INVALID_ARGUMENT: u32 = 2;
 const NOT_FOUND: u32 = 6;
 const INSUFFICIENT_SIZE: u32 = 7;
@@ -23,7 +27,7 @@ type Handle = usize;
 
 static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
 
-pub(crate) fn beside_this_library(name: &str) -> PathBuf {
+pub(crate) fn this_library() -> &'static [u8] {
     // SAFETY: `Dl_info` is plain data. For an address inside a loaded library, `dladdr` points
     // `dli_fname` at a string that lasts as long as the library.
     let library = unsafe {
@@ -31,21 +35,26 @@ pub(crate) fn beside_this_library(name: &str) -> PathBuf {
         assert_ne!(libc::dladdr((&raw const DRIVER).cast(), &mut info), 0);
         CStr::from_ptr(info.dli_fname)
     };
-    Path::new(OsStr::from_bytes(library.to_bytes())).with_file_name(name)
+    library.to_bytes()
+}
+
+pub(crate) fn beside_this_library(name: &str) -> PathBuf {
+    Path::new(OsStr::from_bytes(this_library())).with_file_name(name)
+}
+
+pub(crate) fn read_state() -> Result<Driver, u32> {
+    let json = fs::read(beside_this_library(STATE)).map_err(|_| Fault::DriverNotLoaded as u32)?;
+    Ok(serde_json::from_slice(&json).expect("the state is valid"))
 }
 
 /// Reads the state, and gives the number of cards.
 fn load() -> Result<u32, u32> {
-    let json = fs::read(beside_this_library(STATE)).map_err(|_| Fault::DriverNotLoaded as u32)?;
-    let mut driver: Driver = serde_json::from_slice(&json).expect("the state is valid");
+    let mut driver = read_state()?;
     let scans = fs::metadata(beside_this_library(SCANS)).map_or(0, |file| file.len());
     for card in &mut driver.cards {
         if card.flaps && !scans.is_multiple_of(4) {
             card.faults.clear();
         }
-    }
-    if let Some(card) = driver.cards.first_mut() {
-        card.processes.extend(crate::cuda::processes());
     }
     let count = driver
         .fault
@@ -64,7 +73,13 @@ fn with_card(handle: Handle, call: Call, answer: impl FnOnce(&Card) -> u32) -> u
         }
     };
     match find() {
-        Some(card) => (card.faults.get(&call)).map_or_else(|| answer(card), |&fault| fault as u32),
+        Some(card) if card.faults.contains_key(&call) => card.faults[&call] as u32,
+        Some(card) if handle < 256 && matches!(call, Call::Memory | Call::Processes) => {
+            let mut card = card.clone();
+            card.processes.extend(crate::cuda::processes(handle - 1));
+            answer(&card)
+        }
+        Some(card) => answer(card),
         None => INVALID_ARGUMENT,
     }
 }
@@ -105,8 +120,13 @@ extern "C" fn nvmlShutdown() -> u32 {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlSystemGetDriverVersion(out: *mut c_char, room: u32) -> u32 {
+    let version = DRIVER
+        .lock()
+        .unwrap()
+        .as_ref()
+        .and_then(|it| it.version.clone());
     // SAFETY: the caller gives the buffer's size.
-    unsafe { put_text("580.0.0", out, room) }
+    unsafe { put_text(version.as_deref().unwrap_or("580.0.0"), out, room) }
 }
 
 #[unsafe(no_mangle)]
@@ -162,7 +182,7 @@ extern "C" fn nvmlDeviceGetPowerUsage(handle: Handle, out: &mut u32) -> u32 {
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetUtilizationRates(handle: Handle, out: &mut nvmlUtilization_t) -> u32 {
     with_card(handle, Call::Telemetry, |card| {
-        put(&mut out.gpu, 50 * u32::from(!card.processes.is_empty()))
+        put(&mut out.gpu, card.work.values().sum::<u32>().min(100))
     })
 }
 
@@ -194,6 +214,96 @@ extern "C" fn nvmlDeviceGetMigDeviceHandleByIndex(card: Handle, at: u32, out: &m
         INVALID_ARGUMENT => NOT_FOUND,
         other => other,
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, out: &mut Handle) -> u32 {
+    // SAFETY: the caller gives a C string.
+    let uuid = unsafe { CStr::from_ptr(uuid) }.to_string_lossy();
+    let find = |driver: &Driver| driver.cards.iter().position(|card| card.uuid == uuid);
+    match DRIVER.lock().unwrap().as_ref().map(find) {
+        Some(index) => index.map_or(NOT_FOUND, |index| put(out, index + 1)),
+        None => UNINITIALIZED,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMemoryInfo(handle: Handle, out: &mut [u64; 3]) -> u32 {
+    // SAFETY: it is plain numbers.
+    let mut newer: nvmlMemory_v2_t = unsafe { std::mem::zeroed() };
+    let status = nvmlDeviceGetMemoryInfo_v2(handle, &mut newer);
+    *out = [newer.total, newer.free, newer.used + newer.reserved];
+    status
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMinorNumber(handle: Handle, out: &mut u32) -> u32 {
+    with_card(handle, Call::Modes, |card| {
+        put(out, card.minor.unwrap_or(handle as u32 - 1))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetPciInfo_v3(handle: Handle, out: &mut nvmlPciInfo_t) -> u32 {
+    with_card(handle, Call::Modes, |card| put(&mut out.bus, card.bus))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetGpuInstanceId(handle: Handle, out: &mut u32) -> u32 {
+    with_card(handle, Call::Identity, |card| {
+        put(out, card.gpu_instance.unwrap_or(handle as u32))
+    })
+}
+
+/// Only a process that has worked has a sample, and with none the answer is an error.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceGetProcessUtilization(
+    handle: Handle,
+    out: *mut nvmlProcessUtilizationSample_t,
+    count: &mut u32,
+    last_seen_us: u64,
+) -> u32 {
+    with_card(handle, Call::Work, |card| {
+        match std::mem::replace(count, card.work.len() as u32) {
+            _ if card.work.is_empty() => return NOT_FOUND,
+            room if room < *count => return INSUFFICIENT_SIZE,
+            _ => {}
+        }
+        for (index, (&pid, &percent)) in card.work.iter().enumerate() {
+            let sample = nvmlProcessUtilizationSample_t {
+                pid,
+                timeStamp: last_seen_us + 1,
+                smUtil: percent,
+                memUtil: 0,
+                encUtil: 0,
+                decUtil: 0,
+            };
+            // SAFETY: the caller said that there is room for this many.
+            unsafe { out.add(index).write(sample) };
+        }
+        SUCCESS
+    })
+}
+
+#[repr(C)]
+struct Limits(*const c_char, u64, u64);
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nvmlDeviceSetMemoryLimits_v1(handle: Handle, limits: &Limits) -> u32 {
+    const OPERATING_SYSTEM: u32 = 17;
+    // SAFETY: the caller gives a C string.
+    let cgroup = unsafe { CStr::from_ptr(limits.0) }.to_string_lossy();
+    with_card(handle, Call::Modes, |card| {
+        let line = format!("{} {cgroup} {} {}\n", card.uuid, limits.1, limits.2);
+        let log = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(beside_this_library(LIMITS));
+        let set = fs::metadata(&*cgroup)
+            .and(log)
+            .and_then(|mut log| log.write_all(line.as_bytes()));
+        set.map_or(OPERATING_SYSTEM, |()| SUCCESS)
+    })
 }
 
 macro_rules! process_list {

@@ -4,7 +4,7 @@
 //! when it is asked to count the cards, so that one scan sees one state, and notes each scan by
 //! adding a byte to [`SCANS`].
 //!
-//! A copy named `libcuda.so.1` hands out pretend memory, which NVML then shows on the first card.
+//! A copy named `libcuda.so.1` hands out pretend memory, which NVML then shows.
 
 mod cuda;
 mod exports;
@@ -13,10 +13,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use cuda::CONTEXT_MIB;
+
 /// The file that holds a [`Driver`] as JSON.
 pub const STATE: &str = "nvml.json";
 /// The file whose length is the number of scans begun.
 pub const SCANS: &str = "nvml.scans";
+/// The file that gets a line for each limit set on a cgroup: the card, the cgroup, and the two limits.
+pub const LIMITS: &str = "nvml.limits";
 
 /// The errors that tests ask for, with NVML's numbers.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -38,6 +42,7 @@ pub enum Call {
     Processes,
     Telemetry,
     Modes,
+    Work,
 }
 
 /// All that the library knows.
@@ -45,6 +50,8 @@ pub enum Call {
 pub struct Driver {
     /// What starting it and counting the cards fail with.
     pub fault: Option<Fault>,
+    /// Its version, if not 580.0.0.
+    pub version: Option<String>,
     /// The cards, in the order of their indices.
     pub cards: Vec<Card>,
 }
@@ -68,6 +75,14 @@ pub struct Card {
     pub exclusive: bool,
     /// The processes on it.
     pub processes: Vec<Process>,
+    /// The percentage of its time that each process has.
+    pub work: BTreeMap<u32, u32>,
+    /// Its place on the PCI bus.
+    pub bus: u32,
+    /// The number of its device file, if not its index.
+    pub minor: Option<u32>,
+    /// For a MIG device, the GPU instance that it is a compute instance of, if it shares one.
+    pub gpu_instance: Option<u32>,
     /// In MIG mode, its slots for instances.
     pub instances: Option<Vec<Option<Card>>>,
     /// The calls that fail.

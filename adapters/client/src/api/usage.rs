@@ -69,4 +69,10 @@ pub struct UsageRow {
     pub mean_wait_seconds: f64,
     /// The longest of those waits.
     pub max_wait_seconds: f64,
+    /// The GPU time that they really had, in percent of their shares, as far as that was measured.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gpu_busy_percent: Option<u32>,
+    /// The same for their memory.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gpu_mem_used_percent: Option<u32>,
 }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use aliquot_client::{Acquire, Client, Code, Error, Hold, Lease, LeaseState, Notice};
 use aliquot_logic::asked::Newer;
+use aliquot_logic::gpu_use::GpuUse;
 
 use crate::request::RequestArgs;
 use crate::{Context, Failure, output};
@@ -17,11 +18,17 @@ use crate::{Context, Failure, output};
 Examples:
   lease=$(aliquot acquire --gpu 1/2 --ttl 8h)
   aliquot renew $lease
-  aliquot release $lease")]
+  aliquot release $lease
+  aliquot acquire --gpu-mem 10GiB --pid 4242")]
 pub struct Args {
     /// How long the lease lasts after its grant, unless it is renewed [default: 1h]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     ttl: Option<String>,
+
+    /// Take in this process and its descendants, on the card that they are on; the lease lasts until
+    /// they exit, and ending it ends them
+    #[arg(long, conflicts_with = "ttl")]
+    pid: Option<u32>,
 
     /// Return at once, even if the lease is still waiting
     #[arg(long)]
@@ -33,21 +40,33 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     let request = Acquire {
-        hold: Hold::Deadline,
+        hold: args.pid.map_or(Hold::Deadline, |_| Hold::Processes),
+        pid: args.pid,
         ttl: args.ttl,
         block: !args.detach,
         ..args.request.to_acquire()
     };
-    let lease = acquire(&mut context.connect()?, &request, &args.request.newer())?;
+    let Granted { lease, gpu_use } =
+        acquire(&mut context.connect()?, &request, &args.request.newer())?;
     if !context.json {
         output::note(summary(&lease));
     }
-    context.show(&lease, || lease.lease.to_string())?;
+    let mut shown = serde_json::json!(lease);
+    gpu_use.spell_out(&mut shown);
+    context.show(&shown, || lease.lease.to_string())?;
     Ok(ExitCode::SUCCESS)
 }
 
+#[derive(serde::Deserialize)]
+struct Granted {
+    #[serde(flatten)]
+    lease: Lease,
+    #[serde(flatten)]
+    gpu_use: GpuUse,
+}
+
 /// The request's key finds the same lease again after a restart of the daemon.
-fn acquire(client: &mut Client, request: &Acquire, newer: &Newer) -> Result<Lease, Error> {
+fn acquire(client: &mut Client, request: &Acquire, newer: &Newer) -> Result<Granted, Error> {
     let mut has_waited = false;
     loop {
         let mut watch = |notice| {

@@ -29,6 +29,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
+    // SAFETY: nothing before this point starts a thread.
+    unsafe { crate::context::leave_cap() };
     let system = System::from_env();
     let found = discover(&system);
     found.problems().into_iter().for_each(output::warning);
@@ -76,6 +78,16 @@ placement = "pack"
 # other jobs on that GPU too.
 #mps = true
 
+# Refuse a fraction's job the GPU memory that it did not lease. This is off because it has not yet
+# been tried on a real card: `aliquot doctor --gpu` tries it on yours, once it is on.
+#caps = true
+
+# Under the system daemon, keep CUDA from starting outside a lease.
+#fence = true
+
+# Put numbers in CUDA_VISIBLE_DEVICES, as DeepSpeed needs, in place of UUIDs.
+#device-names = "index"
+
 # Who may change the configuration and end any lease, besides root and the daemon's own user.
 #admin-groups = ["sudo"]
 "#;
@@ -101,6 +113,9 @@ const QUEUES: &str = r#"
 name = "default"
 # What happens to a job that holds more GPU memory than it leased: "report" or "end".
 overuse = "report"
+# Tell the owner of a job that does no GPU work. With "end", it is also ended if its room is needed.
+#idle-limit = "1h"
+#idle = "report"
 
 #[[queue]]
 #name = "serving"

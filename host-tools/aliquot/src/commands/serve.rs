@@ -23,6 +23,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
+    // SAFETY: nothing before this point starts a thread.
+    unsafe { crate::context::leave_cap() };
     let home = context.home()?;
     let options = Options {
         home: home.clone(),

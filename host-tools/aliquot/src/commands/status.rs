@@ -17,7 +17,7 @@ const ATTEMPTS: u32 = 6;
 /// The tables fit the terminal, and leave out their lesser columns where it is narrow. Of a queue,
 /// USED is what its leases hold, FAIR is its fair share of what is wanted now, AVAIL is what is
 /// left of its guarantee, RESERVED is set aside for its waiting leases, and PENDING is what those
-/// ask for. An amount marked with ~ is rounded; --json has every figure exactly.
+/// ask for. Of a lease, BUSY is its GPU time in percent of its share, and IN USE its memory. An amount marked with ~ is rounded; --json has every figure exactly.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   aliquot status
@@ -50,6 +50,8 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         colour: output::colour(),
         all: args.all,
     };
-    context.show(&status, || aliquot_view::status(status.clone(), options))?;
+    context.show(&status.to_json(), || {
+        aliquot_view::status(status.clone(), options)
+    })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -42,7 +42,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         // A client that cannot start the daemon, so that `aliquot stop` is not undone.
         let mut client = aliquot_client::Client::connect(&Home::find()?)?;
         loop {
-            output::json(&aliquot_view::Overview::fetch(&mut client)?)?;
+            output::json(&aliquot_view::Overview::fetch(&mut client)?.to_json())?;
             thread::sleep(args.interval);
         }
     }

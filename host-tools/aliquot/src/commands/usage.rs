@@ -79,6 +79,10 @@ fn name(row: &UsageRow) -> &str {
     names.next().map_or("", String::as_str)
 }
 
+fn percents(row: &UsageRow) -> [Option<u32>; 2] {
+    [row.gpu_busy_percent, row.gpu_mem_used_percent]
+}
+
 fn table(by: &str, rows: &[UsageRow]) -> String {
     if rows.is_empty() {
         return "no job held a slice in that period".into();
@@ -107,10 +111,17 @@ fn table(by: &str, rows: &[UsageRow]) -> String {
         "MAX WAIT",
     ];
     let mut lines = vec![header.map(String::from).to_vec()];
+    let is_measured = rows.iter().any(|row| percents(row) != [None; 2]);
+    if is_measured {
+        lines[0].extend(["BUSY", "MEM USED"].map(String::from));
+    }
     for row in rows {
         let mut line = used(name(row), row.gpu_seconds);
         line.extend([row.jobs, row.running].map(|count| count.to_string()));
         line.extend([row.mean_wait_seconds, row.max_wait_seconds].map(wait));
+        if is_measured {
+            line.extend(percents(row).map(|it| it.map_or("-".into(), |it| format!("{it}%"))));
+        }
         lines.push(line);
     }
     lines.extend((rows.len() > 1).then(|| used("total", total)));
@@ -121,9 +132,12 @@ fn csv(by: &str, rows: &[UsageRow]) -> anyhow::Result<Vec<u8>> {
     // Where a comma is the decimal mark, three places would be read as a group of thousands.
     let decimal = |value: f64| format!("{value:.4}");
     let mut csv = csv::Writer::from_writer(Vec::new());
-    let figures = "gpu_hours gpu_seconds jobs running mean_wait_seconds max_wait_seconds";
+    let figures = "gpu_hours gpu_seconds jobs running mean_wait_seconds max_wait_seconds \
+                   gpu_busy_percent gpu_mem_used_percent";
     csv.write_record([by].into_iter().chain(figures.split(' ')))?;
     for row in rows {
+        let [busy, memory] =
+            percents(row).map(|it| it.map(|it| it.to_string()).unwrap_or_default());
         csv.write_record([
             aliquot_simulate::guarded(name(row)),
             decimal(row.gpu_seconds / 3600.0),
@@ -132,6 +146,8 @@ fn csv(by: &str, rows: &[UsageRow]) -> anyhow::Result<Vec<u8>> {
             row.running.to_string(),
             decimal(row.mean_wait_seconds),
             decimal(row.max_wait_seconds),
+            busy,
+            memory,
         ])?;
     }
     Ok(csv.into_inner()?)

@@ -3,23 +3,32 @@
 //! A client of that release fails on a word that it does not know. So every reply is made of the old
 //! words, and a newer one is put in only for a client that has named it in its `hello`.
 
-use aliquot_logic::leases::{Leases, Record};
-use serde::Serialize;
+use aliquot_logic::gpu_use::GpuUse;
+use aliquot_logic::leases::Record;
 use serde_json::Value;
 
 /// A newer word for a field of a lease.
 struct Word {
     field: &'static str,
     word: &'static str,
-    applies_to: fn(&Record) -> bool,
+    applies_to: fn(&Record, GpuUse) -> bool,
 }
 
 /// Each is listed in the manual, with the old word that stands in for it.
-static WORDS: [Word; 1] = [Word {
-    field: "hold",
-    word: "unknown",
-    applies_to: |lease| lease.facts.is_in_doubt && lease.facts.hold == aliquot_client::Hold::Manual,
-}];
+static WORDS: [Word; 2] = [
+    Word {
+        field: "hold",
+        word: "unknown",
+        applies_to: |lease, _| {
+            lease.facts.is_in_doubt && lease.facts.hold == aliquot_client::Hold::Manual
+        },
+    },
+    Word {
+        field: "enforcement",
+        word: "capped",
+        applies_to: |_, gpu_use| gpu_use.capped,
+    },
+];
 
 /// The newer words that one client knows.
 pub(crate) struct Dialect(Vec<&'static Word>);
@@ -31,22 +40,10 @@ impl Dialect {
         Self(WORDS.iter().filter(is_named).collect())
     }
 
-    /// A lease, a notice of one or a status, in this dialect.
-    pub fn translate(&self, message: &impl Serialize, leases: &Leases) -> Value {
-        let mut message = serde_json::to_value(message).unwrap_or_default();
-        match message.get_mut("leases") {
-            Some(Value::Array(listed)) => listed.iter_mut().for_each(|it| self.refine(it, leases)),
-            _ => self.refine(&mut message, leases),
-        }
-        message
-    }
-
-    fn refine(&self, shown: &mut Value, leases: &Leases) {
-        let id = shown["lease"].as_str().and_then(|id| id.parse().ok());
-        if let Some(record) = id.and_then(|id| leases.get(id)) {
-            for word in self.0.iter().filter(|word| (word.applies_to)(record)) {
-                shown[word.field] = word.word.into();
-            }
+    /// Puts a lease into this dialect.
+    pub fn refine(&self, shown: &mut Value, record: &Record, gpu_use: GpuUse) {
+        for word in self.0.iter().filter(|it| (it.applies_to)(record, gpu_use)) {
+            shown[word.field] = word.word.into();
         }
     }
 }

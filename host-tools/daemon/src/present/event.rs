@@ -8,6 +8,7 @@ use aliquot_logic::caller::Peer;
 use aliquot_logic::leases::{Closed, Happening, Record};
 use aliquot_logic::text;
 
+use super::gpu_use::overuse_in_words;
 use super::view::View;
 
 /// An event that is only words.
@@ -80,17 +81,15 @@ impl View<'_> {
     }
 
     pub(crate) fn overuse_event(&self, record: &Record, overuse: &Overuse) -> Event {
-        let Overuse {
-            device,
-            used_mib,
-            limit_mib,
-        } = overuse;
-        let what =
-            format!("uses {used_mib}MiB of GPU memory on {device}, and leased {limit_mib}MiB");
         Event {
-            device: Some(device.clone()),
-            ..self.lease_event(record, EventKind::Overuse, &what)
+            device: Some(overuse.device.clone()),
+            ..self.lease_event(record, EventKind::Overuse, &overuse_in_words(overuse))
         }
+    }
+
+    /// The event that a lease has been idle for as long as its queue allows, if it has.
+    pub(crate) fn idle_event(&self, record: &Record) -> Option<Event> {
+        Some(self.lease_event(record, EventKind::Other, &self.idleness_in_words(record)?))
     }
 
     /// An event whose message is "lease 17 (ana, vision) " and then `what`.

@@ -1,10 +1,9 @@
 //! What only the GPUs know, as `status`, `why` and `doctor` show it.
 
-use aliquot_client::{self as api, Code, Enforcement, Error, Greeting, Stranger};
-use aliquot_config::{Overuse, format_size};
-use aliquot_core::{Amount, DeviceId, DeviceSet, Request};
-use aliquot_gpu::{self as gpu, DeviceState, MpsState, Process};
-use aliquot_logic::leases::Record;
+use aliquot_client::{self as api, Code, Error, Greeting, Stranger};
+use aliquot_config::format_size;
+use aliquot_core::{DeviceId, DeviceSet};
+use aliquot_gpu::{DeviceState, MpsState, Process};
 
 use super::view::View;
 
@@ -27,17 +26,6 @@ impl View<'_> {
             .clone()
     }
 
-    /// Whether overuse would end the lease's job.
-    pub(crate) fn is_ended_on_overuse(&self, record: &Record) -> bool {
-        let rules = || {
-            self.names
-                .catalog
-                .settings()
-                .rules(&record.facts.about.queue)
-        };
-        record.has_processes() && rules().overuse == Some(Overuse::End)
-    }
-
     /// Refuses a request while another daemon has every GPU, since that is no wait for room.
     pub(crate) fn require_unlocked(&self) -> Result<(), Error> {
         let first = self.states().next();
@@ -54,26 +42,6 @@ impl View<'_> {
         Err(Error::new(Code::Unreachable, message))
     }
 
-    /// The devices on which `request`, by the user `uid`, would be held by MPS or better.
-    pub(crate) fn strict_devices(&self, request: &Request, uid: u32) -> Result<DeviceSet, Error> {
-        if request.count == 0 {
-            return Ok(!request.excluded);
-        }
-        let whole =
-            request.gpu >= Amount::ONE || (request.gpu, request.gpu_mem) == (Amount::ZERO, 0);
-        let allowed = !request.excluded;
-        let strict: DeviceSet = (self.names.catalog.device_names())
-            .filter(|(id, _)| self.gpus.is_strict(id, whole, request.count.into(), uid))
-            .map(|(_, handle)| handle)
-            .collect();
-        if !(allowed & strict).is_empty() {
-            return Ok(allowed & strict);
-        }
-        let why = self.why_not_mps(allowed, request.count);
-        let message = format!("--strict needs whole devices, a MIG instance or MPS, and {why}");
-        Err(Error::new(Code::Never, message))
-    }
-
     /// Why there are no devices, and how to declare some.
     pub(crate) fn explain_none(&self) -> String {
         let problems = self.gpus.found().problems();
@@ -87,33 +55,14 @@ impl View<'_> {
         )
     }
 
-    /// Fills in a granted lease.
-    pub(crate) fn add_gpu_use(&self, record: &Record, shown: &mut api::Lease, with_env: bool) {
-        let (gpus, id) = (self.gpus, record.id());
-        let level = gpus.enforcement(id, self.is_ended_on_overuse(record));
-        shown.enforcement = level.map(|level| match level {
-            gpu::Enforcement::Whole => Enforcement::Whole,
-            gpu::Enforcement::Mig => Enforcement::Mig,
-            gpu::Enforcement::Mps => Enforcement::Mps,
-            gpu::Enforcement::Watched => Enforcement::Watched,
-            gpu::Enforcement::Advisory => Enforcement::Advisory,
-        });
-        shown.gpu_mem_used_mib = gpus.used_mib(id).map(u64::from);
-        shown.overuse = gpus.overuse(id).is_some();
-        if with_env {
-            shown.env = match record.lease.request.count {
-                0 => gpu::no_device(),
-                _ => gpus.environment(id),
-            };
-        }
-    }
-
     /// Fills in the devices, and adds warnings.
     pub(crate) fn add_gpus(&self, status: &mut api::Status) {
         if status.devices.is_empty() {
             status.warnings.push(self.explain_none());
         }
         status.warnings.extend(self.mps_problem(!DeviceSet::EMPTY));
+        let uncapped = |why| format!("new jobs get no caps: {why}");
+        (status.warnings).extend(self.gpus.caps_problem().map(uncapped));
         for device in &mut status.devices {
             let Some(state) = self.gpus.device(&device.id) else {
                 continue;
@@ -151,12 +100,16 @@ impl View<'_> {
                 size(process.used_mib)
             )
         });
-        let overusers = gpus
-            .overuses()
-            .filter(|(_, it)| it.device == id)
-            .map(|(lease, it)| {
-                format!("lease {lease} is {} over", size(it.used_mib - it.limit_mib))
-            });
+        let overusers =
+            gpus.overuses()
+                .filter(|(_, it)| it.device == id)
+                .map(|(lease, it)| match it.limit_mib {
+                    0 => format!(
+                        "lease {lease}, which is for another device, holds {}",
+                        size(it.used_mib)
+                    ),
+                    limit_mib => format!("lease {lease} is {} over", size(it.used_mib - limit_mib)),
+                });
         let mut holders: Vec<_> = overusers.chain(outsiders).collect();
         if holders.len() > STRANGERS_NAMED {
             let others = holders.split_off(STRANGERS_NAMED).len();
@@ -195,7 +148,7 @@ impl View<'_> {
         });
     }
 
-    fn mps_problem(&self, among: DeviceSet) -> Option<String> {
+    pub(super) fn mps_problem(&self, among: DeviceSet) -> Option<String> {
         self.states()
             .find_map(|(id, handle, state)| match &state.mps {
                 Some(MpsState::Down(why)) if among.contains(handle) => {
@@ -203,25 +156,6 @@ impl View<'_> {
                 }
                 _ => None,
             })
-    }
-
-    /// Why MPS would not hold a fraction of `count` of the devices in `allowed`.
-    fn why_not_mps(&self, allowed: DeviceSet, count: u8) -> String {
-        let runs = self
-            .states()
-            .any(|(_, it, state)| allowed.contains(it) && state.mps.is_some());
-        let why = if count > 1 {
-            "MPS holds a lease on one device only"
-        } else if !self.names.catalog.settings().mps {
-            "MPS is off; ask for --gpu 1, or set `mps = true` in the configuration"
-        } else if let Some(problem) = self.mps_problem(allowed) {
-            return problem;
-        } else if runs {
-            "MPS serves only the daemon's own user, because the daemon is not root"
-        } else {
-            "MPS runs only on NVIDIA cards that the driver lists"
-        };
-        why.to_owned()
     }
 }
 

@@ -7,6 +7,7 @@ use aliquot_config::format_duration;
 use aliquot_core::{DeviceId, Instant, PartitionId, Resources, Span};
 use aliquot_logic::leases::{Ending, Record};
 
+use super::gpu_use::rounded;
 use super::view::View;
 
 impl View<'_> {
@@ -146,9 +147,14 @@ impl View<'_> {
             }
             (EndReason::Preempted, _) => {
                 let claimant = ending.by.as_deref().unwrap_or("another lease");
-                format!(
-                    "it was preempted for {claimant}, whose guarantee or reservation comes first"
-                )
+                match ending.idle_ms.map(Duration::from_millis).map(rounded) {
+                    Some(idle) => {
+                        format!("it did no GPU work for {idle}, and {claimant} waits for its room")
+                    }
+                    None => format!(
+                        "it was preempted for {claimant}, whose guarantee or reservation comes first"
+                    ),
+                }
             }
             (EndReason::Overuse, _) => "it used more GPU memory than it leased".into(),
             (EndReason::Impossible, _) => {
@@ -169,7 +175,7 @@ impl View<'_> {
             reason: self.standing(record).unwrap_or_else(has),
             details: match record.why.filter(|_| record.is_waiting()) {
                 Some(why) => self.circumstances(&why, &record.lease.request),
-                None => Vec::new(),
+                None => Vec::from_iter(self.remark(record)),
             },
         }
     }

@@ -5,6 +5,8 @@ mod devices;
 mod dialect;
 mod diff;
 mod event;
+mod fitness;
+mod gpu_use;
 mod gpus;
 mod jobs;
 mod lease;

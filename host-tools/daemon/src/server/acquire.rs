@@ -11,13 +11,17 @@ use aliquot_logic::{nested, text};
 
 use super::parts::Parts;
 use super::purpose::{Look, Purpose};
+use super::take_in::Squatter;
 use super::{configure, effects, looks};
 use crate::arbiter::Failure;
 use crate::clients::Op;
 use crate::clock;
 use crate::users::Users;
 
-pub(super) fn acquire(parts: &mut Parts, asker: &Asker, asked: Asked) -> Result<(), Error> {
+pub(super) fn acquire(parts: &mut Parts, asker: &Asker, mut asked: Asked) -> Result<(), Error> {
+    let squatter = asked.pid.and_then(|pid| Squatter::find(parts, asker, pid));
+    // A cap can be put only on a process that is yet to start.
+    asked.newer.no_caps |= squatter.is_some();
     let wish = Wish::parse(&asked)?;
     let key = text::label("key", asked.key.as_deref())?;
     if parts.clients.has_hung_up(asker.client) {
@@ -48,9 +52,10 @@ pub(super) fn acquire(parts: &mut Parts, asker: &Asker, asked: Asked) -> Result<
     // A queue is made only for a request that is otherwise in order.
     let queue = view.names.queue_id(&about.queue);
     let mut request = wish.resolve(view.names, user, queue.unwrap_or(QueueId::ROOT))?;
-    if asked.strict {
-        request.excluded = !view.strict_devices(&request, uid)?;
+    if let Some(squatter) = &squatter {
+        squatter.pin(parts, &mut request)?;
     }
+    view.narrow(&mut request, &asked, &about.queue, uid)?;
     let application = Application::new(asker, &asked, about);
     parts.leases.vet(&application)?;
     if queue.is_none() {
@@ -59,6 +64,9 @@ pub(super) fn acquire(parts: &mut Parts, asker: &Asker, asked: Asked) -> Result<
     if let Some(keeper) = asker.peer.process.filter(|_| asker.peer.is_keeper) {
         let outer = parts.machine.enclosing(keeper);
         nested::check(parts.lookup().ledger, &outer, request, clock::now_ms())?;
+    }
+    if let Some(squatter) = squatter {
+        squatter.make_way(parts, &mut request)?;
     }
     parts.leases.apply(application);
     parts.ask(

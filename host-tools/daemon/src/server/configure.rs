@@ -8,6 +8,7 @@ use aliquot_logic::backlog::Pile;
 use aliquot_logic::caller::Asker;
 use aliquot_logic::invalid;
 
+use super::fencing;
 use super::parts::{Parts, log};
 use super::purpose::{Errand, Purpose, Reconfiguration};
 use crate::arbiter::Failure;
@@ -106,6 +107,7 @@ pub(super) fn finish(parts: &mut Parts, why: Reconfiguration, result: Result<boo
             }
             let view = parts.view();
             let mut warnings = view.clamped();
+            warnings.extend(fencing::warnings(parts));
             if view.names.catalog.devices().is_empty() {
                 warnings.push(view.explain_none());
             }

@@ -1,6 +1,7 @@
 //! Doing what the leases want done.
 
 use aliquot_client::{Error, Hold, Lease, Notice};
+use aliquot_config::DeviceNames;
 use aliquot_core::{self as core, Amount};
 use aliquot_gpu::Grant;
 use aliquot_link::Edit;
@@ -51,6 +52,7 @@ fn ask_arbiter(parts: &mut Parts, id: u64, change: ToArbiter) {
 
 fn work_machine(parts: &mut Parts, id: u64, work: ToMachine) {
     let machine = &mut parts.machine;
+    parts.fence.touch();
     match work {
         ToMachine::Keep(keeper, uid) => machine.keep(id, keeper, uid),
         ToMachine::Bind(root, only_user) => {
@@ -79,7 +81,12 @@ fn equip(parts: &mut Parts, id: u64, restored: bool) {
         metrics.take_up(&view.describe(record, false));
     }
     let least = view.slices(record).map(|(_, slice)| slice.gpu).min();
+    let (newer, settings) = (&record.facts.about.newer, view.names.catalog.settings());
+    // A pod sees only its own cards, and numbers them by itself.
+    let usual = (record.facts.hold != Hold::Manual).then_some(settings.device_names);
     let grant = Grant {
+        caps: !newer.no_caps,
+        by_index: newer.device_names.or(usual) == Some(DeviceNames::Index),
         devices: (view.slices(record))
             .map(|(id, slice)| (view.names.device_name(id).to_owned(), slice.gpu_mem))
             .collect(),
@@ -87,9 +94,7 @@ fn equip(parts: &mut Parts, id: u64, restored: bool) {
         uid: record.facts.uid,
         restored,
     };
-    if !grant.devices.is_empty() {
-        parts.machine.gpus.grant(id, grant);
-    }
+    parts.machine.gpus.grant(id, grant);
 }
 
 fn tell(parts: &mut Parts, id: u64, message: ToClient) {
@@ -110,12 +115,16 @@ fn tell(parts: &mut Parts, id: u64, message: ToClient) {
             (client, Notice::Preempting)
         }
         ToClient::Overuse(client) => (client, Notice::Overuse),
+        ToClient::Idle(client) => {
+            // The type of notices is frozen. A client of the first release passes over this kind.
+            let mut notice = parts.refined(client, &lease).unwrap_or_default();
+            notice["notice"] = "idle".into();
+            return parts.clients.notify_json(client, notice);
+        }
     };
     let notice = notice(lease);
-    match parts.audience.dialects.get(&client) {
-        Some(dialect) => {
-            (parts.clients).notify_json(client, dialect.translate(&notice, &parts.leases))
-        }
+    match parts.refined(client, &notice) {
+        Some(notice) => parts.clients.notify_json(client, notice),
         None => parts.clients.notify(client, &notice),
     }
 }
@@ -128,6 +137,7 @@ fn close(parts: &mut Parts, closed: &Closed) {
     parts.record_from(source(&closed.record), event);
     parts.store.add_outcome(&ended, source(&closed.record));
     parts.machine.forget(ended.lease.0);
+    parts.fence.touch();
     parts.backlog.lease_ended(&ended);
     for asker in &closed.answered {
         parts.clients.reply(asker, &ended);

@@ -7,6 +7,7 @@ use aliquot_logic::backlog::Pile;
 use aliquot_logic::past_use::PastUse;
 use serde::Serialize;
 
+use super::fencing;
 use super::parts::Parts;
 use super::purpose::{Look, Purpose};
 use crate::present::View;
@@ -46,6 +47,7 @@ pub(super) fn finish(parts: &mut Parts, look: Look, survey: Option<&Survey>) {
             let mut status = view.status(&asker);
             let problem = parts.saved.problem.as_ref().map(ToString::to_string);
             status.warnings.extend(problem);
+            status.warnings.extend(fencing::guards(parts).fence_problem);
             status
                 .warnings
                 .extend_from_slice(&parts.store.folder.warnings);

@@ -145,9 +145,12 @@ pub(super) fn vet(parts: &Parts, terms: &Terms) -> Result<Request, Error> {
     if !parts.arbiter.is_ready() || request.queue == QueueId::ROOT {
         return Ok(request);
     }
-    if terms.request.strict {
-        view.strict_devices(&request, terms.owner.uid)?;
-    }
+    view.narrow(
+        &mut request.clone(),
+        &terms.request,
+        terms.queue(),
+        terms.owner.uid,
+    )?;
     match view.names.refusal_of(&request, clock::now_ms()) {
         None | Some(Refusal::Full(_)) => Ok(request),
         Some(refusal) => {
@@ -162,11 +165,13 @@ fn offer(parts: &mut Parts, id: JobId) -> Result<(), Error> {
         return Ok(());
     };
     let mut request = resolve(parts, &terms)?;
-    if terms.request.strict {
-        // MPS may yet come up, as it does after a boot.
-        let devices = parts.view().strict_devices(&request, terms.owner.uid);
-        request.excluded = !devices.map_err(|error| Error::new(Code::NoRoom, error.message))?;
-    }
+    // MPS or the driver may yet come up, as they do after a boot.
+    let narrowed =
+        (parts.view()).narrow(&mut request, &terms.request, terms.queue(), terms.owner.uid);
+    narrowed.map_err(|error| match error.code {
+        Code::Never => Error::new(Code::NoRoom, error.message),
+        _ => error,
+    })?;
     match parts.lookup().queue_id(terms.queue()) {
         Some(_) => parts.ask(Edit::Submit(request), Purpose::Offer(id, request, terms)),
         None => {

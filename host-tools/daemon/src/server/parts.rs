@@ -7,11 +7,13 @@ use aliquot_client::{self as api, Code, Error, Event, Home, Notice};
 use aliquot_link::{Command, Memory, Ticket};
 use aliquot_logic::backlog::Backlog;
 use aliquot_logic::caller::{Asker, ClientId};
+use aliquot_logic::gpu_use;
 use aliquot_logic::leases::{self, Leases};
 use aliquot_logic::names::{Lookup, Names};
 use aliquot_metrics::Metrics;
 use foldhash::HashMap;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::audience::Audience;
 use super::logs::Logs;
@@ -19,6 +21,7 @@ use super::purpose::{JobReply, Purpose};
 use crate::arbiter::{Arbiter, Patience, StoredChoice};
 use crate::clients::{Clients, Message};
 use crate::clock;
+use crate::fence::Fence;
 use crate::launches::Launches;
 use crate::machine::Machine;
 use crate::present::View;
@@ -40,6 +43,9 @@ pub(super) struct Parts {
     pub sensors: BTreeMap<usize, aliquot_sensors::Status>,
     /// The devices whose loss has been recorded as an event.
     pub lost_devices: HashSet<String>,
+    /// The leases whose owners have been told that they are idle.
+    pub idle_leases: HashSet<u64>,
+    pub fence: Fence,
     pub pending: Pending,
     pub saved: Saved,
     pub is_stopping: bool,
@@ -129,7 +135,9 @@ impl Parts {
         if event.time_ms == 0 {
             event.time_ms = clock::unix_ms();
         }
-        self.store.add_event(&mut event, source);
+        let ended = event.lease.as_ref().filter(|_| event.held_ms.is_some());
+        let used_percent = ended.map(|it| self.view().used_percent(it.lease.0));
+        (self.store).add_event(&mut event, source, used_percent.unwrap_or_default());
         if let Some(metrics) = &self.metrics {
             metrics.record(&event);
         }
@@ -158,10 +166,28 @@ impl Parts {
         }
         let ledger = self.ledger_name();
         let reply = Reply { body, ledger };
-        match self.audience.dialects.get(&asker.client) {
-            Some(dialect) => (self.clients).reply(asker, &dialect.translate(&reply, &self.leases)),
+        match self.refined(asker.client, &reply) {
+            Some(reply) => self.clients.reply(asker, &reply),
             None => self.clients.reply(asker, &reply),
         }
+    }
+
+    /// A message about leases with their newer fields, and the newer words that `client` knows. `None`
+    /// if there can be none.
+    pub fn refined(&self, client: ClientId, message: &impl Serialize) -> Option<Value> {
+        let dialect = self.audience.dialects.get(&client);
+        if dialect.is_none() && !self.machine.gpus.has_real_devices() {
+            return None;
+        }
+        let (view, mut message) = (self.view(), serde_json::to_value(message).ok()?);
+        gpu_use::each_lease(&mut message, |id, shown| {
+            if let Some(record) = self.leases.get(id.0) {
+                let gpu_use = view.gpu_use(record);
+                gpu_use.add_to(shown);
+                dialect.inspect(|dialect| dialect.refine(shown, record, gpu_use));
+            }
+        });
+        Some(message)
     }
 
     /// The error that says what became of a lease which is not live.

@@ -18,7 +18,7 @@ use serde_json::json;
 
 use super::parts::Parts;
 use super::purpose::{Errand, Look, Purpose};
-use super::{acquire, board, configure, jobs, looks, signs, update, usage};
+use super::{acquire, board, configure, fencing, jobs, looks, signs, update, usage};
 use crate::arbiter::Patience;
 use crate::clients::{CAPABILITIES, Message, Op};
 use crate::limits::EVENT_PAGE;
@@ -199,6 +199,10 @@ fn place(parts: &mut Parts, asker: &Asker, Place { lease, with }: Place) -> Resu
     }
     let lease = parts.view().describe(record, false);
     let placed = parts.machine.place(&asker.peer, &lease, with)?;
+    if let (Company::Job, Some(limits)) = (with, parts.machine.gpus.driver_limits(lease.lease.0)) {
+        parts.fence.limit(placed.cgroup.clone(), limits);
+    }
+    parts.fence.touch();
     parts.clients.reply(asker, &placed);
     Ok(())
 }
@@ -256,6 +260,7 @@ fn greet(parts: &mut Parts, asker: &Asker) {
         .partition(|it| it.is_present);
     reply["board_features"] = present.iter().map(|it| it.name).collect();
     reply["board_update_adds"] = absent.iter().map(|it| it.gives).collect();
+    reply["guards"] = json!(fencing::guards(parts));
     reply["ledger"] = json!(parts.ledger_name());
     parts.clients.reply(asker, &reply);
 }

@@ -4,8 +4,8 @@ use aliquot_client::{Done, EndReason, Event, EventKind};
 use aliquot_core::{Condition, DeviceId, Health};
 use aliquot_sensors::{Reading, Sensor, Source};
 
-use super::effects;
 use super::parts::Parts;
+use super::{effects, idle};
 use crate::machine::Sign;
 use crate::present::{View, plain_event};
 
@@ -20,6 +20,8 @@ pub(super) fn hear(parts: &mut Parts) {
             Sign::Sampled => {
                 publish(parts);
                 end_overusers(parts);
+                idle::review(parts);
+                parts.fence.touch();
             }
             Sign::Overuse(id, overuse) => {
                 if let Some(record) = parts.leases.get(id) {
@@ -38,13 +40,14 @@ pub(super) fn hear(parts: &mut Parts) {
 pub(super) fn configure(parts: &mut Parts) {
     let catalog = &parts.names.catalog;
     parts.leases.set_grace(catalog.settings().grace);
-    parts.machine.configure(catalog);
+    parts.machine.configure(catalog, parts.fence.is_possible());
+    parts.fence.touch();
     (parts.lost_devices).retain(|id| parts.machine.gpus.device(id).is_some());
     publish(parts);
 }
 
 /// Tells the arbiter how each device is doing.
-fn publish(parts: &mut Parts) {
+pub(super) fn publish(parts: &mut Parts) {
     let view = parts.view();
     let devices: Vec<_> = (view.states())
         .map(|(id, handle, state)| (id.to_owned(), handle, state.lost.clone(), state.foreign_mib))
@@ -88,6 +91,9 @@ fn highest_reading(view: View<'_>, sensor: &Sensor) -> Option<Reading> {
             Source::HostPower => gpu.reading.power_mw?.try_into().ok(),
             _ => gpu.reading.temperature_mc,
         });
+        // Were a sleeping GPU silent, it would get no job to wake it.
+        let is_asleep = state.gpu.as_ref().is_some_and(|it| it.reading.is_asleep);
+        let millis = millis.or(is_asleep.then_some(0));
         if millis.is_none() && state.lost.is_none() {
             return None;
         }

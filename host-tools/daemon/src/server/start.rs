@@ -18,6 +18,7 @@ use super::{news, offers, signs, turn};
 use crate::arbiter::{Arbiter, Choice, Line};
 use crate::clients::Clients;
 use crate::clock::{self, Boot};
+use crate::fence::Fence;
 use crate::launches::Launches;
 use crate::limits;
 use crate::machine::Machine;
@@ -55,7 +56,7 @@ pub(super) fn open(
         }
         records.push(record);
     }
-    machine.tidy();
+    machine.tidy(|id| in_ledger.iter().any(|it| it.id.0 == id));
     let host = Host {
         boot: HostBoot {
             id: boot.id(),
@@ -89,6 +90,8 @@ pub(super) fn open(
         audience: Default::default(),
         logs: Default::default(),
         sensors: Default::default(),
+        idle_leases: Default::default(),
+        fence: Fence::from_env(),
         lost_devices: Default::default(),
         pending: Default::default(),
         saved: Saved {

@@ -7,7 +7,7 @@ use aliquot_client::{Code, Error};
 use aliquot_logic::leases::Record;
 
 use super::parts::{Parts, log};
-use super::{jobs, news, offers, requests, signs, usage};
+use super::{fencing, jobs, news, offers, requests, signs, usage};
 use crate::clients::Turn;
 use crate::clock;
 use crate::machine::Machine;
@@ -46,6 +46,8 @@ pub(super) fn take(parts: &mut Parts) {
     }
     usage::advance(parts);
     store(parts);
+    // First, so that whoever is told of a lease can open its cards.
+    fencing::update(parts);
     parts.clients.flush();
     for (id, client) in std::mem::take(&mut parts.pending.handovers) {
         if parts.clients.has_lost_output(client) {
@@ -77,6 +79,7 @@ pub(super) fn next_ms(parts: &Parts) -> Option<u64> {
         (parts.backlog.has_effects() || offers::is_due(parts)).then_some(0),
         (parts.clients.ready() > 0 || !parts.pending.readings.is_empty()).then_some(0),
         storing_ms,
+        parts.fence.next_deadline_ms(),
         parts.arbiter.next_wake_ms(),
         parts.machine.next_deadline_ms(),
         parts.leases.next_deadline_ms(),

@@ -28,6 +28,7 @@ pub(super) fn begin(parts: &mut Parts, asker: &Asker, request: &GetUsage) -> Res
             start_ms: end_ms.saturating_sub(lease.age_ms),
             end_ms,
             waited_ms: waited_ms(record),
+            used_percent: view.used_percent(record.id()),
         });
     }
     let reading = parts.store.read_accounts(tally);
@@ -64,6 +65,7 @@ pub(super) fn enter_after_reboot(parts: &mut Parts, record: &Record, end: &Event
             lease,
             start_ms: seen.boot_ms + record.lease.since.0,
             end_ms: seen.seen_ms,
+            used_percent: [None; 2],
             waited_ms: waited_ms(record),
         });
     }

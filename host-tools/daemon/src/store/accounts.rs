@@ -92,7 +92,7 @@ impl Accounts {
         while let Some(row) = rows.next()? {
             let body = row.get_ref(0)?.as_bytes().unwrap_or_default();
             if let Ok(event) = serde_json::from_slice(body) {
-                accounts.add_event(&event);
+                accounts.add_event(&event, [None; 2]);
                 if let Some(stay) = cut_off_by_reboot(db, &event)? {
                     accounts.add(stay, event.seq);
                 }
@@ -113,9 +113,15 @@ impl Accounts {
     }
 
     /// Enters the lease that `event` ends, if it ends one.
-    pub fn add_event(&mut self, event: &Event) {
+    pub fn add_event(&mut self, event: &Event, used_percent: [Option<u32>; 2]) {
         if let Some(stay) = Stay::ended_by(event) {
-            self.add(stay, event.seq);
+            self.add(
+                Stay {
+                    used_percent,
+                    ..stay
+                },
+                event.seq,
+            );
         }
     }
 
@@ -311,6 +317,7 @@ fn cut_off_by_reboot<'a>(db: &Connection, end: &'a Event) -> rusqlite::Result<Op
         start_ms: start_ms.cast_unsigned(),
         end_ms: end_ms.cast_unsigned(),
         waited_ms: end.waited_ms.unwrap_or(0),
+        used_percent: [None; 2],
     }))
 }
 

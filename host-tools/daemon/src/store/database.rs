@@ -121,13 +121,14 @@ impl Store {
         self.events.last_seq
     }
 
-    /// Gives `event` its number, and keeps it for the next commit.
-    pub fn add_event(&mut self, event: &mut Event, source: Source) {
+    /// Gives `event` its number, and keeps it for the next commit. If it ends a lease, `used_percent` is
+    /// as in a [`Stay`].
+    pub fn add_event(&mut self, event: &mut Event, source: Source, used_percent: [Option<u32>; 2]) {
         event.seq = self.events.last_seq + 1;
         let source = self.pace.count(source, clock::now_ms());
         let lease = event.lease.as_ref().map(|it| it.lease.0);
         self.events.push(event.time_ms, source, lease, json(event));
-        self.accounts.add_event(event);
+        self.accounts.add_event(event, used_percent);
     }
 
     /// Enters a lease in the accounts, when the event that is added next will not say how long it was held.

@@ -221,6 +221,7 @@ impl Record {
         let is_waiting = aliquot_core::Lease::from(self.lease).state.is_waiting();
         let phase = self.ending.map_or(Phase::Admitting, |old| {
             let ending = leases::Ending {
+                idle_ms: None,
                 reason: old.reason,
                 by: old.by,
                 exit_status: old.exit_status,
@@ -236,6 +237,7 @@ impl Record {
             |job: serde_json::Value| Process::deserialize(&job["leader"]["holder"]["id"]).ok();
         let facts = Facts {
             task: None,
+            asker: None,
             boot: self.boot,
             uid: self.uid,
             about: Description {

@@ -214,6 +214,11 @@ fn keeper_of(folder: &Path) -> Option<ProcessId> {
     Some(ProcessId { start, pid })
 }
 
+/// The folder of this process's cgroup in the v2 tree.
+pub fn own_cgroup() -> Option<PathBuf> {
+    Membership::own().v2_parents(&[]).next().map(Path::to_owned)
+}
+
 /// Moves the calling process out of the cgroups of all jobs, and says whether it could.
 pub fn leave_outer_jobs() -> bool {
     let own = Membership::own();

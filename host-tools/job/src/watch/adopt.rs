@@ -4,6 +4,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::census::Census;
 use crate::cgroup::{self, MOUNT};
 use crate::process::{ProcessId, Stat, is_hidden};
 
@@ -50,6 +51,17 @@ pub enum Checked {
 }
 
 impl Adoptee {
+    /// The processes that adopting it would add. With `only_user`, it must be that user's.
+    pub fn pids(self, only_user: Option<u32>) -> Result<Vec<u32>, AdoptError> {
+        Ok(match self.check(only_user)? {
+            Checked::Process(root) => {
+                let census = Census::take().map_err(AdoptError::Unreadable)?;
+                census.families([root]).iter().map(|it| it.pid).collect()
+            }
+            Checked::Cgroup(folder) => cgroup::members(&folder),
+        })
+    }
+
     pub(super) fn check(self, only_user: Option<u32>) -> Result<Checked, AdoptError> {
         let is_vital = |pid: u32| pid == 1 || pid == std::process::id();
         let (name, user, too_wide, checked) = match self {

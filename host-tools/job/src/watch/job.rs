@@ -103,6 +103,11 @@ impl Job {
         self.record.processes.iter().copied().chain(keeper)
     }
 
+    /// The cgroups whose members belong to it.
+    pub fn cgroups(&self) -> impl Iterator<Item = &PathBuf> {
+        self.record.cgroups.iter().chain(&self.given)
+    }
+
     pub fn set_leader(&mut self, leader: Leader) {
         self.record.leader = Some(leader);
     }

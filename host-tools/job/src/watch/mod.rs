@@ -6,7 +6,7 @@ mod job;
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::buffer::spare_capacity;
@@ -159,6 +159,12 @@ impl Jobs {
             .iter()
             .flat_map(|(_, census)| job.members(census));
         members.map(|member| member.pid).collect()
+    }
+
+    /// The processes whose descendants are the job's, and the cgroups whose members are.
+    pub fn roots(&self, lease: u64) -> (Vec<ProcessId>, Vec<PathBuf>) {
+        let roots = |job: &Job| (job.roots().collect(), job.cgroups().cloned().collect());
+        self.jobs.get(&lease).map(roots).unwrap_or_default()
     }
 
     /// The leases whose jobs `process` was started from.

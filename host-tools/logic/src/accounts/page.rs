@@ -19,6 +19,8 @@ pub struct Stay<'a> {
     pub end_ms: u64,
     /// How long it waited for the grant.
     pub waited_ms: u64,
+    /// Its mean GPU time and its mean memory, each in percent of what it had, if they were measured.
+    pub used_percent: [Option<u32>; 2],
 }
 
 impl<'a> Stay<'a> {
@@ -30,6 +32,7 @@ impl<'a> Stay<'a> {
             start_ms: event.time_ms.saturating_sub(held_ms),
             end_ms: event.time_ms,
             waited_ms: event.waited_ms.unwrap_or(0),
+            used_percent: [None; 2],
         })
     }
 }
@@ -60,6 +63,9 @@ pub(super) struct Entry {
     pub end: u128,
     pub waited_ms: u64,
     pub longest_wait_ms: u64,
+    /// For GPU time and for memory: of the shares times the milliseconds for which they were held, the
+    /// sum where that was measured, and the sum of each times the percentage used.
+    pub measured: [(u128, u128); 2],
 }
 
 impl Default for Page {
@@ -128,6 +134,10 @@ impl Page {
             end: gpu * u128::from(end_ms - last * tick_ms),
             waited_ms,
             longest_wait_ms: waited_ms,
+            measured: stay.used_percent.map(|percent| {
+                let held = gpu * u128::from(end_ms - start_ms);
+                percent.map_or((0, 0), |percent| (held, held * u128::from(percent)))
+            }),
         };
         self.merge(entry);
     }
@@ -186,5 +196,8 @@ impl Page {
         old.end += new.end;
         old.waited_ms = old.waited_ms.saturating_add(new.waited_ms);
         old.longest_wait_ms = old.longest_wait_ms.max(new.longest_wait_ms);
+        for (old, new) in old.measured.iter_mut().zip(new.measured) {
+            *old = (old.0 + new.0, old.1 + new.1);
+        }
     }
 }

@@ -25,6 +25,8 @@ struct Total {
     running: u64,
     waited_ms: u64,
     longest_wait_ms: u64,
+    /// As in an entry.
+    measured: [(f64, f64); 2],
 }
 
 impl Tally {
@@ -79,6 +81,16 @@ impl Tally {
                 total.running += u64::from(is_running);
                 total.waited_ms = total.waited_ms.saturating_add(entry.waited_ms);
                 total.longest_wait_ms = total.longest_wait_ms.max(entry.longest_wait_ms);
+                // A lease's use is taken to be even over its life.
+                let held =
+                    entry.gpu * u128::from(entry.length * page.tick_ms) + entry.end - entry.start;
+                let inside = used as f64 / held.max(1) as f64;
+                for (sums, (weight, sum)) in total.measured.iter_mut().zip(entry.measured) {
+                    *sums = (
+                        sums.0 + inside * weight as f64,
+                        sums.1 + inside * sum as f64,
+                    );
+                }
             }
         }
     }
@@ -124,6 +136,9 @@ impl Tally {
             (row.jobs, row.running) = (total.jobs, total.running);
             row.mean_wait_seconds = (total.waited_ms / total.jobs.max(1)) as f64 / 1000.0;
             row.max_wait_seconds = total.longest_wait_ms as f64 / 1000.0;
+            let mean =
+                |(weight, sum): (f64, f64)| (weight > 0.0).then(|| (sum / weight).round() as u32);
+            [row.gpu_busy_percent, row.gpu_mem_used_percent] = total.measured.map(mean);
             usage.usage.push(row);
         }
         let rough = "the accounts of that time were condensed to quarter hours, so the figures are \
@@ -161,6 +176,7 @@ mod tests {
                     start_ms,
                     end_ms,
                     waited_ms: 0,
+                    used_percent: [None; 2],
                 });
                 leases.push((share * devices as u64, start_ms, end_ms));
             }

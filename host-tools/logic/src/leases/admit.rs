@@ -124,6 +124,7 @@ impl Leases {
             tether: is_tethered.then_some(Tether {
                 process: peer.process,
             }),
+            asker: (peer.process).filter(|_| matches!(hold, Hold::Deadline | Hold::Manual)),
             has_job: hold == Hold::Processes,
             ..Facts::default()
         };

@@ -82,6 +82,8 @@ pub enum ToClient {
     BeingStopped(ClientId),
     /// In an `overuse` notice.
     Overuse(ClientId),
+    /// In an `idle` notice.
+    Idle(ClientId),
 }
 
 /// A step in a lease's life, short of its end.

@@ -153,8 +153,15 @@ impl Leases {
         }
     }
 
+    /// Tells its holder that it has done no GPU work for as long as its queue allows.
+    pub fn warn_of_idleness(&mut self, id: u64) {
+        if let Some(mut entry) = self.entry(id) {
+            entry.tell_holder(ToClient::Idle);
+        }
+    }
+
     /// Starts to end a lease for a reason of the daemon's own.
-    pub fn end(&mut self, id: u64, reason: EndReason) {
+    pub fn end(&mut self, id: u64, reason: impl Into<Ending>) {
         if let Some(mut entry) = self.entry(id) {
             entry.end(reason.into());
         }

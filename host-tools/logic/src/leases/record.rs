@@ -47,6 +47,9 @@ pub struct Facts {
     /// Present while it ends with its connection.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tether: Option<Tether>,
+    /// The process that asked for it, if that is neither its tether nor its keeper.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asker: Option<Process>,
     /// It has processes that are stopped with it, and that it must outlive.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_job: bool,
@@ -151,6 +154,9 @@ pub struct Ending {
     /// The user who ended it, or the lease that it was preempted for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+    /// For how long it had done no GPU work, if that is why it was preempted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle_ms: Option<u64>,
     /// What its job exited with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_status: Option<i32>,

@@ -5,7 +5,7 @@ use aliquot_config::{BadValue, parse_cpu, parse_duration, parse_gpu, parse_size,
 use aliquot_core::{self as core, Amount, DeviceSet, QueueId, Span, UserId, limits};
 
 use super::lookup::Lookup;
-use crate::{invalid, nested};
+use crate::{invalid, what_if};
 
 /// How long a deadline lease lasts unless it is told.
 const DEFAULT_TTL: Span = Span::from_secs(3600);
@@ -110,7 +110,7 @@ impl Lookup<'_> {
     /// never stepped, and only a settled ledger can tell what could never be granted.
     pub fn refusal_of(self, request: &core::Request, now_ms: u64) -> Option<core::Refusal> {
         let (mut trial, now) = (Box::new(self.ledger.clone()), core::Instant(now_ms));
-        nested::settle(&mut trial, now);
+        what_if::settle(&mut trial, now);
         trial.submit(request, now).err()
     }
 }

@@ -1,6 +1,7 @@
 //! Who holds what, and who waits and why.
 
 use aliquot_client::{Enforcement, Lease, LeaseState, Status};
+use aliquot_logic::gpu_use::{GpuUse, GpuUses};
 use ratatui::style::Stylize;
 use ratatui::text::Span;
 
@@ -8,13 +9,15 @@ use crate::table::{Column, Row, Table};
 use crate::text::command_line;
 use crate::units;
 
-const COLUMNS: [Column; 11] = [
+const COLUMNS: [Column; 13] = [
     Column::right("LEASE"),
     Column::left("STATE"),
     Column::left("QUEUE").cut_to(14),
     Column::left("USER").cut_to(8),
     Column::right("GPU"),
+    Column::right("BUSY").optional(4),
     Column::right("MEM").optional(1),
+    Column::right("IN USE").optional(1),
     Column::ids("DEVICE").cut_to(9).optional(3),
     Column::left("ENFORCED").optional(2),
     Column::right("AGE"),
@@ -29,24 +32,23 @@ pub(crate) fn in_order(status: &Status) -> Vec<&Lease> {
     leases
 }
 
-pub(crate) fn table(status: &Status, width: usize) -> Table {
+pub(crate) fn table(status: &Status, uses: &GpuUses, width: usize) -> Table {
+    let row = |lease: &Lease| row(lease, uses.get(&lease.lease).copied().unwrap_or_default());
     Table::new(&COLUMNS, in_order(status).into_iter().map(row), width)
 }
 
-fn row(lease: &Lease) -> Row {
+fn row(lease: &Lease, gpu_use: GpuUse) -> Row {
     Row::default()
         .text(lease.lease.to_string())
         .cell(state(lease.state))
         .text(&lease.queue)
         .text(&lease.user)
         .text(gpu(lease))
+        .maybe(gpu_use.gpu_busy_percent.map(|it| format!("{it}%")))
         .maybe((lease.gpu_mem_mib > 0).then(|| units::size(lease.gpu_mem_mib)))
+        .maybe(lease.gpu_mem_used_mib.map(units::size))
         .text(lease.devices.join(","))
-        .maybe(
-            lease
-                .enforcement
-                .map(|level| enforcement(level).0.to_owned()),
-        )
+        .maybe(enforcement(lease, gpu_use).map(|(word, _)| word.to_owned()))
         .text(units::time(lease.age_ms))
         .maybe(lease.remaining_ms.map(units::time))
         .text(job(lease))
@@ -73,15 +75,16 @@ pub(crate) fn gpu(lease: &Lease) -> String {
     }
 }
 
-/// The word for a level of enforcement, and what it means.
-pub(crate) fn enforcement(level: Enforcement) -> (&'static str, &'static str) {
-    match level {
+/// The word for its level of enforcement, and what that means.
+pub(crate) fn enforcement(lease: &Lease, gpu_use: GpuUse) -> Option<(&'static str, &'static str)> {
+    Some(match lease.enforcement? {
+        _ if gpu_use.capped => ("capped", "it is refused memory beyond its lease"),
         Enforcement::Whole => ("whole", "it has whole devices"),
         Enforcement::Mig => ("mig", "it has a MIG instance"),
         Enforcement::Mps => ("mps", "MPS caps its threads and memory"),
         Enforcement::Watched => ("watched", "its memory is measured, and overuse is reported"),
         Enforcement::Advisory => ("advisory", "nothing holds the job to its share"),
-    }
+    })
 }
 
 /// Its label and its command, whichever it has.
@@ -97,7 +100,8 @@ pub(crate) fn job(lease: &Lease) -> String {
 }
 
 fn overuse(lease: &Lease) -> Option<Span<'static>> {
-    lease.overuse.then(|| {
+    // On a device that it did not lease, its reason says so.
+    (lease.overuse && lease.gpu_mem_used_mib > Some(lease.gpu_mem_mib)).then(|| {
         let used = lease
             .gpu_mem_used_mib
             .map_or("more".to_owned(), units::size);

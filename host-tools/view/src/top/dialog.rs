@@ -1,6 +1,7 @@
 //! The boxes that open over the live view.
 
 use aliquot_client::{Explanation, Hold, Lease, LeaseState};
+use aliquot_logic::gpu_use::GpuUse;
 use ratatui::Frame;
 use ratatui::layout::Constraint;
 use ratatui::style::Stylize;
@@ -45,7 +46,8 @@ pub(super) fn draw(screen: &Screen, dialog: &Dialog, frame: &mut Frame<'_>) {
             "any key closes",
         ),
         Dialog::Inspect(id, explanation) => {
-            let mut fields = screen.lease(*id).map_or_else(ended, describe);
+            let gpu_use = screen.gpu_uses.get(id).copied().unwrap_or_default();
+            let mut fields = (screen.lease(*id)).map_or_else(ended, |it| describe(it, gpu_use));
             fields.splice(1..1, why(screen.lease(*id), explanation.as_ref()));
             (
                 format!("Lease {id}"),
@@ -103,7 +105,7 @@ fn why(lease: Option<&Lease>, explanation: Option<&Explanation>) -> Fields {
     }
 }
 
-fn describe(lease: &Lease) -> Fields {
+fn describe(lease: &Lease, gpu_use: GpuUse) -> Fields {
     let known = |text: Option<String>| text.unwrap_or_default();
     let positive = |amount: u64, show: fn(u64) -> String| known((amount > 0).then(|| show(amount)));
     let left = known(
@@ -116,7 +118,8 @@ fn describe(lease: &Lease) -> Fields {
             .gpu_mem_used_mib
             .map(|mib| format!(", {} in use", units::size(mib))),
     );
-    let enforced = lease.enforcement.map(leases::enforcement);
+    let enforced = leases::enforcement(lease, gpu_use);
+    let busy = (gpu_use.gpu_busy_percent).map(|percent| format!(", {percent}% of it busy"));
     let holder = match lease.hold {
         Hold::Connection => "its client's connection",
         Hold::Processes => "its job's processes",
@@ -137,7 +140,8 @@ fn describe(lease: &Lease) -> Fields {
             format!("{}, priority {}", lease.queue, lease.priority),
         ),
         ("user", lease.user.clone()),
-        ("gpu", leases::gpu(lease)),
+        ("gpu", leases::gpu(lease) + &known(busy)),
+        ("idle for", known(gpu_use.idle_ms.map(units::time))),
         (
             "gpu-mem",
             positive(lease.gpu_mem_mib, units::size) + &in_use,

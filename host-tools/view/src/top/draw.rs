@@ -71,7 +71,7 @@ impl Screen {
             Pane::Devices => devices::table(&self.status, width),
             Pane::Sensors => sensors::table(&self.status, width),
             Pane::Queues => queues::table(&self.status, width),
-            Pane::Leases => leases::table(&self.status, width),
+            Pane::Leases => leases::table(&self.status, &self.gpu_uses, width),
             Pane::Events => events(&self.events, now_ms, width),
         });
         let wanted = tables

@@ -2,6 +2,7 @@
 
 use aliquot_client::{Event, Explanation, Lease, LeaseId, Status};
 use aliquot_logic::backlog::Pile;
+use aliquot_logic::gpu_use::GpuUses;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::history::History;
@@ -71,6 +72,7 @@ pub(super) enum Dialog {
 pub struct Screen {
     pub(super) status: Status,
     pub(super) backlog: Vec<Pile>,
+    pub(super) gpu_uses: GpuUses,
     /// The waiting leases that are folded into those.
     pub(super) unlisted: usize,
     /// Newest first.
@@ -111,7 +113,7 @@ impl Screen {
     fn refresh(&mut self, mut overview: Overview, mut events: Vec<Event>) -> Option<Action> {
         self.unlisted = overview.fold();
         let status = overview.status;
-        self.backlog = overview.backlog;
+        (self.backlog, self.gpu_uses) = (overview.backlog, overview.gpu_uses);
         let chosen = self.chosen_lease();
         events.reverse();
         self.history.record(Some(&status));

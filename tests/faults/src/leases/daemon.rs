@@ -486,6 +486,7 @@ impl Daemon {
             ToClient::Preempting(client) | ToClient::BeingStopped(client) => {
                 (client, Notice::Preempting(lease))
             }
+            ToClient::Idle(_) => return,
             ToClient::Overuse(client) => (client, Notice::Overuse(lease)),
         };
         self.outbox

@@ -82,7 +82,7 @@ fn the_trial_tells_how_each_kind_of_enforcement_catches_an_overuse() {
     machine.install_cuda();
     let rig = machine.rig();
     for (config, outcome) in [
-        ("", "14250 of 11400 MiB was reported"),
+        ("", "14450 of 11400 MiB was reported"),
         (crate::enforcement::ENDING, "the job was ended"),
         ("mps = true", "MPS refused the memory"),
     ] {

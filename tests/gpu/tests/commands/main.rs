@@ -1,12 +1,16 @@
 //! The real `aliquot` command on made-up machines.
 
+mod caps;
 mod doctor;
 mod enforcement;
+mod hardware;
+mod idle;
 mod scenarios;
 mod setup;
 
 use aliquot_system_tests::api::{Lease, LeaseId, Status};
 use aliquot_system_tests::{Job, Rig, eventually};
+use serde_json::Value;
 
 #[track_caller]
 fn lease_in(status: &Status, id: LeaseId) -> &Lease {
@@ -14,6 +18,17 @@ fn lease_in(status: &Status, id: LeaseId) -> &Lease {
     leases
         .find(|lease| lease.lease == id)
         .expect("a live lease")
+}
+
+/// Waits until `status --json` gives this value for a field of a lease.
+#[track_caller]
+fn until_field(rig: &Rig, id: LeaseId, field: &str, value: impl Into<Value>) {
+    let value = value.into();
+    eventually(&format!("lease {id} has {field} {value}"), || {
+        let status: Value = rig.run("status --json").json();
+        let mut leases = status["leases"].as_array()?.iter();
+        (leases.find(|it| it["lease"] == id.to_string())?[field] == value).then_some(())
+    });
 }
 
 /// The process of a job's own command, which is what a driver would list.

@@ -100,3 +100,48 @@ fn integrated_graphics_count_only_where_there_is_no_card() {
     let beside = discover(&machine.system());
     assert_eq!((beside.gpus.len(), &beside.left_out), (1, &alone.gpus));
 }
+
+#[test]
+fn each_partition_of_an_mi300_is_a_device_that_rocm_can_find() {
+    let machine = Machine::bare();
+    let card = add(&machine, 0, 0x1b, 1, 196_592);
+    machine.write(&format!("{card}/unique_id"), "11");
+    machine.write(&format!("{card}/current_compute_partition"), "DPX");
+    for (node, minor, unique_id) in [(1, 128, 0xa1), (2, 129, 0xa2)] {
+        let write = |file: &str, text: String| {
+            machine.write(
+                &format!("sys/class/kfd/kfd/topology/nodes/{node}/{file}"),
+                &text,
+            );
+        };
+        let place = format!("location_id {}\ndomain 0", (0x1b << 8) + node - 1);
+        write("gpu_id", (5000 + node).to_string());
+        write(
+            "properties",
+            format!("{place}\ndrm_render_minor {minor}\nunique_id {unique_id}"),
+        );
+        write(
+            "mem_banks/0/properties",
+            format!("size_in_bytes {}", 98_296_u64 << 20),
+        );
+    }
+    let mut bench = Bench::plain(&machine);
+    let devices = Vec::from_iter(bench.devices.iter().map(|it| (&*it.id, it.gpu_mem_mib)));
+    assert_eq!(
+        devices,
+        [
+            ("GPU-0000000000000011", 96_248),
+            ("GPU-0000000000000011.1", 96_248)
+        ]
+    );
+    for (device, uuid) in ["GPU-00000000000000a1", "GPU-00000000000000a2"]
+        .into_iter()
+        .enumerate()
+    {
+        bench.grant(device as u64, 1, &[device]);
+        assert_eq!(
+            bench.gpus.environment(device as u64)["ROCR_VISIBLE_DEVICES"],
+            uuid
+        );
+    }
+}

@@ -54,7 +54,7 @@ impl Bench {
             devices: devices.collect(),
             share: (1, parts),
             uid,
-            restored: false,
+            ..Grant::default()
         };
         self.gpus.grant(lease, grant);
     }

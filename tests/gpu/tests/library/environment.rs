@@ -11,6 +11,7 @@ fn a_fraction_gets_its_uuid_and_a_jax_pool_that_leaves_room_for_the_context() {
     bench.grant(1, 3, &[1]);
     let expected = [
         ("CUDA_VISIBLE_DEVICES", &*cards[1].uuid),
+        ("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
         ("XLA_CLIENT_MEM_FRACTION", ""),
         // (7600 - 1024) / 24,320
         ("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.2703"),

@@ -9,6 +9,8 @@ use crate::bench::{Bench, own_uid};
 
 const MPS: Options = Options {
     mps: true,
+    caps: false,
+    fence: false,
     reserve_mib: None,
 };
 const OTHER_USER: u32 = 54_321;
@@ -39,7 +41,7 @@ fn a_fraction_of_one_card_gets_mps_limits_and_other_leases_do_not() {
     assert!(
         !bench
             .gpus
-            .is_strict(&bench.devices[0].id, false, 2, own_uid())
+            .is_strict(&bench.devices[0].id, false, 2, own_uid(), false)
     );
 }
 
@@ -115,7 +117,7 @@ fn a_daemon_that_dies_is_noticed_and_started_again() {
     assert!(
         !bench
             .gpus
-            .is_strict(&bench.devices[0].id, false, 1, own_uid())
+            .is_strict(&bench.devices[0].id, false, 1, own_uid(), false)
     );
 
     fs::remove_file(bench.home.join("mps-cannot-start")).unwrap();

@@ -2,6 +2,7 @@
 
 mod board;
 mod cgroups;
+mod fence;
 mod job;
 mod package;
 mod reboot;

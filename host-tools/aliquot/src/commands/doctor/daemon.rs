@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use aliquot_client::{
     ArbiterStatus, BoardInfo, Client, Code, Error, GetBoardInfo, GetStatus, Greeting, Hello, Home,
-    HomeKind, SensorState, Status,
+    HomeKind, Request, SensorState, Status,
 };
+use aliquot_logic::gpu_use::Guards;
 use rustix::fs::{Access, access};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::report::Report;
 use crate::Context;
@@ -23,6 +26,7 @@ const WORN_ERASES: u64 = 80_000;
 pub struct Daemon {
     pub greeting: Greeting,
     pub status: Status,
+    pub guards: Guards,
     board: Option<BoardInfo>,
     /// What newer firmware would add, in words.
     update_adds: Vec<String>,
@@ -50,8 +54,10 @@ fn ask(context: &Context, home: &Home) -> Result<Daemon, Error> {
     let (home, launch) = (home.clone(), context.launch());
     let conversation = move || {
         let mut client = Client::connect_or_start(&home, &launch)?;
+        let hello: Value = client.call_untyped(&Request::from(Hello {}), false)?;
         Ok(Daemon {
-            greeting: client.call(Hello {})?,
+            greeting: Greeting::deserialize(&hello).unwrap_or_default(),
+            guards: Guards::deserialize(&hello["guards"]).unwrap_or_default(),
             status: client.call(GetStatus {})?,
             board: client.call(GetBoardInfo {}).ok(),
             update_adds: client.capabilities()?.board_update_adds,

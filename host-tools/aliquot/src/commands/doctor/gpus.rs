@@ -156,7 +156,7 @@ fn mps(found: &Discovery, daemon: &Daemon, report: &mut Report) {
     if let Some(state) = &daemon.greeting.mps {
         return report.pass("mps", state);
     }
-    let message = "off, so nothing caps a fraction while it runs; `mps = true` turns it on";
+    let message = "off, so the jobs on a card take turns on it; `mps = true` turns it on";
     report.pass("mps", message);
     for gpu in found.gpus.iter().filter(|gpu| gpu.exclusive) {
         let id = &gpu.id;

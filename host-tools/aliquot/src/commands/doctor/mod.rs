@@ -2,6 +2,7 @@
 
 mod daemon;
 mod gpus;
+mod guards;
 mod report;
 mod trial;
 
@@ -14,7 +15,8 @@ use report::Report;
 
 /// Check this box, and give the fix for each problem
 ///
-/// Looks at the daemon, the board, permissions, versions, the GPU driver, the devices and MPS.
+/// Looks at the daemon, the board, permissions, versions, the GPU driver, the devices, MPS, caps and
+/// the fence.
 /// Exits 1 if something is broken, and 0 if there are only warnings.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -42,11 +44,16 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     if args.ballast {
         return trial::be_ballast();
     }
+    // SAFETY: nothing before this point starts a thread.
+    unsafe { crate::context::leave_cap() };
     let mut report = Report::default();
     let daemon = daemon::check(context, &mut report);
     let system = System::from_env();
     let found = discover(&system);
     gpus::check(&system, &found, daemon.as_ref(), &mut report);
+    if let Some(daemon) = &daemon {
+        guards::check(&system, &found, &daemon.guards, &mut report);
+    }
     if args.gpu && daemon.is_some() {
         trial::run(&args, context, &found, &mut report);
     }

@@ -12,6 +12,7 @@ use aliquot_client::{
     LeaseId, Status, Wait,
 };
 use aliquot_gpu::{Ballast, CudaError, Discovery, Kind, Vendor};
+use aliquot_view::Overview;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 
 use super::Args;
@@ -23,10 +24,11 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const HELD: &str = "held";
 const REFUSED: &str = "refused";
 
-/// The job: prints its lease, then takes as many MiB as each line of its input says.
+/// The job: prints its lease and the size of its card, then takes as many MiB as each line of its input says.
 pub fn be_ballast() -> Result<ExitCode, Failure> {
     let ballast = Ballast::open().map_err(Failure::other)?;
     output::line(env::var("ALIQUOT_LEASE").unwrap_or_default())?;
+    output::line(ballast.total_mib().map_err(Failure::other)?)?;
     for line in io::stdin().lines() {
         match ballast.add(line?.parse().map_err(Failure::usage)?) {
             Ok(()) => output::line(HELD)?,
@@ -114,8 +116,34 @@ impl Trial<'_> {
 
     /// Takes the job from a quarter of its memory to a quarter over, and says what came of it.
     fn overuse(&mut self, job: &mut Job, size_mib: u64) -> Result<String> {
-        let status = self.client.call(GetStatus {})?;
-        let held_by = find(&status, job.lease).and_then(|lease| lease.enforcement);
+        let Overview {
+            status, gpu_uses, ..
+        } = Overview::fetch(&mut self.client)?;
+        let lease = find(&status, job.lease).context("a job lost its lease")?;
+        let (held_by, has_cap) = (
+            lease.enforcement,
+            lease.env.contains_key(aliquot_caps::VARIABLE),
+        );
+        if has_cap {
+            let is_capped = gpu_uses.get(&job.lease).is_some_and(|it| it.capped);
+            ensure!(
+                is_capped || held_by == Some(Enforcement::Mps),
+                "a job's cap did not take hold"
+            );
+            ensure!(
+                job.total_mib == size_mib,
+                "a capped job sees {} MiB as its card's size",
+                job.total_mib
+            );
+            ensure!(!job.take(size_mib)?, "a cap allowed an overuse");
+            ensure!(
+                job.take(size_mib / 8)?,
+                "a cap refused memory that its job had leased"
+            );
+            return Ok(
+                "an overuse was caught: the cap refused the memory, and the job went on".into(),
+            );
+        }
         // A job that is ended for it may not live to answer.
         if job.take(size_mib).is_ok_and(|held| !held) {
             let by_mps = held_by == Some(Enforcement::Mps);
@@ -161,6 +189,7 @@ fn find(status: &Status, lease: LeaseId) -> Option<&Lease> {
 /// `aliquot run` around [`be_ballast`]. Its messages go to the user.
 struct Job {
     lease: LeaseId,
+    total_mib: u64,
     child: Child,
     answers: BufReader<ChildStdout>,
 }
@@ -182,6 +211,7 @@ impl Job {
         let lease = LeaseId::default();
         let mut job = Self {
             lease,
+            total_mib: 0,
             child,
             answers,
         };
@@ -189,6 +219,7 @@ impl Job {
             .answer()?
             .parse()
             .map_err(|error: String| anyhow!(error))?;
+        job.total_mib = job.answer()?.parse()?;
         Ok(job)
     }
 

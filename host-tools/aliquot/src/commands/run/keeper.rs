@@ -170,6 +170,7 @@ struct Surroundings<'a> {
 }
 
 struct Job {
+    lease: LeaseId,
     processes: Running,
     /// Its lease, if it runs under MPS.
     mps_lease: Option<LeaseId>,
@@ -318,12 +319,22 @@ impl Surroundings<'_> {
                 }
                 Notice::Ended(ended) => return Some(Input::Ended(ended)),
                 Notice::Overuse(lease) => self.reporter.overuse(&lease),
+                // That a job is idle is told in a notice that has no type.
+                Notice::Other => self.tell_of_idleness(),
                 _ => {}
             }
         }
         let is_connected = self.session.fd().is_some();
         let was_connected = std::mem::replace(&mut self.was_connected, is_connected);
         (was_connected && !is_connected).then_some(Input::Disconnected)
+    }
+
+    fn tell_of_idleness(&mut self) {
+        if let Some(lease) = self.job.as_ref().map(|job| job.lease)
+            && let Ok(lease) = self.session.call(Attach { lease })
+        {
+            self.reporter.remark(&lease);
+        }
     }
 
     /// A signal that has arrived, here or at the front.
@@ -415,14 +426,18 @@ impl Surroundings<'_> {
             lease.enforcement,
             Some(Enforcement::Watched | Enforcement::Advisory)
         );
-        if weak && self.args.request.strict {
-            let message = "MPS went away while the job waited, and --strict needs it";
+        if weak && self.args.request.strict && !lease.env.contains_key(aliquot_caps::VARIABLE) {
+            let message =
+                "MPS or the caps went away while the job waited, and --strict needs one of them";
             return Err(Failure::no_room(message).hint("`aliquot doctor` says what is wrong"));
         }
         let placed = self.place(lease.lease, Company::Job);
+        // Here, since the job can open just the cards that this process now can.
+        let mut variables = lease.env.clone();
+        aliquot_gpu::settle_indices(&mut variables);
         let launch = Launch {
             command: &self.args.command,
-            variables: &lease.env,
+            variables: &variables,
             limits: self.limits,
             placed: placed.clone().and_then(Result::ok),
             group: self.group,
@@ -446,6 +461,7 @@ impl Surroundings<'_> {
             .contains_key("CUDA_MPS_PIPE_DIRECTORY")
             .then_some(lease.lease);
         self.job = Some(Job {
+            lease: lease.lease,
             processes,
             mps_lease,
             forewarning: forewarning(lease).filter(|_| self.args.lease.is_none()),

@@ -4,9 +4,10 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use aliquot_client::{Ended, Error, Lease, LeaseId};
+use aliquot_client::{Ended, Enforcement, Error, Lease, LeaseId, LeaseState};
 use aliquot_config::{format_duration, format_size};
 use aliquot_job::Limits;
+use aliquot_logic::gpu_use::GpuUse;
 
 use crate::output;
 
@@ -94,7 +95,17 @@ impl Reporter {
         }
     }
 
+    /// Says what is amiss with a lease that goes on, if anything is.
+    pub fn remark(&self, lease: &Lease) {
+        if let (LeaseState::Granted, Some(remark)) = (lease.state, &lease.reason) {
+            output::warning(format_args!("lease {}: {remark}", lease.lease));
+        }
+    }
+
     pub fn overuse(&self, lease: &Lease) {
+        if lease.state == LeaseState::Granted && lease.reason.is_some() {
+            return self.remark(lease);
+        }
         let used = lease.gpu_mem_used_mib.map_or("more".into(), format_size);
         let leased = format_size(lease.gpu_mem_mib * u64::from(lease.count.max(1)));
         output::warning(format_args!(
@@ -136,8 +147,17 @@ impl Reporter {
     fn state(&self, lease: &Lease, words: impl Display) {
         if !self.json {
             self.note(format_args!("lease {} {words}", lease.lease));
-        } else if let Ok(line) = serde_json::to_string(lease) {
-            let _ = io::stderr().write_all((line + "\n").as_bytes());
+        } else if let Ok(mut shown) = serde_json::to_value(lease) {
+            // A notice has only the old word for a cap, which cannot have slipped before the job starts.
+            let is_new = (lease.state, lease.enforcement)
+                == (LeaseState::Granted, Some(Enforcement::Watched));
+            let capped = is_new && lease.env.contains_key(aliquot_caps::VARIABLE);
+            GpuUse {
+                capped,
+                ..GpuUse::default()
+            }
+            .spell_out(&mut shown);
+            let _ = io::stderr().write_all(format!("{shown}\n").as_bytes());
         }
     }
 

@@ -1,25 +1,30 @@
 //! The daemon's view of its devices and of the leases on them.
 
+mod holding;
+mod readings;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 
-use crate::attribution::Tenant;
-use crate::lease::{Lease, Sighting};
+use aliquot_caps::Folder;
+
+use crate::lease::Lease;
 use crate::mps::{self, Mps};
 use crate::slot::Slot;
 use crate::watcher::Watcher;
-use crate::{
-    Device, DeviceState, Discovery, Driver, Enforcement, Grant, MpsState, Overuse, System,
-    environment,
-};
+use crate::{Activity, Device, DeviceState, Discovery, Overuse, System};
 
 /// The settings that apply to all devices.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options {
     /// Whether to run MPS.
     pub mps: bool,
+    /// Whether leases may be capped.
+    pub caps: bool,
+    /// Whether a job can open only the cards that it has leased.
+    pub fence: bool,
     /// The configured reserve, in place of each GPU's default.
     pub reserve_mib: Option<u32>,
 }
@@ -83,12 +88,15 @@ pub struct Gpus {
     mps: Mps,
     /// The UUIDs of the GPUs that MPS was last asked to run on.
     mps_uuids: Vec<String>,
+    caps: Folder,
+    /// Why the last attempt to set up a cap failed.
+    caps_problem: Option<String>,
     post: Post,
     inbox: Receiver<News>,
 }
 
 impl Gpus {
-    /// Starts with no devices. MPS keeps its files under `home`, and `wake` is called from other
+    /// Starts with no devices. MPS and the caps keep their files under `home`, and `wake` is called from other
     /// threads when [`poll`](Self::poll) has work.
     pub fn new(system: System, home: &Path, wake: impl Fn() + Send + Sync + 'static) -> Self {
         let (sender, inbox) = mpsc::channel();
@@ -106,6 +114,8 @@ impl Gpus {
             readings: 0,
             tickets: 0,
             mps_uuids: Vec::new(),
+            caps: Folder::new(home.join("caps")),
+            caps_problem: None,
             post,
             inbox,
         }
@@ -128,11 +138,11 @@ impl Gpus {
         let mut old = std::mem::take(&mut self.slots);
         // A device that goes gives up its lock first, as it may come back under another spelling.
         old.retain(|id, _| devices.iter().any(|device| device.id == *id));
-        for device in devices {
+        for (place, device) in devices.into_iter().enumerate() {
             let known = old.remove(&device.id);
             let is_new = known.is_none();
             let mut slot = known.unwrap_or_default();
-            slot.device = device;
+            (slot.device, slot.place) = (device, place);
             if is_new {
                 slot.look(&self.system, &self.found);
                 slot.charge(&[], self.readings, options.reserve_mib);
@@ -142,72 +152,13 @@ impl Gpus {
         self.readings += 1;
         let any_real = self.slots.values().any(|slot| slot.expected);
         self.watcher.repeat(any_real);
+        self.caps_problem = options.caps.then(|| self.caps.install().err()).flatten();
         self.settle_mps();
     }
 
     /// How the device `id` is doing.
     pub fn device(&self, id: &str) -> Option<&DeviceState> {
         self.slots.get(id).map(|slot| &slot.state)
-    }
-
-    /// Whether a lease of `uid` on `count` devices like `id` would be held as `mps` or better.
-    pub fn is_strict(&self, id: &str, whole: bool, count: usize, uid: u32) -> bool {
-        let Some(slot) = self.slots.get(id) else {
-            return false;
-        };
-        let mps = slot.state.mps.as_ref().filter(|_| self.options.mps);
-        whole || slot.is_mig() || (count == 1 && mps.is_some_and(|mps| mps.serves(uid)))
-    }
-
-    /// Starts to look after a lease. Doing so twice changes nothing.
-    pub fn grant(&mut self, lease: u64, grant: Grant) {
-        if self.leases.contains_key(&lease) {
-            return;
-        }
-        let to_mps = match &grant.devices[..] {
-            [(id, _)] if !grant.is_whole() => {
-                self.is_strict(id, false, 1, grant.uid)
-                    && self.mps_leases(id).count() < mps::MAX_CLIENTS
-            }
-            _ => false,
-        };
-        let entry = Lease::new(grant, self.readings, to_mps);
-        self.leases.insert(lease, entry);
-    }
-
-    /// Forgets a lease that has ended.
-    pub fn forget(&mut self, lease: u64) {
-        self.leases.remove(&lease);
-    }
-
-    /// The variables for the lease's job.
-    pub fn environment(&self, lease: u64) -> BTreeMap<String, String> {
-        let Some(lease) = self.leases.get(&lease) else {
-            return BTreeMap::new();
-        };
-        let parts: Vec<_> = self.parts(lease).collect();
-        let pipes = self.mps_uuid(lease).map(|uuid| self.mps.pipes(uuid));
-        let has_nvidia = self.found.nvidia != Driver::Absent;
-        environment::variables(&lease.grant, &parts, pipes.as_deref(), has_nvidia)
-    }
-
-    /// How the lease is held now. `ended_on_overuse` says that the caller knows its processes and
-    /// will end them if they go over.
-    pub fn enforcement(&self, lease: u64, ended_on_overuse: bool) -> Option<Enforcement> {
-        let lease = self.leases.get(&lease)?;
-        let all = |holds: fn(&Slot) -> bool| self.parts(lease).all(|(slot, _)| holds(slot));
-        let mps_is_up = |slot: &Slot| matches!(slot.state.mps, Some(MpsState::Ready { .. }));
-        Some(if lease.grant.is_whole() && all(Slot::is_mig) {
-            Enforcement::Mig
-        } else if lease.grant.is_whole() {
-            Enforcement::Whole
-        } else if lease.is_inside_mps() && all(mps_is_up) {
-            Enforcement::Mps
-        } else if ended_on_overuse && all(Slot::is_measured) {
-            Enforcement::Watched
-        } else {
-            Enforcement::Advisory
-        })
     }
 
     /// The most memory that the lease's processes hold on one of its devices, if that is known.
@@ -218,6 +169,16 @@ impl Gpus {
     /// How the lease is over its memory, if it is.
     pub fn overuse(&self, lease: u64) -> Option<&Overuse> {
         self.leases.get(&lease)?.overuse.as_ref()
+    }
+
+    /// How much of its slice the lease uses.
+    pub fn activity(&self, lease: u64) -> Option<&Activity> {
+        self.leases.get(&lease).map(|lease| &lease.activity)
+    }
+
+    /// Whether any device is a GPU that a driver should list.
+    pub fn has_real_devices(&self) -> bool {
+        self.slots.values().any(|slot| slot.expected)
     }
 
     /// The leases that are over their memory now.
@@ -271,42 +232,6 @@ impl Gpus {
     pub fn shut_down(&mut self) {
         self.options.mps = false;
         self.settle_mps();
-    }
-
-    fn take_reading(&mut self, pids_of: &mut impl FnMut(u64) -> Vec<u32>) -> Vec<Event> {
-        let mut pids: BTreeMap<u64, Vec<u32>> = BTreeMap::new();
-        let mut sightings: BTreeMap<u64, Vec<Sighting>> = BTreeMap::new();
-        for (id, slot) in self.slots.iter_mut().filter(|(_, slot)| slot.expected) {
-            slot.look(&self.system, &self.found);
-            let here: Vec<_> = (self.leases.iter())
-                .filter_map(|(&number, lease)| {
-                    let (_, mib) = lease.grant.devices.iter().find(|part| part.0 == *id)?;
-                    pids.entry(number).or_insert_with(|| pids_of(number));
-                    Some((number, lease.since, *mib))
-                })
-                .collect();
-            let tenant = |&(number, since, limit_mib): &(u64, u64, u32)| Tenant {
-                limit_mib,
-                since,
-                pids: &pids[&number],
-            };
-            let tenants: Vec<_> = here.iter().map(tenant).collect();
-            let used = slot.charge(&tenants, self.readings, self.options.reserve_mib);
-            for ((&(number, ..), tenant), used_mib) in here.iter().zip(&tenants).zip(used) {
-                sightings.entry(number).or_default().push(Sighting {
-                    device: id.clone(),
-                    limit_mib: tenant.limit_mib,
-                    used_mib,
-                    outside_mps: slot.is_used_outside_mps(tenant.pids),
-                });
-            }
-        }
-        self.readings += 1;
-        let observe = |(number, seen): (u64, Vec<Sighting>)| {
-            let overuse = self.leases.get_mut(&number)?.observe(&seen)?;
-            Some(Event::Overuse(number, overuse))
-        };
-        sightings.into_iter().filter_map(observe).collect()
     }
 
     fn parts<'a>(&'a self, lease: &'a Lease) -> impl Iterator<Item = (&'a Slot, u32)> {
