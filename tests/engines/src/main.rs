@@ -6,11 +6,13 @@ use aliquot_engines::{cargo, driver, programs, run, spark};
 use anyhow::{Result, bail, ensure};
 
 const USAGE: &str = "\
-usage: cargo xtask engines [spark] [kubernetes] [prometheus]   install and test (default: all)
-       cargo xtask engines install                             only install the programs
-       cargo xtask engines spark-allocator                     print its benchmark's class path";
+usage: cargo xtask engines [ENGINE]...        install and test (default: all)
+       cargo xtask engines install            only install the programs
+       cargo xtask engines spark-allocator    print its benchmark's class path
 
-const ENGINES: [&str; 3] = ["prometheus", "spark", "kubernetes"];
+The engines are cuda, kubernetes, prometheus and spark.";
+
+const ENGINES: [&str; 4] = ["cuda", "prometheus", "spark", "kubernetes"];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -30,6 +32,9 @@ fn main() -> Result<()> {
 fn install(engines: &[&str]) -> Result<()> {
     side_by_side(engines, |engine| {
         match engine {
+            "cuda" => {
+                (programs::cuda_packages().and(programs::cuda_driver())).and(programs::jemalloc())
+            }
             "spark" => programs::spark(),
             "kubernetes" => programs::kubernetes().and(programs::container_runtime()),
             _ => programs::promtool(),

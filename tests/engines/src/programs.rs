@@ -15,6 +15,13 @@ const SPARK_VERSION: &str = "4.3.0";
 const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.4.16";
 
+const CUDA_DRIVER_VERSION: &str = "595.45.04";
+const CUDA_PACKAGES: [&str; 3] = [
+    "cuda-bindings==13.5.1",
+    "nvidia-cuda-runtime==13.5.76",
+    "nvidia-ml-py==13.620.70",
+];
+
 const DEBIAN_ARCHIVE: &str = "http://deb.debian.org/debian";
 const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -34,9 +41,57 @@ pub fn spark() -> Result<PathBuf> {
     Ok(folder.join("pyspark"))
 }
 
+/// A folder for `PYTHONPATH`, with NVIDIA's bindings, CUDA's runtime and its headers.
+pub fn cuda_packages() -> Result<PathBuf> {
+    cached("cuda-packages-13.5", |folder| {
+        let mut pip = Command::new("python3");
+        pip.args([
+            "-m",
+            "pip",
+            "install",
+            "--no-compile",
+            "--no-cache-dir",
+            "--target",
+        ]);
+        output(pip.arg(folder).args(CUDA_PACKAGES)).map(drop)
+    })
+}
+
+/// The folder with NVIDIA's real `libcuda.so.1`, which loads with no GPU.
+pub fn cuda_driver() -> Result<PathBuf> {
+    let packages = [
+        "--no-deps".into(),
+        format!("cuda-compat-impl={CUDA_DRIVER_VERSION}"),
+    ];
+    Ok(
+        from_conda_forge(&format!("cuda-driver-{CUDA_DRIVER_VERSION}"), &packages)?
+            .join("cuda-compat"),
+    )
+}
+
+/// jemalloc's library, from Debian.
+pub fn jemalloc() -> Result<PathBuf> {
+    let folder = cached("jemalloc-bookworm", |folder| {
+        unpack_debian(folder, "bookworm", &["libjemalloc2"])
+    })?;
+    Ok(folder.join(format!(
+        "usr/lib/{}-linux-gnu/libjemalloc.so.2",
+        std::env::consts::ARCH
+    )))
+}
+
 /// The folder with etcd, kubectl, the kubelet and the control plane, from conda-forge.
 pub fn kubernetes() -> Result<PathBuf> {
-    let folder = cached(&format!("kubernetes-{KUBERNETES_VERSION}"), |folder| {
+    let packages = [
+        format!("kubernetes-server={KUBERNETES_VERSION}"),
+        format!("kubernetes-client={KUBERNETES_VERSION}"),
+        format!("etcd={ETCD_VERSION}"),
+    ];
+    Ok(from_conda_forge(&format!("kubernetes-{KUBERNETES_VERSION}"), &packages)?.join("bin"))
+}
+
+fn from_conda_forge(name: &str, packages: &[String]) -> Result<PathBuf> {
+    let folder = cached(name, |folder| {
         let downloads = folder.join("downloads");
         output(
             Command::new("micromamba")
@@ -45,13 +100,11 @@ pub fn kubernetes() -> Result<PathBuf> {
                 .arg(&downloads)
                 .arg("--prefix")
                 .arg(folder.join("env"))
-                .arg(format!("kubernetes-server={KUBERNETES_VERSION}"))
-                .arg(format!("kubernetes-client={KUBERNETES_VERSION}"))
-                .arg(format!("etcd={ETCD_VERSION}")),
+                .args(packages),
         )?;
         Ok(fs::remove_dir_all(downloads)?)
     })?;
-    Ok(folder.join("env/bin"))
+    Ok(folder.join("env"))
 }
 
 /// A file tree with `usr/bin/containerd`, `usr/sbin/runc` and a static `bin/busybox`.
