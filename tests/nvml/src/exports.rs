@@ -109,6 +109,11 @@ extern "C" fn nvmlInit_v2() -> u32 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn nvmlInit() -> u32 {
+    nvmlInit_v2()
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn nvmlInitWithFlags(_flags: u32) -> u32 {
     nvmlInit_v2()
 }
