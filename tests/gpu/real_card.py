@@ -106,7 +106,7 @@ def job_torch() -> str:
     assert (ones @ ones)[0, 0].item() == 1024
     with torch.cuda.graph(graph):
         product = (ones + ones) @ ones
-    blocks = []
+    blocks: list[object] = []
     try:
         while len(blocks) < LEASE_MIB // 128 + 8:
             blocks.append(torch.ones(128 * MIB, dtype=torch.uint8, device="cuda"))
@@ -124,7 +124,7 @@ def job_jax() -> str:
     import jax
 
     assert jax.default_backend() == "gpu"
-    blocks = []
+    blocks: list[object] = []
     try:
         while len(blocks) < LEASE_MIB // 128 + 8:
             blocks.append(jax.numpy.ones(128 * MIB, "uint8").block_until_ready())
@@ -144,7 +144,9 @@ def command(name: str, *request: str) -> list[str]:
 
 
 def output(words: list[str], **variables: str) -> str:
-    done = subprocess.run(words, env=os.environ | variables, capture_output=True, text=True)
+    done = subprocess.run(
+        words, env=os.environ | variables, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, (done.stdout + done.stderr).strip()[-2000:]
     return done.stdout.strip()
 
@@ -152,7 +154,9 @@ def output(words: list[str], **variables: str) -> str:
 def two_jobs() -> str:
     device = json.loads(output([sys.argv[1], "status", "--json"]))["devices"][0]["id"]
     half = command("job_hold", "--gpu", "1/2", "--device", device)
-    start = partial(subprocess.Popen, half, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    start = partial(
+        subprocess.Popen, half, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    )
     with start() as first, start() as second:
         said = [job.stdout.readline().strip() for job in (first, second) if job.stdout]
         assert all(said), "a job failed, for the reason above"

@@ -59,7 +59,10 @@ fn the_script_for_a_real_card_works_as_far_as_a_stand_in_can_show() {
     machine.install_cuda();
     let script = |checks: &[&str]| {
         let (rig, mut python) = (machine.rig().command(""), Command::new("python3"));
-        python.envs(rig.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        python.envs(
+            rig.get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        );
         python.env("PYTHONPATH", programs::cuda_packages().unwrap());
         python.arg("-B").arg(checkout("tests/gpu/real_card.py"));
         Outcome::of(python.arg(binary()).args(checks))
