@@ -276,7 +276,8 @@ impl Sheet {
         let Some((first_ms, last_ms)) = self.page.period_ms() else {
             return Ok(0);
         };
-        let body = postcard::to_allocvec(&self.page).expect("a page has no unsized part");
+        let body = postcard::to_allocvec(&(&self.page, self.page.measures()));
+        let body = body.expect("a page has no unsized part");
         let mut insert =
             db.prepare_cached("INSERT OR REPLACE INTO accounts VALUES (?, ?, ?, ?, ?, ?, ?)")?;
         let [through, first_ms, last_ms] = [self.through, first_ms, last_ms].map(u64::cast_signed);
@@ -324,5 +325,13 @@ fn cut_off_by_reboot<'a>(db: &Connection, end: &'a Event) -> rusqlite::Result<Op
 /// The page in a row that begins with its `crc` and its `body`, unless that is damaged.
 fn decode(row: &rusqlite::Row) -> Option<Page> {
     let body = row.get_ref(1).ok()?.as_blob().ok()?;
-    (row.get(0).ok() == Some(checksum_of_bytes(body))).then(|| postcard::from_bytes(body).ok())?
+    if row.get(0).ok() != Some(checksum_of_bytes(body)) {
+        return None;
+    }
+    let (mut page, rest) = postcard::take_from_bytes::<Page>(body).ok()?;
+    // A page from before use was measured ends here.
+    if !rest.is_empty() {
+        page.set_measures(postcard::from_bytes(rest).ok()?);
+    }
+    Some(page)
 }

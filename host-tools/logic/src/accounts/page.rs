@@ -63,10 +63,14 @@ pub(super) struct Entry {
     pub end: u128,
     pub waited_ms: u64,
     pub longest_wait_ms: u64,
-    /// For GPU time and for memory: of the shares times the milliseconds for which they were held, the
-    /// sum where that was measured, and the sum of each times the percentage used.
-    pub measured: [(u128, u128); 2],
+    /// Stored apart, as [`Page::measures`], because the first pages had none.
+    #[serde(skip)]
+    pub measured: Measured,
 }
+
+/// For GPU time and for memory: of the shares times the milliseconds for which they were held, the
+/// sum where that was measured, and the sum of each times the percentage used.
+type Measured = [(u128, u128); 2];
 
 impl Default for Page {
     fn default() -> Self {
@@ -107,6 +111,20 @@ impl Page {
         let first = self.entries.iter().map(|it| it.first).min()?;
         let last = self.entries.iter().map(|it| it.first + it.length).max()?;
         Some((first * self.tick_ms, (last + 1) * self.tick_ms))
+    }
+
+    /// What its serialised form leaves out: the measured use of each entry, up to the last that has any.
+    pub fn measures(&self) -> Vec<Measured> {
+        let last = (self.entries.iter()).rposition(|it| it.measured != Measured::default());
+        let entries = self.entries.iter().take(last.map_or(0, |it| it + 1));
+        entries.map(|it| it.measured).collect()
+    }
+
+    /// Puts back what [`measures`](Self::measures) gave.
+    pub fn set_measures(&mut self, measures: Vec<Measured>) {
+        for (entry, measured) in self.entries.iter_mut().zip(measures) {
+            entry.measured = measured;
+        }
     }
 
     /// Enters a lease.
