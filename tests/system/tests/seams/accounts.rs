@@ -121,9 +121,10 @@ fn use_is_summed_and_cut_as_the_manual_says() {
     rig.kill_daemon();
     assert_eq!(
         rig.run("usage --csv").ok().stdout,
-        "user,gpu_hours,gpu_seconds,jobs,running,mean_wait_seconds,max_wait_seconds\n\
-         ana,9.0000,32400.0000,2,0,45.0000,60.0000\n\
-         '=bo,2.0000,7200.0000,2,0,5.0000,10.0000\n"
+        "user,gpu_hours,gpu_seconds,jobs,running,mean_wait_seconds,max_wait_seconds,\
+         gpu_busy_percent,gpu_mem_used_percent\n\
+         ana,9.0000,32400.0000,2,0,45.0000,60.0000,,\n\
+         '=bo,2.0000,7200.0000,2,0,5.0000,10.0000,,\n"
     );
     rig.run("usage")
         .prints("ana         9.00   81.8%     2        0        45s        1m\n");

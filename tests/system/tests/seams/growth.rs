@@ -21,6 +21,7 @@ fn a_newer_word_goes_only_to_a_client_that_knows_it() {
         greeting["ok"]["capabilities"],
         json!([
             "board_test",
+            "caps",
             "jobs",
             "knows",
             "ledger",
