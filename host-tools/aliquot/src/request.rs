@@ -86,6 +86,7 @@ impl RequestArgs {
     /// The part of the request that [`Acquire`] has no fields for.
     pub fn newer(&self) -> Newer {
         Newer {
+            sole: false,
             no_caps: self.no_caps,
             device_names: (self.device_names.as_deref()).and_then(DeviceNames::from_word),
         }

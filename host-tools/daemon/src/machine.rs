@@ -206,6 +206,24 @@ impl Machine {
         self.jobs.enclosing(process_id(process))
     }
 
+    /// Refuses the process `root` if it or a descendant belongs to a lease.
+    pub fn require_unleased(&mut self, root: u32, only_user: Option<u32>) -> Result<(), Error> {
+        let family = Adoptee::Process(root).pids(only_user);
+        let family = family.map_err(adoption_error)?;
+        let Some((lease, pid)) = (self.jobs.owner(&family)).or_else(|| self.watched.owner(&family))
+        else {
+            return Ok(());
+        };
+        let who = match pid == root {
+            true => format!("process {root}"),
+            false => format!("process {pid}, a descendant of {root},"),
+        };
+        let message = format!(
+            "{who} belongs to lease {lease} already, and ending a second lease would end it too"
+        );
+        Err(Error::new(Code::Conflict, message))
+    }
+
     /// Makes the process `root` and its descendants the whole of a lease's job.
     pub fn bind(&mut self, id: u64, root: u32, only_user: Option<u32>) -> Result<(), Error> {
         let adopted = self.jobs.adopt(id, Adoptee::Process(root), only_user);
@@ -324,7 +342,7 @@ pub(crate) fn family(root: u32, asker: &Asker) -> Result<Vec<u32>, AdoptError> {
 }
 
 /// An administrator of the queues is not thereby allowed to signal other users' processes.
-fn only_user(asker: &Asker) -> Option<u32> {
+pub(crate) fn only_user(asker: &Asker) -> Option<u32> {
     (!asker.peer.is_superior).then_some(asker.peer.uid)
 }
 

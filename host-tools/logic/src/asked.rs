@@ -29,10 +29,13 @@ pub struct Newer {
     /// How its variables name its devices, if not as the configuration says.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device_names: Option<DeviceNames>,
+    /// It is to be refused if its `pid`, or a descendant, belongs to a lease already.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sole: bool,
 }
 
 impl Newer {
-    const NAMES: [&str; 2] = ["no_caps", "device_names"];
+    const NAMES: [&str; 3] = ["no_caps", "device_names", "sole"];
 
     /// Takes its fields out of a request.
     pub fn take(fields: &mut Map<String, Value>) -> serde_json::Result<Self> {

@@ -192,6 +192,40 @@ fn an_adopted_process_is_stopped_before_an_expired_slice_is_free() {
 }
 
 #[test]
+fn a_process_that_has_a_lease_is_not_taken_in_by_a_second() {
+    let rig = Rig::with_config(ONE_GPU);
+    let take_in = |pid: u32| rig.run(&format!("acquire --gpu 1/8 --pid {pid}"));
+    let adopt = |lease, flags, pid| rig.run(&format!("adopt {lease} {flags} --pid {pid}")).ok();
+    let cat = || Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let mut cats = [cat(), cat(), cat()];
+    let [taken, adopted, watched] = cats.each_ref().map(|it| it.id());
+    take_in(taken).prints("1");
+    adopt(rig.acquire("--gpu 1/8").lease, "", adopted);
+    adopt(rig.acquire("--gpu 1/8").lease, "--watch-only", watched);
+    for (lease, pid) in [(1, taken), (2, adopted), (3, watched)] {
+        take_in(pid).fails(
+            2,
+            &format!("process {pid} belongs to lease {lease} already"),
+        );
+    }
+    take_in(std::process::id()).fails(2, "a descendant of");
+    let mut job = rig.command("run --gpu 1/8 -- sh -c");
+    job.arg(r#""$0" acquire --gpu 1/8 --pid $$"#);
+    aliquot_system_tests::Outcome::of(job.arg(aliquot_system_tests::binary()))
+        .fails(2, "belongs to lease 4 already");
+    assert_eq!(rig.status().leases.len(), 3);
+
+    // As in the first release, `adopt` may be repeated, and may give a process several leases.
+    for lease in [2, 3] {
+        let lease = aliquot_system_tests::api::LeaseId(lease);
+        adopt(lease, "", adopted);
+    }
+    for cat in &mut cats {
+        assert!(cat.wait().unwrap().success());
+    }
+}
+
+#[test]
 fn events_say_who_and_why() {
     let rig = Rig::with_config(ONE_GPU);
     let mut follower = rig

@@ -46,8 +46,11 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         block: !args.detach,
         ..args.request.to_acquire()
     };
-    let Granted { lease, gpu_use } =
-        acquire(&mut context.connect()?, &request, &args.request.newer())?;
+    let newer = Newer {
+        sole: args.pid.is_some(),
+        ..args.request.newer()
+    };
+    let Granted { lease, gpu_use } = acquire(&mut context.connect()?, &request, &newer)?;
     if !context.json {
         output::note(summary(&lease));
     }

@@ -15,8 +15,8 @@ use super::take_in::Squatter;
 use super::{configure, effects, looks};
 use crate::arbiter::Failure;
 use crate::clients::Op;
-use crate::clock;
 use crate::users::Users;
+use crate::{clock, machine};
 
 pub(super) fn acquire(parts: &mut Parts, asker: &Asker, mut asked: Asked) -> Result<(), Error> {
     let squatter = asked.pid.and_then(|pid| Squatter::find(parts, asker, pid));
@@ -41,6 +41,9 @@ pub(super) fn acquire(parts: &mut Parts, asker: &Asker, mut asked: Asked) -> Res
     if arrival == Arrival::Early || look_for_devices(parts, &asked)? {
         parts.defer(asker.clone(), Op::Acquire(asked));
         return Ok(());
+    }
+    if let Some(root) = asked.pid.filter(|_| asked.newer.sole) {
+        (parts.machine).require_unleased(root, machine::only_user(asker))?;
     }
     let about = describe(parts, asker, &asked, key)?;
     let uid = asker.peer.uid;

@@ -56,7 +56,12 @@ fn work_machine(parts: &mut Parts, id: u64, work: ToMachine) {
     match work {
         ToMachine::Keep(keeper, uid) => machine.keep(id, keeper, uid),
         ToMachine::Bind(root, only_user) => {
-            if let Err(error) = machine.bind(id, root, only_user) {
+            // Another request may have taken it in while the arbiter was asked.
+            let free = match (parts.leases.get(id)).is_some_and(|it| it.facts.about.newer.sole) {
+                true => machine.require_unleased(root, only_user),
+                false => Ok(()),
+            };
+            if let Err(error) = free.and_then(|()| machine.bind(id, root, only_user)) {
                 parts.leases.not_bound(id, &error);
             }
         }

@@ -161,6 +161,19 @@ impl Jobs {
         members.map(|member| member.pid).collect()
     }
 
+    /// A lease that has one of `pids` now, as a member or a keeper, and the first that it has.
+    pub fn owner(&mut self, pids: &[u32]) -> Option<(u64, u32)> {
+        self.recent = None;
+        let leases = BTreeSet::from_iter(self.jobs.keys().copied());
+        // Of nested leases, the innermost is the latest.
+        leases.into_iter().rev().find_map(|lease| {
+            let mut own = self.pids(lease);
+            let roots = self.jobs[&lease].roots().filter(|it| it.is_alive());
+            own.extend(roots.map(|it| it.pid));
+            Some((lease, *pids.iter().find(|pid| own.contains(pid))?))
+        })
+    }
+
     /// The processes whose descendants are the job's, and the cgroups whose members are.
     pub fn roots(&self, lease: u64) -> (Vec<ProcessId>, Vec<PathBuf>) {
         let roots = |job: &Job| (job.roots().collect(), job.cgroups().cloned().collect());
