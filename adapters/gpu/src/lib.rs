@@ -30,7 +30,7 @@ mod watcher;
 pub use activity::{Activity, Means};
 pub use ballast::{Ballast, CudaError};
 pub use device::{Gpu, Kind, Process, Reading, Vendor};
-pub use gpus::{Event, Gpus, Options, Stop};
+pub use gpus::{Event, Gpus, Known, Options, Stop};
 pub use index::settle_indices;
 pub use lease::{Enforcement, Grant, Overuse};
 pub use lock::{Holder, lock_holder};

@@ -112,7 +112,10 @@ impl Machine {
 
     /// Takes in the news from the threads that watch the GPUs.
     pub fn read_gpus(&mut self) {
-        let pids = |id| [self.jobs.pids(id), self.watched.pids(id)].concat();
+        let pids = |id| gpu::Known {
+            job: self.jobs.pids(id),
+            watched: self.watched.pids(id),
+        };
         for event in self.gpus.poll(pids) {
             match event {
                 gpu::Event::Sampled => self.signs.push_back(Sign::Sampled),

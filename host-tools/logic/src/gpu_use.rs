@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// The fields that a granted lease has gained. What is not known is left out.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GpuUse {
     /// Each of its GPU processes is refused memory beyond the lease.
@@ -19,6 +19,9 @@ pub struct GpuUse {
     /// For how long it has done no GPU work.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_ms: Option<u64>,
+    /// The device on which it is over its memory, which may be one that it did not lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overuse_device: Option<String>,
 }
 
 /// That of each lease of which anything is known.
@@ -39,7 +42,7 @@ impl GpuUse {
     }
 
     /// Adds these fields to a lease.
-    pub fn add_to(self, lease: &mut Value) {
+    pub fn add_to(&self, lease: &mut Value) {
         if let (Some(lease), Ok(Value::Object(own))) =
             (lease.as_object_mut(), serde_json::to_value(self))
         {
@@ -48,7 +51,7 @@ impl GpuUse {
     }
 
     /// The same, for a reader that knows `capped` as a level of enforcement.
-    pub fn spell_out(self, lease: &mut Value) {
+    pub fn spell_out(&self, lease: &mut Value) {
         self.add_to(lease);
         if self.capped {
             lease["enforcement"] = "capped".into();

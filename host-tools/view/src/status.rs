@@ -35,7 +35,7 @@ pub fn status(overview: impl Into<Overview>, options: Options) -> String {
             overview::lines(&overview.backlog, width),
         ]
         .concat(),
-        devices::table(status, width).into_lines(),
+        devices::table(status, &overview.gpu_uses, width).into_lines(),
         sensors::table(status, width).into_lines(),
     ];
     if !status.devices.is_empty() {

@@ -49,6 +49,22 @@ pub enum Event {
     Quiesced(u64),
 }
 
+/// The known processes of a lease.
+#[derive(Debug, Default)]
+pub struct Known {
+    /// Those of its job.
+    pub job: Vec<u32>,
+    /// Those that only count towards its memory, and that may work for other leases too.
+    pub watched: Vec<u32>,
+}
+
+impl From<Vec<u32>> for Known {
+    fn from(job: Vec<u32>) -> Self {
+        let watched = Vec::new();
+        Self { job, watched }
+    }
+}
+
 enum News {
     Scan(Discovery),
     Mps(mps::States),
@@ -210,13 +226,13 @@ impl Gpus {
     }
 
     /// Takes in what the threads have learned. `pids_of` gives the known processes of a lease.
-    pub fn poll(&mut self, mut pids_of: impl FnMut(u64) -> Vec<u32>) -> Vec<Event> {
+    pub fn poll<K: Into<Known>>(&mut self, mut pids_of: impl FnMut(u64) -> K) -> Vec<Event> {
         let mut events = Vec::new();
         while let Ok(news) = self.inbox.try_recv() {
             match news {
                 News::Scan(found) => {
                     self.found = found;
-                    events.extend(self.take_reading(&mut pids_of));
+                    events.extend(self.take_reading(&mut |id| pids_of(id).into()));
                     events.push(Event::Sampled);
                     // The new states come with the thread's next check.
                     self.steer_mps();

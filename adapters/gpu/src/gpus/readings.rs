@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use super::{Event, Gpus};
+use super::{Event, Gpus, Known};
 use crate::Overuse;
 use crate::activity::Worker;
 use crate::attribution::Tenant;
@@ -12,12 +12,14 @@ use crate::lease::{Seen, Sighting};
 /// The processes of one lease.
 struct Members {
     pids: Vec<u32>,
+    /// Those of them that are its job's.
+    job: Vec<u32>,
     /// Those of them that are under its cap.
     capped: Vec<u32>,
 }
 
 impl Gpus {
-    pub(super) fn take_reading(&mut self, pids_of: &mut impl FnMut(u64) -> Vec<u32>) -> Vec<Event> {
+    pub(super) fn take_reading(&mut self, pids_of: &mut impl FnMut(u64) -> Known) -> Vec<Event> {
         for slot in self.slots.values_mut().filter(|slot| slot.expected) {
             slot.look(&self.system, &self.found);
         }
@@ -63,9 +65,10 @@ impl Gpus {
                             || slot.processes().any(|it| is_loose(&it.pid))),
                 });
             }
-            // A process that was there before the lease, such as an executor between tasks, is not its doing.
             for &(number, lease) in &innermost_first {
-                let used_mib = slot.claim(&members[number].pids, lease.since);
+                let Members { pids, job, .. } = &members[number];
+                // A watched process that was there first, such as an executor between tasks, is not its doing.
+                let used_mib = (slot.claim(job, 0)).saturating_add(slot.claim(pids, lease.since));
                 let trespass = &mut seen.entry(*number).or_default().trespass;
                 if used_mib > trespass.as_ref().map_or(0, |it| it.used_mib) {
                     *trespass = Some(Overuse {
@@ -86,7 +89,7 @@ impl Gpus {
     }
 
     /// Finds each lease's processes, and tells its cap what the driver counts for them.
-    fn members(&mut self, pids_of: &mut impl FnMut(u64) -> Vec<u32>) -> BTreeMap<u64, Members> {
+    fn members(&mut self, pids_of: &mut impl FnMut(u64) -> Known) -> BTreeMap<u64, Members> {
         let mut all = BTreeMap::new();
         for (&number, lease) in &mut self.leases {
             let devices = &lease.grant.devices;
@@ -95,11 +98,12 @@ impl Gpus {
                 processes.find(|it| it.pid == pid).map(|it| it.used_mib)
             };
             let capped = (lease.tally.as_mut()).and_then(|it| it.read(devices.len(), figure).ok());
-            let (mut pids, capped) = (pids_of(number), capped.unwrap_or_default());
+            let (Known { job, watched }, capped) = (pids_of(number), capped.unwrap_or_default());
+            let mut pids = [&job[..], &watched].concat();
             // Whoever counts in its tally is part of it, as in a container that nobody has adopted.
             let others: Vec<_> = capped.iter().filter(|pid| !pids.contains(pid)).collect();
             pids.extend(others);
-            all.insert(number, Members { pids, capped });
+            all.insert(number, Members { pids, job, capped });
         }
         all
     }

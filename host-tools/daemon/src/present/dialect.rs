@@ -11,7 +11,7 @@ use serde_json::Value;
 struct Word {
     field: &'static str,
     word: &'static str,
-    applies_to: fn(&Record, GpuUse) -> bool,
+    applies_to: fn(&Record, &GpuUse) -> bool,
 }
 
 /// Each is listed in the manual, with the old word that stands in for it.
@@ -41,7 +41,7 @@ impl Dialect {
     }
 
     /// Puts a lease into this dialect.
-    pub fn refine(&self, shown: &mut Value, record: &Record, gpu_use: GpuUse) {
+    pub fn refine(&self, shown: &mut Value, record: &Record, gpu_use: &GpuUse) {
         for word in self.0.iter().filter(|it| (it.applies_to)(record, gpu_use)) {
             shown[word.field] = word.word.into();
         }

@@ -39,6 +39,7 @@ impl View<'_> {
             capped: self.gpus.enforcement(record.id(), false) == Some(gpu::Enforcement::Capped),
             gpu_busy_percent: activity.and_then(|it| it.busy_percent),
             idle_ms: activity.and_then(|it| it.idle?.as_millis().try_into().ok()),
+            overuse_device: self.gpus.overuse(record.id()).map(|it| it.device.clone()),
         }
     }
 

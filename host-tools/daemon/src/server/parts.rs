@@ -184,7 +184,7 @@ impl Parts {
             if let Some(record) = self.leases.get(id.0) {
                 let gpu_use = view.gpu_use(record);
                 gpu_use.add_to(shown);
-                dialect.inspect(|dialect| dialect.refine(shown, record, gpu_use));
+                dialect.inspect(|dialect| dialect.refine(shown, record, &gpu_use));
             }
         });
         Some(message)

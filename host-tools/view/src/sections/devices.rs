@@ -1,6 +1,7 @@
 //! A bar for each device, with its readings and whatever keeps work off it.
 
 use aliquot_client::{DeviceState, DeviceStatus, Gpus, Status};
+use aliquot_logic::gpu_use::GpuUses;
 use ratatui::style::Stylize;
 use ratatui::text::Span;
 
@@ -21,11 +22,11 @@ const COLUMNS: [Column; 10] = [
     Column::left("MODEL").cut_to(16).optional(0),
 ];
 
-pub(crate) fn table(status: &Status, width: usize) -> Table {
+pub(crate) fn table(status: &Status, uses: &GpuUses, width: usize) -> Table {
     let rows = status
         .devices
         .iter()
-        .map(|device| row(status, device, bar_length(16, width)));
+        .map(|device| row(status, device, bar_length(16, width)).notes(taken(device, uses)));
     Table::new(&COLUMNS, rows, width)
 }
 
@@ -67,7 +68,6 @@ fn row(status: &Status, device: &DeviceStatus, length: usize) -> Row {
                 .reserved_for
                 .map(|lease| format!("reserved for lease {lease}").cyan()),
         )
-        .notes(strangers(device))
 }
 
 fn state(state: DeviceState) -> Span<'static> {
@@ -81,7 +81,8 @@ fn state(state: DeviceState) -> Span<'static> {
     }
 }
 
-fn strangers(device: &DeviceStatus) -> Option<Span<'static>> {
+/// Who has the memory that no lease was given.
+fn taken(device: &DeviceStatus, uses: &GpuUses) -> Option<Span<'static>> {
     if device.foreign_mem_mib == 0 {
         return None;
     }
@@ -95,6 +96,13 @@ fn strangers(device: &DeviceStatus) -> Option<Span<'static>> {
     } else {
         format!(": {}", names.join(", "))
     };
+    let mut takers: Vec<String> = (uses.iter())
+        .filter(|(_, it)| it.overuse_device.as_ref() == Some(&device.id))
+        .map(|(lease, _)| format!("the overuse of lease {lease}"))
+        .collect();
+    if takers.is_empty() || !names.is_empty() {
+        takers.push(format!("processes outside Aliquot{by}"));
+    }
     let size = units::size(device.foreign_mem_mib);
-    Some(format!("{size} is taken by processes outside Aliquot{by}").yellow())
+    Some(format!("{size} is taken by {}", takers.join(" and by ")).yellow())
 }

@@ -33,7 +33,7 @@ pub(crate) fn in_order(status: &Status) -> Vec<&Lease> {
 }
 
 pub(crate) fn table(status: &Status, uses: &GpuUses, width: usize) -> Table {
-    let row = |lease: &Lease| row(lease, uses.get(&lease.lease).copied().unwrap_or_default());
+    let row = |lease: &Lease| row(lease, uses.get(&lease.lease).cloned().unwrap_or_default());
     Table::new(&COLUMNS, in_order(status).into_iter().map(row), width)
 }
 
@@ -48,7 +48,7 @@ fn row(lease: &Lease, gpu_use: GpuUse) -> Row {
         .maybe((lease.gpu_mem_mib > 0).then(|| units::size(lease.gpu_mem_mib)))
         .maybe(lease.gpu_mem_used_mib.map(units::size))
         .text(lease.devices.join(","))
-        .maybe(enforcement(lease, gpu_use).map(|(word, _)| word.to_owned()))
+        .maybe(enforcement(lease, &gpu_use).map(|(word, _)| word.to_owned()))
         .text(units::time(lease.age_ms))
         .maybe(lease.remaining_ms.map(units::time))
         .text(job(lease))
@@ -76,7 +76,7 @@ pub(crate) fn gpu(lease: &Lease) -> String {
 }
 
 /// The word for its level of enforcement, and what that means.
-pub(crate) fn enforcement(lease: &Lease, gpu_use: GpuUse) -> Option<(&'static str, &'static str)> {
+pub(crate) fn enforcement(lease: &Lease, gpu_use: &GpuUse) -> Option<(&'static str, &'static str)> {
     Some(match lease.enforcement? {
         _ if gpu_use.capped => ("capped", "it is refused memory beyond its lease"),
         Enforcement::Whole => ("whole", "it has whole devices"),

@@ -46,7 +46,7 @@ pub(super) fn draw(screen: &Screen, dialog: &Dialog, frame: &mut Frame<'_>) {
             "any key closes",
         ),
         Dialog::Inspect(id, explanation) => {
-            let gpu_use = screen.gpu_uses.get(id).copied().unwrap_or_default();
+            let gpu_use = screen.gpu_uses.get(id).cloned().unwrap_or_default();
             let mut fields = (screen.lease(*id)).map_or_else(ended, |it| describe(it, gpu_use));
             fields.splice(1..1, why(screen.lease(*id), explanation.as_ref()));
             (
@@ -118,7 +118,7 @@ fn describe(lease: &Lease, gpu_use: GpuUse) -> Fields {
             .gpu_mem_used_mib
             .map(|mib| format!(", {} in use", units::size(mib))),
     );
-    let enforced = leases::enforcement(lease, gpu_use);
+    let enforced = leases::enforcement(lease, &gpu_use);
     let busy = (gpu_use.gpu_busy_percent).map(|percent| format!(", {percent}% of it busy"));
     let holder = match lease.hold {
         Hold::Connection => "its client's connection",

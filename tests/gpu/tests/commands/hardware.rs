@@ -187,6 +187,37 @@ fn a_card_that_a_job_did_not_lease_is_that_jobs_overuse() {
 }
 
 #[test]
+fn an_adopted_process_that_was_on_another_card_first_is_its_leases_overuse() {
+    let cards = [card(), card()];
+    let machine = Machine::with_cards(&cards);
+    let rig = machine.rig();
+    let mut process = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+    let pid = process.id();
+    machine.change(|driver| driver.cards[1].processes = vec![computing(pid, 9000)]);
+    rig.until("it is a stranger", |it| !it.devices[1].strangers.is_empty());
+    let adopt = |flag: &str| {
+        let lease = rig.acquire(&format!("--gpu 1/4 --device {}", cards[0].uuid));
+        rig.run(&format!("adopt {} {flag} --pid {pid}", lease.lease))
+            .ok();
+        lease.lease
+    };
+    // A worker that is only watched may have come there for another lease.
+    let watcher = adopt("--watch-only");
+    machine.await_scans(4);
+    assert!(!lease_in(&rig.status(), watcher).overuse);
+
+    let lease = adopt("");
+    rig.until("it is blamed", |it| lease_in(it, lease).overuse);
+    let status = rig
+        .run("status")
+        .prints(&format!("is taken by the overuse of lease {lease}\n"));
+    assert!(!status.stdout.contains("outside Aliquot"), "{status:#?}");
+    rig.apply(crate::enforcement::ENDING).ok();
+    rig.until_state(lease, None);
+    assert!(!process.wait().unwrap().success());
+}
+
+#[test]
 fn acquire_takes_in_a_process_that_is_on_a_card_already() {
     let cards = [card(), card()];
     let machine = Machine::with_cards(&cards);
