@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use aliquot_caps::Tally;
 
-use crate::Activity;
+use crate::{Activity, Process};
 
 /// Readings in a row before a lease is held to be over its size or outside MPS. A single reading
 /// can catch a process while it starts or exits.
@@ -64,6 +64,19 @@ pub struct Overuse {
     pub limit_mib: u32,
 }
 
+/// Why a lease's cap does not hold all of its job.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Slip {
+    /// This process of the job uses a GPU, and is not under the cap.
+    Loose(Process),
+    /// A process that is under no cap may be the job's.
+    Unknown,
+    /// The job holds memory that it did not lease.
+    Overuse,
+    /// The driver no longer lists the processes on its device.
+    Unmeasured,
+}
+
 /// What one reading showed of a lease on one of its devices.
 pub(crate) struct Sighting {
     pub(crate) device: String,
@@ -73,8 +86,8 @@ pub(crate) struct Sighting {
     pub(crate) busy_percent: Option<u32>,
     /// Whether one of its processes is on the device without being a client of MPS.
     pub(crate) outside_mps: bool,
-    /// Whether one may be there without being under its cap.
-    pub(crate) outside_cap: bool,
+    /// Why one may be there without being under its cap.
+    pub(crate) slip: Option<Slip>,
 }
 
 /// All that one reading showed of a lease.
@@ -97,11 +110,16 @@ pub(crate) struct Lease {
     /// Present if its job was put under a cap.
     pub(crate) tally: Option<Tally>,
     pub(crate) is_outside_cap: bool,
+    /// Why, once that is confirmed.
+    pub(crate) slip: Option<Slip>,
+    /// Whether its cap could ever be checked. On a Jetson it cannot, and that is no news.
+    pub(crate) was_measured: bool,
     pub(crate) used_mib: Option<u32>,
     pub(crate) overuse: Option<Overuse>,
     pub(crate) activity: Activity,
     readings_over: u32,
     readings_outside_mps: u32,
+    readings_outside_cap: u32,
 }
 
 impl Lease {
@@ -119,6 +137,9 @@ impl Lease {
             activity: Activity::default(),
             readings_over: 0,
             readings_outside_mps: 0,
+            readings_outside_cap: 0,
+            slip: None,
+            was_measured: false,
         }
     }
 
@@ -134,7 +155,9 @@ impl Lease {
         let in_a_row = |count: u32, again: bool| if again { count.saturating_add(1) } else { 0 };
         let outside = sightings.iter().any(|sighting| sighting.outside_mps);
         self.readings_outside_mps = in_a_row(self.readings_outside_mps, outside);
-        self.is_outside_cap = trespass.is_some() || sightings.iter().any(|it| it.outside_cap);
+        let slip = sightings.iter().find_map(|it| it.slip.clone());
+        self.was_measured |= slip != Some(Slip::Unmeasured);
+        let is_astray = trespass.is_some();
         self.used_mib = sightings.iter().filter_map(|seen| seen.used_mib).max();
 
         let (part, whole) = self.grant.share;
@@ -155,7 +178,10 @@ impl Lease {
         self.readings_over = in_a_row(self.readings_over, over.is_some());
         self.overuse = over.filter(|_| self.readings_over >= CONFIRMATIONS);
         // However that came about, the cap has not held.
-        self.is_outside_cap |= self.overuse.is_some();
+        let slip = slip.or((is_astray || self.overuse.is_some()).then_some(Slip::Overuse));
+        self.is_outside_cap = slip.is_some();
+        self.readings_outside_cap = in_a_row(self.readings_outside_cap, slip.is_some());
+        self.slip = slip.filter(|_| self.readings_outside_cap >= CONFIRMATIONS);
         let is_news = self.readings_over == CONFIRMATIONS;
         self.overuse.clone().filter(|_| is_news)
     }

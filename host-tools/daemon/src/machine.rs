@@ -30,6 +30,7 @@ pub(crate) enum Sign {
     /// There are new readings of the GPUs.
     Sampled,
     Overuse(u64, gpu::Overuse),
+    Uncapped(u64),
     /// The job that this request is about can be signalled now.
     Quiesced(Asker),
 }
@@ -122,6 +123,7 @@ impl Machine {
                 gpu::Event::Overuse(id, overuse) => {
                     self.signs.push_back(Sign::Overuse(id, overuse))
                 }
+                gpu::Event::Uncapped(id) => self.signs.push_back(Sign::Uncapped(id)),
                 gpu::Event::Quiesced(ticket) => {
                     let sequel = self.sequels.remove(&ticket);
                     self.follow(sequel.unwrap_or(Sequel::Nothing));

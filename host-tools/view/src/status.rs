@@ -78,11 +78,17 @@ pub fn status(overview: impl Into<Overview>, options: Options) -> String {
 
 /// The column for enforcement is among the first to go, and this much must not go unsaid.
 fn advisory(status: &Status, width: usize) -> Vec<Line<'static>> {
+    const MOST_NAMED: usize = 8;
     let is_advisory = |lease: &&Lease| lease.enforcement == Some(Enforcement::Advisory);
-    let text = match status.leases.iter().filter(is_advisory).count() {
-        0 => return Vec::new(),
-        1 => "1 lease is advisory: nothing holds its job to its share.".to_owned(),
-        count => format!("{count} leases are advisory: nothing holds their jobs to their shares."),
+    let leases = status.leases.iter().filter(is_advisory);
+    let ids = Vec::from_iter(leases.map(|it| it.lease.to_string()));
+    let several =
+        |which| format!("{which} are advisory: nothing holds their jobs to their shares.");
+    let text = match ids.as_slice() {
+        [] => return Vec::new(),
+        [only] => format!("Lease {only} is advisory: nothing holds its job to its share."),
+        _ if ids.len() > MOST_NAMED => several(format!("{} leases", ids.len())),
+        [first @ .., last] => several(format!("Leases {} and {last}", first.join(", "))),
     };
     hanging("".into(), &text.dim(), width)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aliquot_caps::Tally;
 
 use super::Gpus;
-use crate::lease::Lease;
+use crate::lease::{Lease, Slip};
 use crate::slot::Slot;
 use crate::{Driver, Enforcement, Grant, Kind, MpsState, Vendor, environment, index, mps};
 
@@ -154,6 +154,14 @@ impl Gpus {
         } else {
             Enforcement::Advisory
         })
+    }
+
+    /// Why a lease that was capped no longer is, unless MPS holds it.
+    pub fn slip(&self, number: u64) -> Option<&Slip> {
+        let lease = self.leases.get(&number)?;
+        let was_capped = lease.tally.is_some() && lease.was_measured;
+        let is_loose = || self.enforcement(number, false) == Some(Enforcement::Advisory);
+        lease.slip.as_ref().filter(|_| was_capped && is_loose())
     }
 
     /// The UUIDs and MiB to which the driver can hold the cgroup of a capped lease, if it can.

@@ -45,6 +45,9 @@ pub enum Event {
     Sampled,
     /// A lease has gone over its memory. It is reported again only after it was back inside.
     Overuse(u64, Overuse),
+    /// A lease has stopped being capped, and [`Gpus::slip`] says why. It is reported again only
+    /// after it was capped once more.
+    Uncapped(u64),
     /// The processes for which [`Gpus::quiesce`] gave this ticket can be signalled now.
     Quiesced(u64),
 }

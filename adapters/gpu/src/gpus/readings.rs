@@ -7,7 +7,7 @@ use super::{Event, Gpus, Known};
 use crate::Overuse;
 use crate::activity::Worker;
 use crate::attribution::Tenant;
-use crate::lease::{Seen, Sighting};
+use crate::lease::{Seen, Sighting, Slip};
 
 /// The processes of one lease.
 struct Members {
@@ -53,6 +53,11 @@ impl Gpus {
                 // A job inside this one is under a cap of its own.
                 let is_capped = |pid| members.values().any(|it| it.capped.contains(pid));
                 let is_loose = |pid| pids.contains(pid) && !is_capped(pid);
+                let slip = match slot.processes().find(|it| is_loose(&it.pid)) {
+                    Some(process) => Some(Slip::Loose(process.clone())),
+                    None if !slot.is_measured() => Some(Slip::Unmeasured),
+                    None => charges.has_unknown[place].then_some(Slip::Unknown),
+                };
                 seen.entry(*number).or_default().sightings.push(Sighting {
                     device: id.clone(),
                     limit_mib,
@@ -60,9 +65,7 @@ impl Gpus {
                     busy_percent: (slot.reading())
                         .and_then(|it| worker.busy_percent(it, |pid| leased.contains(&pid))),
                     outside_mps: slot.is_used_outside_mps(pids),
-                    outside_cap: lease.tally.is_some()
-                        && (charges.has_unknown[place]
-                            || slot.processes().any(|it| is_loose(&it.pid))),
+                    slip: slip.filter(|_| lease.tally.is_some()),
                 });
             }
             for &(number, lease) in &innermost_first {
@@ -81,11 +84,17 @@ impl Gpus {
         }
         self.readings += 1;
         let now = Instant::now();
-        let observe = |(number, seen)| {
-            let overuse = self.leases.get_mut(&number)?.observe(seen, now)?;
-            Some(Event::Overuse(number, overuse))
-        };
-        seen.into_iter().filter_map(observe).collect()
+        let mut events = Vec::new();
+        for (number, seen) in seen {
+            let had_slipped = self.slip(number).is_some();
+            let lease = self.leases.get_mut(&number);
+            let overuse = lease.and_then(|it| it.observe(seen, now));
+            events.extend(overuse.map(|it| Event::Overuse(number, it)));
+            if !had_slipped && self.slip(number).is_some() {
+                events.push(Event::Uncapped(number));
+            }
+        }
+        events
     }
 
     /// Finds each lease's processes, and tells its cap what the driver counts for them.

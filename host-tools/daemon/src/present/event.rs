@@ -92,6 +92,11 @@ impl View<'_> {
         Some(self.lease_event(record, EventKind::Other, &self.idleness_in_words(record)?))
     }
 
+    /// The event that a lease is no longer capped, if it is not.
+    pub(crate) fn uncapped_event(&self, record: &Record) -> Option<Event> {
+        Some(self.lease_event(record, EventKind::Other, &self.slip_in_words(record)?))
+    }
+
     /// An event whose message is "lease 17 (ana, vision) " and then `what`.
     fn lease_event(&self, record: &Record, kind: EventKind, what: &str) -> Event {
         let (id, about) = (record.id(), &record.facts.about);

@@ -70,8 +70,44 @@ impl View<'_> {
                 Some(format!("it {}", overuse_in_words(overuse)))
             }
             Some(_) => None,
-            None => Some(format!("it {}", self.idleness_in_words(record)?)),
+            None => {
+                let words = [self.slip_in_words(record), self.idleness_in_words(record)];
+                let all = words.into_iter().flatten().map(|it| format!("it {it}"));
+                all.reduce(|first, next| format!("{first}; {next}"))
+            }
         }
+    }
+
+    /// The same for `why`, which shows no figures.
+    pub(super) fn remarks(&self, record: &Record) -> Vec<String> {
+        let overuse = self.gpus.overuse(record.id()).map(overuse_in_words);
+        let words = [
+            overuse,
+            self.slip_in_words(record),
+            self.idleness_in_words(record),
+        ];
+        words
+            .into_iter()
+            .flatten()
+            .map(|it| format!("it {it}"))
+            .collect()
+    }
+
+    pub(super) fn slip_in_words(&self, record: &Record) -> Option<String> {
+        let why = match self.gpus.slip(record.id())? {
+            gpu::Slip::Loose(process) => format!(
+                "{} (pid {}) uses the GPU outside the cap, as happens without the job's \
+                 LD_AUDIT and ALIQUOT_CAPS",
+                super::gpus::name_of(process),
+                process.pid
+            ),
+            gpu::Slip::Unknown => {
+                "a process that may be its own uses the GPU outside the cap".into()
+            }
+            gpu::Slip::Overuse => "it holds GPU memory that it did not lease".into(),
+            gpu::Slip::Unmeasured => "the driver does not list the processes on its device".into(),
+        };
+        Some(format!("is no longer capped: {why}"))
     }
 
     pub(crate) fn idleness_in_words(&self, record: &Record) -> Option<String> {

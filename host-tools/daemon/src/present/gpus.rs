@@ -159,6 +159,6 @@ impl View<'_> {
     }
 }
 
-fn name_of(process: &Process) -> &str {
+pub(super) fn name_of(process: &Process) -> &str {
     process.name.as_deref().unwrap_or("an unseen process")
 }

@@ -175,7 +175,7 @@ impl View<'_> {
             reason: self.standing(record).unwrap_or_else(has),
             details: match record.why.filter(|_| record.is_waiting()) {
                 Some(why) => self.circumstances(&why, &record.lease.request),
-                None => Vec::from_iter(self.remark(record)),
+                None => self.remarks(record),
             },
         }
     }

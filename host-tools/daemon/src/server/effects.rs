@@ -5,6 +5,7 @@ use aliquot_config::DeviceNames;
 use aliquot_core::{self as core, Amount};
 use aliquot_gpu::Grant;
 use aliquot_link::Edit;
+use aliquot_logic::caller::ClientId;
 use aliquot_logic::leases::{Closed, Effect, Happening, Record, ToArbiter, ToClient, ToMachine};
 
 use super::parts::Parts;
@@ -120,18 +121,22 @@ fn tell(parts: &mut Parts, id: u64, message: ToClient) {
             (client, Notice::Preempting)
         }
         ToClient::Overuse(client) => (client, Notice::Overuse),
-        ToClient::Idle(client) => {
-            // The type of notices is frozen. A client of the first release passes over this kind.
-            let mut notice = parts.refined(client, &lease).unwrap_or_default();
-            notice["notice"] = "idle".into();
-            return parts.clients.notify_json(client, notice);
-        }
+        ToClient::Idle(client) => return notify_newer(parts, client, "idle", &lease),
+        ToClient::Uncapped(client) => return notify_newer(parts, client, "uncapped", &lease),
     };
     let notice = notice(lease);
     match parts.refined(client, &notice) {
         Some(notice) => parts.clients.notify_json(client, notice),
         None => parts.clients.notify(client, &notice),
     }
+}
+
+/// The type of notices is frozen. A client of the first release passes over a `kind` that is not in it.
+fn notify_newer(parts: &mut Parts, client: ClientId, kind: &str, lease: &Lease) {
+    let notice = parts.refined(client, lease);
+    let mut notice = notice.unwrap_or_else(|| serde_json::json!(lease));
+    notice["notice"] = kind.into();
+    parts.clients.notify_json(client, notice);
 }
 
 fn close(parts: &mut Parts, closed: &Closed) {

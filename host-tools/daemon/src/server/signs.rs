@@ -30,6 +30,13 @@ pub(super) fn hear(parts: &mut Parts) {
                     parts.leases.warn_of_overuse(id);
                 }
             }
+            Sign::Uncapped(id) => {
+                let news = |it| Some((effects::source(it), parts.view().uncapped_event(it)?));
+                if let Some((source, event)) = parts.leases.get(id).and_then(news) {
+                    parts.record_from(source, event);
+                    parts.leases.warn_of_slip(id);
+                }
+            }
             Sign::Quiesced(asker) => parts.clients.reply(&asker, &Done {}),
         }
         effects::run(parts);

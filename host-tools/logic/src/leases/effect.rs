@@ -84,6 +84,8 @@ pub enum ToClient {
     Overuse(ClientId),
     /// In an `idle` notice.
     Idle(ClientId),
+    /// Its cap no longer holds all of its job.
+    Uncapped(ClientId),
 }
 
 /// A step in a lease's life, short of its end.

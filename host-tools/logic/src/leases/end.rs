@@ -160,6 +160,13 @@ impl Leases {
         }
     }
 
+    /// Tells a lease's holder that it is no longer capped.
+    pub fn warn_of_slip(&mut self, id: u64) {
+        if let Some(mut entry) = self.entry(id) {
+            entry.tell_holder(ToClient::Uncapped);
+        }
+    }
+
     /// Starts to end a lease for a reason of the daemon's own.
     pub fn end(&mut self, id: u64, reason: impl Into<Ending>) {
         if let Some(mut entry) = self.entry(id) {

@@ -486,7 +486,7 @@ impl Daemon {
             ToClient::Preempting(client) | ToClient::BeingStopped(client) => {
                 (client, Notice::Preempting(lease))
             }
-            ToClient::Idle(_) => return,
+            ToClient::Idle(_) | ToClient::Uncapped(_) => return,
             ToClient::Overuse(client) => (client, Notice::Overuse(lease)),
         };
         self.outbox

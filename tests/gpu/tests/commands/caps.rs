@@ -215,6 +215,41 @@ fn the_lease_says_capped_only_while_that_is_true_of_all_its_processes() {
 }
 
 #[test]
+fn a_lease_that_stops_being_capped_says_so_once_and_why() {
+    let capped = Capped::new();
+    let (rig, job) = (&capped.rig, capped.rig.job("--gpu 1/4 --strict").granted());
+    let words = "is no longer capped: ";
+    let told = || {
+        rig.events()
+            .iter()
+            .filter(|it| it.message.contains(words))
+            .count()
+    };
+    let why = || rig.run(&format!("why {}", job.lease)).stdout;
+    let guest = |env: &str| {
+        let mut guest = rig.command(&format!("run --lease {} -- env {env}", job.lease));
+        Taker::start(guest.arg(&capped.taker).arg(CUDA))
+    };
+    let _inside = guest("");
+    capped.machine.await_scans(4);
+    assert_eq!(told(), 0);
+
+    let loose = guest("-u LD_AUDIT");
+    aliquot_system_tests::eventually("it is told", || job.output().contains(words).then_some(()));
+    capped.machine.await_scans(4);
+    assert_eq!(told(), 1);
+    assert!(
+        why().contains(words) && why().contains("LD_AUDIT"),
+        "{}",
+        why()
+    );
+    rig.run("status").prints("Lease 1 is advisory");
+    drop(loose);
+    until_field(rig, job.lease, "enforcement", "capped");
+    assert!(!why().contains(words));
+}
+
+#[test]
 fn a_cap_holds_without_the_daemon_and_its_files_go_with_the_lease() {
     let capped = Capped::new();
     let (rig, mut job) = (&capped.rig, capped.run("--gpu-mem 1GiB"));

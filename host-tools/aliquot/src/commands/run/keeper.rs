@@ -319,8 +319,8 @@ impl Surroundings<'_> {
                 }
                 Notice::Ended(ended) => return Some(Input::Ended(ended)),
                 Notice::Overuse(lease) => self.reporter.overuse(&lease),
-                // That a job is idle is told in a notice that has no type.
-                Notice::Other => self.tell_of_idleness(),
+                // That a job is idle, or no longer capped, is told in a notice that has no type.
+                Notice::Other => self.tell_what_is_amiss(),
                 _ => {}
             }
         }
@@ -329,7 +329,7 @@ impl Surroundings<'_> {
         (was_connected && !is_connected).then_some(Input::Disconnected)
     }
 
-    fn tell_of_idleness(&mut self) {
+    fn tell_what_is_amiss(&mut self) {
         if let Some(lease) = self.job.as_ref().map(|job| job.lease)
             && let Ok(lease) = self.session.call(Attach { lease })
         {
