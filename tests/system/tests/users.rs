@@ -133,6 +133,14 @@ fn a_user_gets_their_only_queue_and_hears_of_no_other() {
     let outsider = root.as_user(BO + 1, BO + 1);
     outsider.run("acquire").fails(77, "you may use no queue");
 
+    // An administrator keeps hers, and may name any other.
+    root.apply(&format!("admins = [\"{ANA}\"]\n{ONE_GPU}{queues}"))
+        .ok();
+    assert_eq!(ana.acquire("--gpu 1/8").queue, "vision");
+    ana.run("submit --hold -- true").ok();
+    assert_eq!(ana.acquire("--gpu 1/8 -q lab.text").queue, "lab.text");
+    root.run("acquire").fails(2, "no default queue");
+
     // A default queue that is closed to a user does not stand in their way.
     let own = "[[queue]]\nname = \"own\"\n[[queue]]\nname = \"own.*\"\nusers = [\"{user}\"]\n";
     root.apply(&format!(

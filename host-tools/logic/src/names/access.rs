@@ -16,10 +16,23 @@ impl Lookup<'_> {
         user: &str,
         asked: Option<&str>,
     ) -> Result<String, Error> {
+        let (settings, peer) = (self.catalog.settings(), &asker.peer);
         if asker.is_admin {
+            // That they may use every queue does not take their own away as a default.
+            if asked.is_none() && settings.default_queue_for(user).is_none() {
+                let groups = if user == peer.user {
+                    &peer.groups[..]
+                } else {
+                    &[]
+                };
+                let mut own = self.queues_of(user);
+                own.retain(|queue| settings.may_submit(queue, user, groups));
+                if let [only] = own.as_slice() {
+                    return Ok(only.clone());
+                }
+            }
             return self.queue_for(user, asked);
         }
-        let (settings, peer) = (self.catalog.settings(), &asker.peer);
         let may_use = |queue: &str| settings.may_submit(queue, &peer.user, &peer.groups);
         let wanted = match asked {
             Some(text) => Some(name::queue(text).map_err(invalid)?.to_owned()),
