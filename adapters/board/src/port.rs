@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, OFlags};
 use serialport::{ClearBuffer, SerialPort};
 
-use crate::{Address, usb};
+use crate::{Address, drive, usb};
 
 /// USB ignores the rate. It matters only to a port of the firmware that uses a real UART.
 const BAUD_RATE: u32 = 115_200;
@@ -34,6 +34,12 @@ pub enum OpenError {
     /// `auto` found nothing.
     #[error("no board is plugged in; check the cable (some carry only power)")]
     NoBoard,
+    /// `auto` found only a Pico that runs no firmware.
+    #[error(
+        "no board is running, but a Pico is in its bootloader; `aliquot board flash FILE.uf2` \
+         gives it the firmware"
+    )]
+    InBootloader,
     /// `auto` found too much.
     #[error(transparent)]
     Ambiguous(#[from] usb::Ambiguous),
@@ -70,7 +76,7 @@ impl Port {
         let (descriptor, address) = match address {
             Address::Builtin => return Err(OpenError::Builtin),
             Address::Auto => {
-                let board = usb::find(known)?.ok_or(OpenError::NoBoard)?;
+                let board = usb::find(known)?.ok_or_else(|| none_found(drive::is_plugged_in()))?;
                 (open_serial(&board.path)?, Address::Serial(board.path))
             }
             Address::Serial(path) => (open_serial(path)?, address.clone()),
@@ -88,6 +94,13 @@ impl Port {
     /// What was opened: a serial device or a socket, never `auto`.
     pub fn address(&self) -> &Address {
         &self.address
+    }
+}
+
+fn none_found(is_in_bootloader: bool) -> OpenError {
+    match is_in_bootloader {
+        true => OpenError::InBootloader,
+        false => OpenError::NoBoard,
     }
 }
 
@@ -160,5 +173,16 @@ impl AsFd for Port {
 impl AsRawFd for Port {
     fn as_raw_fd(&self) -> RawFd {
         self.file.as_raw_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cable_is_not_blamed_for_a_pico_in_its_bootloader() {
+        assert!(none_found(true).to_string().contains("aliquot board flash"));
+        assert!(none_found(false).to_string().contains("check the cable"));
     }
 }

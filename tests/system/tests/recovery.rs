@@ -64,6 +64,8 @@ fn with_the_board_gone_jobs_go_on_and_nothing_is_freed_or_granted() {
         rig.job("--gpu 1/2").granted(),
     );
     let next = rig.job("--gpu 1/2").waiting();
+    let due = |it: &Status| Vec::from_iter(it.queues.iter().map(|it| (it.guarantee, it.limit)));
+    let before = due(&rig.status());
     board.kill();
     std::thread::scope(|scope| {
         scope.spawn(|| rig.run("acquire --gpu 1/4").fails(69, "no board"));
@@ -74,6 +76,7 @@ fn with_the_board_gone_jobs_go_on_and_nothing_is_freed_or_granted() {
         !status.arbiter.connected && status.leases.len() == 3,
         "{status:#?}"
     );
+    assert_eq!((due(&status), before[1].1.gpu), (before.clone(), Gpus::ONE));
     rig.run(&format!("why {}", next.lease))
         .prints("nothing is granted now");
 

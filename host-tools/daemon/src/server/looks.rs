@@ -1,7 +1,7 @@
 //! Answers that need the arbiter's own figures, or its sensors' present readings.
 
 use aliquot_client::{Explanation, Status};
-use aliquot_core::UserId;
+use aliquot_core::{Instant, Step, UserId};
 use aliquot_link::{Command, Survey};
 use aliquot_logic::backlog::Pile;
 use aliquot_logic::past_use::PastUse;
@@ -38,8 +38,17 @@ pub(super) fn finish(parts: &mut Parts, look: Look, survey: Option<&Survey>) {
         }
         parts.sensors = survey.sensors.iter().copied().enumerate().collect();
     }
+    // The host's copy of the ledger is never stepped, so it has not worked out what each queue is due.
+    let needs_figures = survey.is_none() && matches!(look, Look::Status(_) | Look::Why(..));
+    let worked_out = needs_figures.then(|| {
+        let mut ledger = parts.view().ledger_as_it_stands(&[]);
+        ledger.set_granting(false);
+        while ledger.step(Instant(0)) == Step::Busy {}
+        ledger
+    });
     let view = View {
         survey,
+        names: (worked_out.as_deref()).map_or(parts.lookup(), |it| parts.names.over(it)),
         ..parts.view()
     };
     match look {

@@ -111,6 +111,10 @@ fn flash_refuses_a_bad_file_and_a_board_with_no_bootloader() {
     rig.write("half.uf2", &image[..image.len() / 2]);
     rig.run("board flash half.uf2").fails(2, "incomplete");
     rig.run("board flash missing.uf2").fails(2, "missing.uf2");
+    let installed = rig.write("aliquot-pico.uf2", "");
+    (rig.clone().env("ALIQUOT_FIRMWARE_DIR", rig.path()))
+        .run("board flash missing.uf2")
+        .fails(2, &installed.display().to_string());
     rig.write("whole.uf2", image);
     let flash = rig.run("board flash whole.uf2 --drive drive");
     flash.fails(2, "no bootloader");

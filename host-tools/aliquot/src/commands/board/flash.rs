@@ -83,8 +83,16 @@ pub fn run(args: &Args, context: &Context) -> Result<(), Failure> {
 
 fn read_image(path: &Path) -> Result<(Vec<u8>, Label), Failure> {
     let refuse = |why: &dyn std::fmt::Display| {
-        Failure::usage(format!("cannot flash {}: {why}", path.display()))
-            .hint("`cargo xtask firmware` writes target/firmware/aliquot-pico.uf2")
+        let mut images = super::logs::image_folders().map(|it| it.join("aliquot-pico.uf2"));
+        let is_other = |it: &PathBuf| it.canonicalize().ok() != path.canonicalize().ok();
+        let hint = match images.find(|it| it.is_file() && is_other(it)) {
+            Some(image) => format!(
+                "the image that came with this command is {}",
+                image.display()
+            ),
+            None => "`cargo xtask firmware` writes target/firmware/aliquot-pico.uf2".into(),
+        };
+        Failure::usage(format!("cannot flash {}: {why}", path.display())).hint(hint)
     };
     let mut image = Vec::new();
     let file = std::fs::File::open(path).map_err(|error| refuse(&error))?;
@@ -104,7 +112,7 @@ fn restart(route: &mut Route) -> Result<Option<String>, Failure> {
         },
         Route::Direct(address) => match Port::open(address, None) {
             Ok(port) => restart_directly(port)?,
-            Err(OpenError::NoBoard | OpenError::Absent(_)) => {
+            Err(OpenError::NoBoard | OpenError::InBootloader | OpenError::Absent(_)) => {
                 Some("no running board was found".into())
             }
             Err(error) => return Err(open_failure(&error)),

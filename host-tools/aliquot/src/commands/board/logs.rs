@@ -110,7 +110,7 @@ fn find_decoder(args: &Args, build: &str) -> Result<Decoder, Failure> {
 }
 
 /// Beside `target/release/aliquot` in a checkout, and beside `bin/aliquot` when installed.
-fn image_folders() -> impl Iterator<Item = PathBuf> {
+pub(super) fn image_folders() -> impl Iterator<Item = PathBuf> {
     let program = std::env::current_exe().unwrap_or_default();
     let prefix = program
         .ancestors()

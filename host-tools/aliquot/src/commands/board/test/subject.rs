@@ -112,7 +112,9 @@ impl Place {
 
 fn open(address: &Address) -> Result<Port, Failure> {
     Port::open(address, None).map_err(|error| match error {
-        OpenError::NoBoard | OpenError::Absent(_) => Failure::unreachable(error),
+        OpenError::NoBoard | OpenError::InBootloader | OpenError::Absent(_) => {
+            Failure::unreachable(error)
+        }
         _ => open_failure(&error),
     })
 }
