@@ -154,6 +154,15 @@ impl Catalog {
                 warnings.push(format!("{key} is not counted, since [host] has no {key}, so its amounts have no effect in {}", names.join(", ")));
             }
         }
+        let settings = self.settings();
+        let firm = (settings.queues.iter()).filter(|it| it.rules.require_caps == Some(true));
+        let firm = Vec::from_iter(firm.map(|queue| queue.name.as_str()));
+        if !settings.caps && !firm.is_empty() {
+            warnings.push(format!(
+                "caps are off, so require-caps has no effect in {}; `caps = true` turns them on",
+                firm.join(", ")
+            ));
+        }
         warnings
     }
 }

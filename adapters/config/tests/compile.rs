@@ -208,6 +208,17 @@ fn version_1_of_the_blob_is_pinned() {
 }
 
 #[test]
+fn requiring_caps_that_are_off_is_a_warning() {
+    let text = "queue = [{ name = 'a' }, { name = 'b', require-caps = true }]";
+    let warnings = |text: &str| compiled(text, &[], None).resolve(&[]).warnings;
+    assert_eq!(
+        warnings(text),
+        ["caps are off, so require-caps has no effect in b; `caps = true` turns them on"]
+    );
+    assert_eq!(warnings(&format!("caps = true\n{text}")), [""; 0]);
+}
+
+#[test]
 fn a_tree_that_asks_for_too_much_is_clamped_with_warnings() {
     let text = "device = [{ id = 'x', gpu-mem = '10GiB' }]
         queue = [{ name = 'a', capacity = '70%' }, { name = 'b', capacity = '50%', limit = { gpu = 2, cpu = 4 } }]";

@@ -269,3 +269,15 @@ fn labels_stay_plain_text() {
     let refused = rig.run("acquire --queue \x1b[2J").fails(2, "queue name");
     assert!(!refused.stderr.contains('\x1b'));
 }
+
+#[test]
+fn a_device_can_be_named_as_status_shortens_it() {
+    let ids = ["GPU-1a2b3c4d-0001", "GPU-1a2b3c4d-0002"];
+    let rig = Rig::with_config(
+        &ids.map(|id| format!("[[device]]\nid = \"{id}\"\n"))
+            .concat(),
+    );
+    rig.run("drain GPU-1a2b3c4…01").ok();
+    assert_eq!(rig.acquire("").devices, [ids[1]]);
+    rig.run("resume GPU-1a2b…").fails(2, &ids.join(", "));
+}

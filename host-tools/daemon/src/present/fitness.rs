@@ -52,7 +52,7 @@ impl View<'_> {
             });
             if strict.is_empty() {
                 let (caps, mps) = (
-                    self.why_no_cap(no_caps),
+                    self.why_no_cap(asked),
                     self.why_not_mps(!request.excluded, request.count),
                 );
                 let message = format!(
@@ -73,12 +73,17 @@ impl View<'_> {
         able.map(|(_, handle)| handle).collect()
     }
 
-    fn why_no_cap(&self, no_caps: bool) -> String {
+    fn why_no_cap(&self, asked: &Asked) -> String {
         match self.gpus.caps_problem() {
             _ if !self.names.catalog.settings().caps => {
                 "caps are off (`caps = true` turns them on)".into()
             }
-            _ if no_caps => "this job would have no cap".into(),
+            _ if asked.newer.no_caps && asked.pid.is_some() => {
+                "a process that runs already would have no cap".into()
+            }
+            _ if asked.newer.no_caps => {
+                "this job would have no cap (leave --no-caps out to give it one)".into()
+            }
             Some(why) => format!("caps do not work ({why})"),
             None => {
                 "a cap can be checked only on an NVIDIA GPU whose driver lists its processes".into()

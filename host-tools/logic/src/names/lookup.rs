@@ -99,6 +99,17 @@ impl<'a> Lookup<'a> {
 
     /// The handle of the device that a user has named.
     pub fn device_id(self, id: &str) -> Result<DeviceId, Error> {
+        // That is how `status` shortens an id.
+        if let Some((start, end)) = id.trim().split_once('…') {
+            let all = || self.catalog.device_names();
+            let fits =
+                |(it, _): &(&str, _)| it.strip_prefix(start).is_some_and(|it| it.ends_with(end));
+            if let [(_, only)] = Vec::from_iter(all().filter(fits))[..] {
+                return Ok(only);
+            }
+            let hint = suggest::hint("", all().map(|(id, _)| id));
+            return Err(invalid(format!("{id:?} does not name one device; {hint}")));
+        }
         let id = name::device(id).map_err(invalid)?;
         self.catalog.device_id(id).ok_or_else(|| {
             let hint = suggest::hint(id, self.catalog.device_names().map(|(id, _)| id));

@@ -295,7 +295,7 @@ fn no_caps_opts_out_where_the_queue_allows() {
         rig.run(&format!("{command} -q firm --gpu 1/2 --no-caps -- true"))
             .fails(77, "requires caps");
         rig.run(&format!("{command} --strict --gpu 1/2 --no-caps -- true"))
-            .fails(65, "would have no cap");
+            .fails(65, "leave --no-caps out");
     }
     for (flag, is_capped) in [("", true), ("--no-caps", false)] {
         let job = rig
