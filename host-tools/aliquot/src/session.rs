@@ -91,6 +91,19 @@ impl Session {
         self.with_client(|client| client.call_untyped(&request, false))
     }
 
+    /// The same for a job that ran out of memory, which an older daemon cannot be told.
+    pub fn release_out_of_memory(&mut self, release: Release) -> Result<Ended, Error> {
+        const FIELD: &str = "out_of_memory";
+        let mut request = serde_json::json!(release);
+        (request["op"], request[FIELD]) = ("release".into(), true.into());
+        self.with_client(|client| {
+            match (client.capabilities()?.capabilities).contains(&FIELD.into()) {
+                true => client.call_untyped(&request, true),
+                false => client.call(release),
+            }
+        })
+    }
+
     /// Gives a lease the new terms of `update`, whose job plays no part.
     pub fn update_lease(&mut self, lease: LeaseId, update: &Update) -> Result<Lease, Error> {
         let (priority, time, queue) = (update.priority, &update.time, &update.queue);

@@ -13,12 +13,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// What `hello` lists, each as the manual describes it.
-pub(crate) const CAPABILITIES: [&str; 10] = [
+pub(crate) const CAPABILITIES: [&str; 11] = [
     "board_test",
     "caps",
     "jobs",
     "knows",
     "ledger",
+    "out_of_memory",
     "place",
     "release_many",
     "shutdown",
@@ -50,6 +51,8 @@ pub(crate) enum Op {
     ReleaseMany(ReleaseMany),
     /// A `release` with `shutdown`.
     ReleaseAtShutdown(Release),
+    /// A `release` with `out_of_memory`.
+    ReleaseOutOfMemory(Release),
     Place(Place),
     Job(JobRequest),
     Update(UpdateLease),
@@ -119,12 +122,19 @@ fn parse_newer(mut fields: Map<String, Value>) -> Result<Message, Error> {
             let own = take_own(&mut fields, &["leases", "done"]);
             Some(ReleaseMany::deserialize(own).map(Op::ReleaseMany))
         }
-        Some("release") if fields.get("shutdown").is_some_and(Value::is_boolean) => {
-            let is_shutdown = fields.remove("shutdown") == Some(true.into());
+        Some("release") => {
+            let mut is_set = |name| {
+                fields.get(name).is_some_and(Value::is_boolean)
+                    && fields.remove(name) == Some(true.into())
+            };
+            let op: Option<fn(Release) -> Op> = match (is_set("shutdown"), is_set("out_of_memory"))
+            {
+                (true, _) => Some(Op::ReleaseAtShutdown),
+                (false, true) => Some(Op::ReleaseOutOfMemory),
+                (false, false) => None,
+            };
             let names = ["lease", "done", "exit_status", "requeued_as"];
-            is_shutdown.then(|| {
-                Release::deserialize(take_own(&mut fields, &names)).map(Op::ReleaseAtShutdown)
-            })
+            op.map(|op| Release::deserialize(take_own(&mut fields, &names)).map(op))
         }
         Some("place") => {
             let own = take_own(&mut fields, &["lease", "with"]);

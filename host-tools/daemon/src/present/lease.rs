@@ -130,6 +130,11 @@ impl View<'_> {
                     ending.by.as_deref().unwrap_or("its holder")
                 )
             }
+            (EndReason::Finished, Some(status)) if ending.out_of_memory => format!(
+                "its job exited with status {status}: the kernel killed a process of it for want \
+                 of memory, and --mem is {}",
+                aliquot_config::format_size(request.mem.into())
+            ),
             (EndReason::Finished, Some(status)) => format!("its job exited with status {status}"),
             (EndReason::Finished, None) => "its job's processes are gone".into(),
             (EndReason::Disconnected, _) => "its holder went away".into(),

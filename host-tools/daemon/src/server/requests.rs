@@ -53,6 +53,7 @@ fn must_wait(parts: &Parts, since_ms: u64, op: &Op) -> bool {
         Op::First(request) if subject(request).is_some_and(|id| may_turn_up(parts, id)) => {
             Patience::Request
         }
+        Op::ReleaseOutOfMemory(request) if may_turn_up(parts, request.lease) => Patience::Request,
         _ => return false,
     };
     match parts.arbiter.is_ready() {
@@ -101,7 +102,12 @@ fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Er
         Op::ReleaseAtShutdown(request) if parts.leases.get(request.lease.0).is_some() => {
             return parts.leases.release_at_shutdown(asker, &request);
         }
-        Op::ReleaseAtShutdown(request) => Request::Release(request),
+        Op::ReleaseOutOfMemory(request) if parts.leases.get(request.lease.0).is_some() => {
+            return parts.leases.release_out_of_memory(asker, &request);
+        }
+        Op::ReleaseAtShutdown(request) | Op::ReleaseOutOfMemory(request) => {
+            Request::Release(request)
+        }
         Op::BoardTest(trial) => return board::test(parts, asker, trial),
         Op::ReleaseMany(many) => return release_many(parts, asker, &many.leases, many.done),
     };

@@ -222,6 +222,7 @@ impl Record {
         let phase = self.ending.map_or(Phase::Admitting, |old| {
             let ending = leases::Ending {
                 idle_ms: None,
+                out_of_memory: false,
                 reason: old.reason,
                 by: old.by,
                 exit_status: old.exit_status,

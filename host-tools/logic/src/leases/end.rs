@@ -45,6 +45,18 @@ impl Leases {
         self.release(asker, request)
     }
 
+    /// Serves the `release` of a job of which the kernel killed a process for want of memory.
+    pub fn release_out_of_memory(&mut self, asker: &Asker, request: &Release) -> Result<(), Error> {
+        self.release(asker, request)?;
+        if let Some(mut entry) = self.entry(request.lease.0)
+            && let Some(ending) = entry.record.ending_mut()
+        {
+            ending.out_of_memory = true;
+            entry.mark_changed();
+        }
+        Ok(())
+    }
+
     /// Starts to release several leases as one act. The waiting ones go first, so that none of them
     /// gets the room of another. Gives the refusal for each lease that the caller may not end.
     pub fn release_many(

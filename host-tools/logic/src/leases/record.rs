@@ -160,6 +160,9 @@ pub struct Ending {
     /// What its job exited with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_status: Option<i32>,
+    /// The kernel killed a process of its job for want of memory.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub out_of_memory: bool,
     /// Its keeper, from when that asks for another lease until it has named it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requeuer: Option<Process>,

@@ -48,6 +48,13 @@ fn a_job_that_passes_its_memory_is_killed_and_told_why() {
         exec dd if=/dev/zero of=/dev/null bs=64M count=1"#;
     run(&rig, "--mem 128MiB", take_64_mib).ok();
     run(&rig, "--mem 16MiB", take_64_mib).fails(137, "--mem is 16MiB");
+    let mut submit = rig.command("submit --mem 16MiB -- sh -c");
+    assert!(submit.arg(take_64_mib).output().unwrap().status.success());
+    rig.run("wait j1").fails(137, "");
+    for killed in ["3", "j1"] {
+        rig.run(&format!("why {killed}"))
+            .prints("for want of memory, and --mem is 16MiB");
+    }
 }
 
 #[test]

@@ -25,6 +25,7 @@ fn a_newer_word_goes_only_to_a_client_that_knows_it() {
             "jobs",
             "knows",
             "ledger",
+            "out_of_memory",
             "place",
             "release_many",
             "shutdown",

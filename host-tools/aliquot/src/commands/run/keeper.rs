@@ -61,6 +61,7 @@ pub fn keep(
         warden: None,
         is_placed: false,
         is_told_to_stop: false,
+        ran_out_of_memory: false,
     };
     if let Some(id) = args.lease {
         let lease = guest::join(&mut surroundings.session, id)?;
@@ -117,6 +118,7 @@ pub fn keep_task(
         warden: Some(warden),
         is_placed: false,
         is_told_to_stop: false,
+        ran_out_of_memory: false,
     };
     let plan = Plan {
         request: Acquire::default(),
@@ -167,6 +169,8 @@ struct Surroundings<'a> {
     is_placed: bool,
     /// It has had a signal that a shutdown sends.
     is_told_to_stop: bool,
+    /// The kernel killed a process of the last job for want of memory.
+    ran_out_of_memory: bool,
 }
 
 struct Job {
@@ -387,6 +391,7 @@ impl Surroundings<'_> {
         };
         self.job = None;
         self.tell_front(Phase::Idle);
+        self.ran_out_of_memory = finished.out_of_memory;
         if finished.out_of_memory {
             self.reporter.out_of_memory(self.limits);
         }
@@ -416,6 +421,9 @@ impl Surroundings<'_> {
                     && systemd::is_shutting_down() =>
             {
                 Input::Ended(session.release_at_shutdown(&release)?)
+            }
+            Call::Release(release) if self.ran_out_of_memory => {
+                Input::Ended(session.release_out_of_memory(release)?)
             }
             Call::Release(release) => Input::Ended(session.call(release)?),
         })
