@@ -91,6 +91,12 @@ pub struct Options {
     /// How fast [past use](crate::Past) fades. With [`Span::ZERO`], the default, only present use
     /// counts. With any other, see [`Ledger::set_time`](crate::Ledger::set_time).
     pub half_life: Span,
+    /// Work starts only while the power that leases count for stays within this, in milliwatts.
+    /// With `None`, the default, power is not counted.
+    pub power_budget_mw: Option<u32>,
+    /// What each device draws when all of it is in use, by [`DeviceId::index`]. A slice counts for
+    /// its share of that. More than [`limits::DEVICE_POWER_MW`] counts as that much.
+    pub device_power_mw: [u32; DeviceId::COUNT],
 }
 
 impl Options {
@@ -99,6 +105,8 @@ impl Options {
         Self {
             strict_reservations: false,
             half_life: Span::ZERO,
+            power_budget_mw: None,
+            device_power_mw: [0; DeviceId::COUNT],
         }
     }
 }

@@ -75,6 +75,21 @@ pub struct QueueFigures {
     pub waiting: u16,
 }
 
+/// The state of the power budget, in milliwatts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct PowerFigures {
+    /// The budget in force.
+    pub budget_mw: u32,
+    /// The same, if it is from [`Ledger::set_budget`](crate::Ledger::set_budget) and not from the options.
+    pub set_mw: Option<u32>,
+    /// What the leases that hold slices count for.
+    pub claimed_mw: u32,
+    /// What has been measured beyond that, and cannot be granted either.
+    pub unclaimed_mw: u32,
+}
+
 /// Why a lease waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

@@ -43,7 +43,7 @@ pub use config::{
 };
 pub use decimal::{Decimal, ParseError};
 pub use fair_share::{Claim, fair_shares};
-pub use figures::{Condition, DeviceFigures, Health, QueueFigures, Why};
+pub use figures::{Condition, DeviceFigures, Health, PowerFigures, QueueFigures, Why};
 pub use ids::{DeviceId, DeviceSet, LeaseId, OutOfRange, PartitionId, QueueId, UserId};
 pub use lease::{Hold, Lease, Request, State, Update};
 #[doc(hidden)]
@@ -54,7 +54,7 @@ pub use order::Standing;
 pub use past::Past;
 pub use ratio::Ratio;
 pub use refusal::{ConfigError, Invalid, Never, Reason, Refusal};
-pub use resolve::{Bounds, Warning, WarningKind, resolve};
+pub use resolve::{Bounds, Warning, WarningKind, resolve, resolve_with};
 pub use resources::{Demand, Resource, Resources};
 pub use share::{Percent, Quota, Share, Shares, Weight};
 pub use time::{Instant, Span};

@@ -22,6 +22,15 @@ pub const DEVICE_MEM_MIB: u32 = 1 << 24;
 /// The most `cpu` or `mem` of one lease, so that a full table fits a `u32` even when the host's
 /// totals are not counted.
 pub const HOST_AMOUNT: u32 = u32::MAX / LEASES as u32;
+/// The most power of one device, in milliwatts.
+pub const DEVICE_POWER_MW: u32 = 3_000_000;
+/// The most power that one lease may state. A full table of them, and every device, fit a `u32`.
+pub const LEASE_POWER_MW: u32 = 8_000_000;
+
+const _: () = assert!(
+    LEASES as u64 * LEASE_POWER_MW as u64 + DEVICES as u64 * DEVICE_POWER_MW as u64
+        <= u32::MAX as u64
+);
 
 /// A table that is full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

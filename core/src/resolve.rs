@@ -7,8 +7,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, Queue, QueueKind};
-use crate::ids::{PartitionId, QueueId};
+use crate::books::power::Supply;
+use crate::config::{Config, Options, Queue, QueueKind};
+use crate::ids::{DeviceSet, PartitionId, QueueId};
 use crate::resources::{Resource, Resources};
 use crate::share::{Share, Weight};
 
@@ -33,9 +34,13 @@ impl Bounds {
         exact_weight: 0,
     };
 
-    pub(crate) const fn root(total: Resources) -> Self {
+    /// No more `gpu` is guaranteed than the `supply` can carry.
+    pub(crate) fn root(total: Resources, supply: Supply) -> Self {
         Self {
-            guarantee: total,
+            guarantee: Resources {
+                gpu: supply.carries(total.gpu),
+                ..total
+            },
             limit: total,
             weight: Weight::ONE,
             exact_weight: 1,
@@ -81,10 +86,25 @@ pub fn resolve(
     config: &Config,
     partition: PartitionId,
     total: Resources,
+    warn: impl FnMut(Warning),
+) -> [Bounds; QueueId::COUNT] {
+    let options = Options::new();
+    resolve_with(config, &options, DeviceSet::EMPTY, partition, total, warn)
+}
+
+/// The same under `options`. If their power budget cannot carry all the devices but those that are
+/// `out`, guarantees are of the part of each that it can carry.
+pub fn resolve_with(
+    config: &Config,
+    options: &Options,
+    out: DeviceSet,
+    partition: PartitionId,
+    total: Resources,
     mut warn: impl FnMut(Warning),
 ) -> [Bounds; QueueId::COUNT] {
     let mut bounds = [Bounds::ZERO; QueueId::COUNT];
-    bounds[QueueId::ROOT.index()] = Bounds::root(total);
+    let supply = Supply::of(config, options, options.power_budget_mw, out);
+    bounds[QueueId::ROOT.index()] = Bounds::root(total, supply);
     for parent in parents(config) {
         for resource in Resource::ALL {
             Family {

@@ -21,6 +21,10 @@ pub enum Resource {
 impl Resource {
     /// All four, in the order that breaks ties.
     pub const ALL: [Self; 4] = [Self::Gpu, Self::GpuMem, Self::Cpu, Self::Mem];
+
+    /// The host has no `gpu`. So in [`Reason::Host`](crate::Reason::Host) and
+    /// [`Never::Host`](crate::Never::Host) that stands for the power budget, in milliwatts.
+    pub const POWER: Self = Self::Gpu;
 }
 
 /// A value for each [`Resource`].

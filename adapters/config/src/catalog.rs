@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::name;
 use crate::settings::{DeviceEntry, Settings};
 
-/// The first byte of a blob. The rest is a [`Stored`] in `postcard`.
+/// The first byte of a blob. A [`Stored`] follows in `postcard` and, under a power budget, each
+/// device's [`Found::power_limit_mw`].
 const BLOB_VERSION: u8 = 1;
 /// The most that the arbiter stores.
 pub const MAX_BLOB_BYTES: usize = 60 * 1024;
@@ -22,6 +23,9 @@ pub struct Found {
     pub whole_only: bool,
     /// Its memory is the host's, as on a Jetson.
     pub shared_memory: bool,
+    /// The most that its driver lets it draw.
+    #[serde(skip)]
+    pub power_limit_mw: Option<u32>,
 }
 
 /// A device of a compiled configuration.
@@ -160,18 +164,27 @@ impl Catalog {
             queues: self.queues.clone(),
             partitions: self.partitions.clone(),
         };
-        postcard::to_extend(&stored, vec![BLOB_VERSION]).expect("a vector has room for anything")
+        let limits = (self.devices.iter()).map(|it| it.found.as_ref()?.power_limit_mw);
+        match self.settings.power_budget_mw {
+            Some(_) => postcard::to_extend(&(stored, Vec::from_iter(limits)), vec![BLOB_VERSION]),
+            None => postcard::to_extend(&stored, vec![BLOB_VERSION]),
+        }
+        .expect("a vector has room for anything")
     }
 
     /// Reads what [`Catalog::to_blob`] wrote.
     pub fn from_blob(blob: &[u8]) -> Result<Self, BlobError> {
-        let stored: Stored = match blob {
+        let (mut stored, rest): (Stored, _) = match blob {
             [BLOB_VERSION, rest @ ..] => {
-                postcard::from_bytes(rest).map_err(|_| BlobError::Damaged)?
+                postcard::take_from_bytes(rest).map_err(|_| BlobError::Damaged)?
             }
             [] | [0, ..] => return Err(BlobError::Damaged),
             [version, ..] => return Err(BlobError::TooNew(format!("format {version}"))),
         };
+        let limits: Vec<Option<u32>> = postcard::from_bytes(rest).unwrap_or_default();
+        for ((_, found), limit) in stored.devices.iter_mut().zip(limits) {
+            found.iter_mut().for_each(|it| it.power_limit_mw = limit);
+        }
         let settings =
             Settings::parse(&stored.toml).map_err(|error| BlobError::TooNew(error.message))?;
         let complete = stored.queues.len() == settings.queues.len()

@@ -55,7 +55,7 @@ fn sections(toml: &str) -> Vec<Section<'_>> {
     let mut sensors = 1..;
     while let Some(line) = lines.next() {
         let title = match line {
-            "[host]" => "host".to_owned(),
+            "[host]" | "[power]" => line.trim_matches(['[', ']']).to_owned(),
             "[[sensor]]" => format!("sensor {}", sensors.next().unwrap_or_default()),
             // Any other table starts with its name or its id.
             _ if line.starts_with('[') => {

@@ -81,6 +81,14 @@ pub fn compile(
         queues,
         partitions,
     };
+    let unrated = catalog.devices.iter().find(|it| it.power_mw().is_none());
+    if let Some(device) = unrated.filter(|_| settings.power_budget_mw.is_some()) {
+        let why = format!(
+            "there is a power budget, and what {0} draws is not known; give it a [[device]] with id = {0:?} and, for example, power = \"300W\"",
+            device.entry.id
+        );
+        return Err(ConfigError::new(device.entry.line, why));
+    }
     let size = catalog.to_blob().len();
     if size > MAX_BLOB_BYTES {
         let why = format!(
@@ -175,6 +183,11 @@ impl KnownDevice {
             .unwrap_or(0)
     }
 
+    /// What it draws in full use: as declared, else the limit that was discovered.
+    pub fn power_mw(&self) -> Option<u32> {
+        (self.entry.power_mw).or_else(|| self.found.as_ref()?.power_limit_mw)
+    }
+
     fn shares_memory(&self) -> bool {
         self.found.as_ref().is_some_and(|found| found.shared_memory)
     }
@@ -230,10 +243,26 @@ impl Catalog {
         })?;
         Ok(Compiled {
             config,
-            options: self.settings.options(),
+            options: self.options(),
             sensors: self.sensors()?,
             catalog: self,
         })
+    }
+
+    /// The settings for the core that its [`Config`] has no field for.
+    pub fn options(&self) -> Options {
+        let (settings, mut options) = (&self.settings, Options::default());
+        options.strict_reservations = settings.reservations == Reservations::Strict;
+        options.half_life = span(settings.half_life);
+        options.power_budget_mw = settings.power_budget_mw;
+        for device in self
+            .devices
+            .iter()
+            .filter(|_| settings.power_budget_mw.is_some())
+        {
+            options.device_power_mw[device.handle.index()] = device.power_mw().unwrap_or(0);
+        }
+        options
     }
 
     fn core_settings(&self) -> aliquot_core::Settings {
@@ -345,14 +374,6 @@ impl Catalog {
 }
 
 impl Settings {
-    /// The settings for the core that its [`Config`] has no field for.
-    pub fn options(&self) -> Options {
-        let mut options = Options::default();
-        options.strict_reservations = self.reservations == Reservations::Strict;
-        options.half_life = span(self.half_life);
-        options
-    }
-
     /// Lays an entitlement over the settings, so that printing them gives what is in force.
     /// A queue that was made on demand gets an entry of its own.
     pub fn entitle(&mut self, queue: &str, partition: &str, quota: Quota) {

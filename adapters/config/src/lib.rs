@@ -50,6 +50,7 @@ pub use settings::{
 };
 pub use shares::{Bound, parse_total};
 pub use units::{
-    BadValue, format_amount, format_duration, format_milli, format_size, parse_amount, parse_cpu,
-    parse_duration, parse_gpu, parse_size, resource_name, span,
+    BadValue, format_amount, format_duration, format_milli, format_power, format_size,
+    parse_amount, parse_cpu, parse_draw, parse_duration, parse_gpu, parse_power, parse_size,
+    resource_name, span,
 };

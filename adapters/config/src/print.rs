@@ -8,7 +8,7 @@ use aliquot_sensors::{Sensor, Source};
 use crate::sensor_kind::{quantity, sensor_kind};
 use crate::settings::{DeviceEntry, QueueEntry, Reservations, SensorEntry, Settings};
 use crate::units::Quantity;
-use crate::{Bound, Keyword, format_duration, format_milli, format_size};
+use crate::{Bound, Keyword, format_duration, format_milli, format_power, format_size};
 
 impl Settings {
     /// Prints the settings. Keys that have their default value are left out.
@@ -65,6 +65,10 @@ impl Settings {
                 self.host.cpu_milli.map(|milli| format_milli(milli.into())),
             );
             out.size("mem", self.host.mem_mib);
+        }
+        if let Some(budget_mw) = self.power_budget_mw {
+            out.header("[power]");
+            out.text("budget", Some(format_power(budget_mw)));
         }
         for partition in &self.partitions {
             out.header("[[partition]]");
@@ -148,6 +152,7 @@ impl Toml {
         self.header("[[device]]");
         self.text("id", Some(&device.id));
         self.size("gpu-mem", device.gpu_mem_mib);
+        self.text("power", device.power_mw.map(format_power));
         self.text("partition", device.partition.as_ref());
         self.value("whole-only", unless(device.whole_only, false));
         for (variable, value) in &device.env {

@@ -2,7 +2,7 @@
 
 use aliquot_core::{
     Bounds, Config, DeviceSet, PartitionId, QueueId, QueueKind, Resource, Resources, Share, Shares,
-    Warning, WarningKind,
+    Warning, WarningKind, resolve_with,
 };
 
 use crate::{Catalog, Compiled, format_amount, name, resource_name};
@@ -35,16 +35,18 @@ impl Compiled {
     /// Resolves the tree with every device in service.
     pub fn resolve(&self, on_demand: &[(QueueId, &str)]) -> Resolved {
         let total = |partition| self.config.total(partition, DeviceSet::EMPTY);
-        self.catalog.resolve(&self.config, on_demand, total)
+        (self.catalog).resolve(&self.config, on_demand, DeviceSet::EMPTY, total)
     }
 }
 
 impl Catalog {
-    /// Resolves `config`, which has this catalog's handles, given the `total` of each partition.
+    /// Resolves `config`, which has this catalog's handles, given the `total` of each partition
+    /// without the devices that are `out`.
     pub fn resolve(
         &self,
         config: &Config,
         on_demand: &[(QueueId, &str)],
+        out: DeviceSet,
         total: impl Fn(PartitionId) -> Resources,
     ) -> Resolved {
         let name_of = |id| {
@@ -59,10 +61,16 @@ impl Catalog {
         let (mut warnings, mut tables) = (Vec::new(), Vec::new());
         for (label, partition) in self.partition_names() {
             let mut clamps = Vec::new();
-            tables.push((
+            let warn = |it| clamps.push(it);
+            let table = resolve_with(
+                config,
+                &self.options(),
+                out,
                 partition,
-                aliquot_core::resolve(config, partition, total(partition), |it| clamps.push(it)),
-            ));
+                total(partition),
+                warn,
+            );
+            tables.push((partition, table));
             // The host's totals are in every partition, so one with no device would only echo.
             if partition == PartitionId::DEFAULT || total(partition).gpu > 0 {
                 let place = Some(label).filter(|_| partition != PartitionId::DEFAULT);
@@ -126,6 +134,13 @@ impl Catalog {
                 );
                 warnings.push(format!("device {} declares {declared} of gpu-mem, and only {usable} is left after the reserve", device.entry.id));
             }
+        }
+        let budget_mw = self.settings.power_budget_mw.unwrap_or(u32::MAX);
+        if let Some(device) = (self.devices.iter()).find(|it| it.power_mw() > Some(budget_mw)) {
+            warnings.push(format!(
+                "device {} draws more than the power budget, so all of it is granted only with --power",
+                device.entry.id
+            ));
         }
         for (label, id) in self.partition_names().skip(1) {
             if !config.devices.is_empty()

@@ -49,6 +49,8 @@ pub struct Settings {
     pub history_size_mib: u32,
     /// The host's totals.
     pub host: Host,
+    /// `[power] budget`, in milliwatts.
+    pub power_budget_mw: Option<u32>,
     /// The labels, whether they are listed or only used by devices.
     pub partitions: Vec<PartitionEntry>,
     /// The declared devices. With none, devices are discovered.
@@ -89,6 +91,7 @@ impl Default for Settings {
             history_age: Duration::from_hours(400 * 24),
             history_size_mib: 256,
             host: Host::default(),
+            power_budget_mw: None,
             partitions: Vec::new(),
             devices: Vec::new(),
             queues: vec![QueueEntry::new(name::DEFAULT)],
@@ -142,6 +145,8 @@ pub struct DeviceEntry {
     pub id: String,
     /// Its usable memory, if not what discovery says.
     pub gpu_mem_mib: Option<u32>,
+    /// What it draws in full use, if not the limit that discovery finds.
+    pub power_mw: Option<u32>,
     /// Its label.
     pub partition: Option<String>,
     /// It is granted whole or not at all.

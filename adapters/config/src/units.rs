@@ -274,6 +274,26 @@ pub fn span(duration: Duration) -> Span {
     Span::from_millis(duration.as_millis().try_into().unwrap_or(u64::MAX))
 }
 
+/// Reads a power such as `300W`, in milliwatts.
+pub fn parse_power(text: &str) -> Result<u32, BadValue> {
+    Quantity::POWER.parse(text)
+}
+
+/// The same for what a device or a lease draws, which is more than nothing and at most `most_mw`.
+pub fn parse_draw(text: &str, most_mw: u32) -> Result<u32, BadValue> {
+    let bad = |why: &str| Err(BadValue::new("power", text, why, "300W"));
+    match parse_power(text)? {
+        0 => bad("it must be more than zero"),
+        mw if mw > most_mw => bad(&format!("the limit is {}", format_power(most_mw))),
+        mw => Ok(mw),
+    }
+}
+
+/// Prints milliwatts as [`parse_power`] reads them.
+pub fn format_power(milliwatts: u32) -> String {
+    Quantity::POWER.format(milliwatts)
+}
+
 /// A physical quantity of a sensor: its name, a good example, and each unit's size in the base unit.
 pub(crate) struct Quantity {
     pub name: &'static str,

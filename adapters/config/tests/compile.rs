@@ -144,6 +144,35 @@ fn a_queue_made_on_demand_lasts_as_long_as_its_template() {
 }
 
 #[test]
+fn a_budget_goes_by_declared_power_or_else_the_limit_that_was_found() {
+    let found = [("GPU-aaaa", 300_000), ("GPU-bbbb", 450_000)].map(|(id, limit)| Found {
+        power_limit_mw: Some(limit),
+        ..card(id)
+    });
+    let devices = "[[device]]\nid = 'GPU-aaaa'\npower = '250W'\n[[device]]\nid = 'GPU-bbbb'\n";
+    let with = compiled(
+        &format!("[power]\nbudget = '0.7kW'\n{devices}"),
+        &found,
+        None,
+    );
+    assert_eq!(with.options.power_budget_mw, Some(700_000));
+    assert_eq!(with.options.device_power_mw[..3], [250_000, 450_000, 0]);
+    assert_eq!(with.resolve(&[]).queues[0].guarantee.gpu, 2 * 36_036_000);
+    let stored = Catalog::from_blob(&with.catalog.to_blob()).unwrap();
+    assert_eq!(stored.options(), with.options);
+
+    let small = compiled("[power]\nbudget = '375W'", &found, None);
+    let resolved = small.resolve(&[]);
+    assert_eq!(resolved.queues[0].guarantee.gpu, 36_036_000);
+    assert!(resolved.warnings[0].contains("GPU-bbbb draws more than the power budget"));
+
+    let without = compiled(devices, &found, None);
+    assert_eq!(without.options.device_power_mw, [0; 64]);
+    let text = without.catalog.settings().changes(with.catalog.settings());
+    assert_eq!(text, ["+ power", "+ power: budget = \"700W\""]);
+}
+
+#[test]
 fn shared_memory_is_one_pool_with_the_hosts() {
     let config = compiled(
         "",

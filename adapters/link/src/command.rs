@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use aliquot_core::{
     Cause, Config, DeviceFigures, DeviceId, Instant, Lease, LeaseId, Ledger, Options, PartitionId,
-    Past, QueueFigures, QueueId, Step, Why,
+    Past, QueueFigures, QueueId, Request, Step, Why,
 };
 use aliquot_sensors::{Sensor, Status};
 use aliquot_wire::{Edit, Entry, Figure, Info, List, Rejection};
@@ -25,6 +25,8 @@ pub enum Command {
     /// A `Release` that the flash fails is tried again in the background, unless its cause is
     /// [`Cause::Released`], which a person can repeat.
     Edit(Edit),
+    /// An [`Edit::Submit`] that states so many milliwatts. See [`Command::submit`].
+    SubmitWithPower(Request, u32),
     /// Replaces the configuration, whole or not at all: [`Answer::Done`].
     Configure(Box<Configuration>),
     /// Asks why a lease waits: [`Answer::Why`].
@@ -49,6 +51,17 @@ pub enum Command {
     Bootloader,
     /// A step of the self-test: [`Answer::Finding`].
     Trial(Trial),
+}
+
+impl Command {
+    /// Asks for a lease that states this power, or with zero none. An arbiter that is too old for a
+    /// power budget is not told of it.
+    pub const fn submit(request: Request, stated_mw: u32) -> Self {
+        match stated_mw {
+            0 => Self::Edit(Edit::Submit(request)),
+            _ => Self::SubmitWithPower(request, stated_mw),
+        }
+    }
 }
 
 impl From<Edit> for Command {
@@ -123,6 +136,8 @@ pub struct Survey {
     pub waiting: BTreeMap<LeaseId, Why>,
     /// Past use, as the replica has counted it. There is none if the arbiter keeps none.
     pub past: Vec<Past>,
+    /// The power that sensors measure beyond what the leases count for.
+    pub unclaimed_mw: u32,
 }
 
 impl Survey {
@@ -135,6 +150,7 @@ impl Survey {
                     self.queues.insert((queue, partition), figures);
                 }
                 Figure::Waiting(lease, why) => _ = self.waiting.insert(lease, why),
+                Figure::Unclaimed(power_mw) => self.unclaimed_mw = power_mw,
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use aliquot_core::{Cause, Change, Condition, Instant, LeaseId, Why};
 use aliquot_wire::{
-    Edit, MAX_BLOB, MAX_LIST, Pack, Purpose, Receipt, Rejection, Reply, Request, RequestId,
+    Edit, Fields, MAX_BLOB, MAX_LIST, Pack, Purpose, Receipt, Rejection, Reply, Request, RequestId,
     Revision, V1,
 };
 use serde::Serialize;
@@ -74,11 +74,14 @@ impl Pending {
     }
 
     fn is_submit(&self) -> bool {
-        matches!(self.command, Command::Edit(Edit::Submit(_)))
+        matches!(
+            self.command,
+            Command::Edit(Edit::Submit(_)) | Command::SubmitWithPower(..)
+        )
     }
 
     fn is_change(&self) -> bool {
-        matches!(self.command, Command::Edit(_) | Command::Configure(_))
+        self.is_submit() || matches!(self.command, Command::Edit(_) | Command::Configure(_))
     }
 
     fn may_run(&self, stage: &Stage) -> bool {
@@ -173,16 +176,20 @@ impl Link {
     }
 
     fn begin(&mut self, mut pending: Pending) {
-        let mut progress = Progress::Single;
+        let (mut progress, mut fields) = (Progress::Single, Fields::NONE);
+        let features = self.features.unwrap_or_default();
         let request = match &pending.command {
             Command::Edit(edit) => Request::Edit(*edit),
+            Command::SubmitWithPower(request, stated_mw) => {
+                fields = Fields::with_power(*stated_mw);
+                Request::Edit(Edit::Submit(*request))
+            }
             Command::Configure(new) if new.blob.len() > MAX_BLOB => {
                 self.finish(pending, Err(Rejection::TooLarge.into()));
                 return self.send_next();
             }
             Command::Configure(new) => {
-                progress =
-                    Progress::Upload(Upload::new(new, &[], self.features.unwrap_or_default()));
+                progress = Progress::Upload(Upload::new(new, &[], features));
                 Request::Begin(Purpose::Configure(Revision(self.rng.u64(..))))
             }
             Command::Why(lease) => Request::Why(*lease),
@@ -198,7 +205,7 @@ impl Link {
             Command::Bootloader => Request::Bootloader,
             Command::Trial(trial) => trial.request(),
         };
-        pending.sent = self.transport.send(&request);
+        pending.sent = self.transport.send_with_fields(&request, &fields, features);
         self.doing = Some(Doing::Command(Box::new(pending), progress));
     }
 

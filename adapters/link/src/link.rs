@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use aliquot_core::{Cause, Change, Condition, DeviceId, Instant, Lease, LeaseId, Ledger, Options};
 use aliquot_sensors::{Reading, Sensor};
 use aliquot_wire::{
-    self as wire, BoardKind, Feature, Features, HostBoot, Identity, Info, List, decode_with_fields,
-    saving_interval_ms,
+    self as wire, BoardKind, Feature, Features, Fields, HostBoot, Identity, Info, List,
+    decode_with_fields, saving_interval_ms,
 };
 
 use crate::commands::{Doing, Pending};
@@ -14,7 +14,7 @@ use crate::mirror::Mirror;
 use crate::recovery::{Recovery, Stage};
 use crate::transport::{Received, Transport};
 use crate::upload::taken_by;
-use crate::{Command, Configuration, Counters, Event, Memory, Ticket, Trouble};
+use crate::{Command, Configuration, Counters, Event, Memory, StoredLease, Ticket, Trouble};
 
 /// What a link must know of the machine that it runs on.
 #[derive(Clone, Copy, Debug)]
@@ -70,7 +70,7 @@ pub struct Link {
 
 impl Link {
     /// A link that is not connected, with what its owner stored.
-    pub fn new(host: Host, memory: Memory, leases: impl IntoIterator<Item = Lease>) -> Self {
+    pub fn new(host: Host, memory: Memory, leases: impl IntoIterator<Item = StoredLease>) -> Self {
         let mut link = Self {
             boot: host.boot,
             rng: fastrand::Rng::with_seed(host.seed),
@@ -273,6 +273,11 @@ impl Link {
         self.features.into_iter().flat_map(Features::describe)
     }
 
+    /// Whether that arbiter has answered, and is too old for `features`.
+    pub fn lacks(&self, features: Features) -> bool {
+        self.features.is_some_and(|it| !it.has(features))
+    }
+
     /// Whether [`Command::Configure`] with this would change nothing.
     pub fn is_in_force(&self, configuration: &Configuration) -> bool {
         let mirror = &self.mirror;
@@ -326,7 +331,7 @@ impl Link {
     fn take_report(&mut self, notices: &[u8], reply: &[u8]) -> Option<()> {
         for notice in List::new(notices).with_fields() {
             let (fields, event) = notice.ok()?;
-            self.take_notice(event, fields.record)?;
+            self.take_notice(event, &fields)?;
         }
         if reply.is_empty() {
             return Some(());
@@ -339,17 +344,22 @@ impl Link {
         }
     }
 
-    fn take_notice(&mut self, event: wire::Event, record: Option<u64>) -> Option<()> {
+    fn take_notice(&mut self, event: wire::Event, fields: &Fields) -> Option<()> {
+        let record = fields.record;
         self.mirror.ledger.set_time(Instant(self.now_ms));
         match event {
             wire::Event::Ledger(change) => {
-                self.take_change(&change)?;
+                self.take_change(&change, fields.stated_mw())?;
                 self.save_past_if_due();
             }
             wire::Event::StillRunning => self.save_past_if_due(),
             wire::Event::Updated(lease) => {
                 self.mirror.ledger.apply_update(&lease).ok()?;
                 self.tell_of(lease.id);
+            }
+            wire::Event::Budget(budget_mw) => {
+                self.mirror.ledger.set_budget(budget_mw);
+                self.events.push_back(Event::Remember);
             }
             wire::Event::Configured(revision) => return self.take_configuration(revision),
             wire::Event::IdsReserved(through) => {
@@ -380,7 +390,7 @@ impl Link {
         }
     }
 
-    fn take_change(&mut self, change: &Change) -> Option<()> {
+    fn take_change(&mut self, change: &Change, stated_mw: u32) -> Option<()> {
         let ledger = &mut self.mirror.ledger;
         let id = match *change {
             Change::Admitted(Lease { id: lease, .. })
@@ -400,7 +410,7 @@ impl Link {
             }
         };
         let before = ledger.lease(id).copied();
-        ledger.apply(change).ok()?;
+        ledger.apply_with_power(change, stated_mw).ok()?;
         let is_held_back = self.hold_back(id, change);
         match *change {
             Change::Ended { .. } if self.orphans.remove(&id) || is_held_back => {}
@@ -435,6 +445,7 @@ impl Link {
             | wire::Event::Heard
             | wire::Event::Configured(_)
             | wire::Event::Updated(_)
+            | wire::Event::Budget(_)
             | wire::Event::StillRunning => true,
             _ => false,
         };

@@ -6,16 +6,16 @@ use aliquot_core::{
     Change, Config, ConfigItem, Instant, Lease, LeaseId, Ledger, Options, Past, Span,
 };
 use aliquot_sensors::Sensor;
-use aliquot_wire::{BoardKind, Features, HostBoot, LedgerId, Part, Revision, V1};
+use aliquot_wire::{BoardKind, Features, Fields, HostBoot, LedgerId, Part, Revision, V1};
 use serde::{Deserialize, Serialize};
 
-use crate::Configuration;
 use crate::upload::Upload;
+use crate::{Configuration, StoredLease};
 
 /// What a host keeps across its own restarts, besides its leases: which ledger is its own, and
 /// enough to write that ledger again. The default is a new home.
 ///
-/// Like a [`StoredLease`](crate::StoredLease), it keeps the names of version 1, and grows only by
+/// Like a [`StoredLease`], it keeps the names of version 1, and grows only by
 /// optional fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Memory {
@@ -25,6 +25,8 @@ pub struct Memory {
     strict_reservations: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     half_life: Option<Span>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    power: Option<Power>,
     /// As of the last time that this was stored, which is recent unless the box has been idle since.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     past: Vec<Past>,
@@ -32,6 +34,28 @@ pub struct Memory {
     blob: Vec<u8>,
     /// The state, less the leases.
     state: Vec<V1<Change>>,
+}
+
+/// A power budget, in milliwatts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Power {
+    budget_mw: u32,
+    /// The one that was set at run time.
+    set_mw: Option<u32>,
+    /// The devices' power, by handle.
+    device_mw: Vec<u32>,
+}
+
+impl Power {
+    fn of(ledger: &Ledger) -> Option<Self> {
+        let options = ledger.options();
+        let last = options.device_power_mw.iter().rposition(|&it| it != 0);
+        Some(Self {
+            budget_mw: options.power_budget_mw?,
+            set_mw: ledger.power()?.set_mw,
+            device_mw: options.device_power_mw[..last.map_or(0, |it| it + 1)].to_vec(),
+        })
+    }
 }
 
 impl Memory {
@@ -46,7 +70,7 @@ impl Memory {
             let state = memory.state.iter().map(|change| change.0);
             state.filter(|change| !is_count(change)).collect()
         };
-        self.marks == other.marks && rules(self) == rules(other)
+        (self.marks, &self.power) == (other.marks, &other.power) && rules(self) == rules(other)
     }
 }
 
@@ -81,7 +105,8 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(memory: Memory, mut leases: Vec<Lease>) -> Self {
+    pub fn new(memory: Memory, stored: Vec<StoredLease>) -> Self {
+        let mut leases = Vec::from_iter(stored.iter().map(|&it| (Lease::from(it), it.stated_mw())));
         let mut config = Box::<Config>::default();
         let pushed = memory
             .config
@@ -96,17 +121,27 @@ impl Mirror {
         let mut options = Options::default();
         options.strict_reservations = memory.strict_reservations;
         options.half_life = memory.half_life.unwrap_or(Span::ZERO);
+        if let Some(power) = &memory.power {
+            options.power_budget_mw = Some(power.budget_mw);
+            (options.device_power_mw.iter_mut().zip(&power.device_mw))
+                .for_each(|(to, &mw)| *to = mw);
+        }
         ledger.set_options(options);
+        ledger.set_budget(memory.power.and_then(|power| power.set_mw));
         (memory.past.into_iter()).for_each(|past| ledger.restore_past(past));
         let state = memory.state.into_iter().map(|change| change.0);
         let (counts, rules): (Vec<_>, Vec<_>) = state.partition(is_count);
-        let grants = leases.iter().map(|lease| lease.serial).max();
+        let grants = leases.iter().map(|(lease, _)| lease.serial).max();
         let grants = grants.map(|count| Change::Grants { count });
         for change in rules {
             let _ = ledger.apply(&change);
         }
-        leases.sort_by_key(|lease| lease.id);
-        leases.retain(|lease| ledger.apply(&Change::Admitted(*lease)).is_err());
+        leases.sort_by_key(|(lease, _)| lease.id);
+        leases.retain(|&(lease, mw)| {
+            ledger
+                .apply_with_power(&Change::Admitted(lease), mw)
+                .is_err()
+        });
         for change in counts.into_iter().chain(grants) {
             let _ = ledger.apply(&change);
         }
@@ -115,7 +150,7 @@ impl Mirror {
             ledger,
             sensors: memory.sensors.into_iter().map(|sensor| sensor.0).collect(),
             blob: memory.blob,
-            strays: leases,
+            strays: leases.into_iter().map(|(lease, _)| lease).collect(),
         }
     }
 
@@ -126,6 +161,7 @@ impl Mirror {
             config: self.ledger.config().items().map(V1).collect(),
             strict_reservations: self.ledger.options().strict_reservations,
             half_life: Some(self.ledger.options().half_life).filter(|&it| it != Span::ZERO),
+            power: Power::of(&self.ledger),
             past: past(&self.ledger).collect(),
             sensors: self.sensors.iter().copied().map(V1).collect(),
             blob: self.blob.clone(),
@@ -152,8 +188,8 @@ impl Mirror {
             return false;
         }
         self.ledger.set_options(options);
-        // The first step brings the sums up to date with the devices' sizes, and decides nothing.
-        let _ = self.ledger.step(Instant(0));
+        // These bring the sums up to date with the devices' sizes and power, and decide nothing.
+        let _ = [(); 2].map(|()| self.ledger.step(Instant(0)));
         self.sensors.clone_from(&configuration.sensors);
         self.blob.clone_from(&configuration.blob);
         self.marks.revision = revision;
@@ -167,7 +203,11 @@ impl Mirror {
         let ids = unused.then_some(Change::IdsUsed { through });
         let past = past(&self.ledger).filter(|_| arbiter.has(Features::PAST_USE));
         let state = state(&self.ledger).chain(ids).map(Part::State);
-        let state: Vec<_> = past.map(Part::Past).chain(state).collect();
+        let power = self.ledger.power().filter(|_| arbiter.has(Features::POWER));
+        let budget = power.and_then(|it| it.set_mw).map(Part::Budget);
+        let state = past.map(Part::Past).chain(budget).chain(state);
+        let state =
+            Vec::from_iter(state.map(|part| (Fields::in_ledger(&part, &self.ledger), part)));
         let configuration = Configuration {
             config: Box::new(self.ledger.config().clone()),
             options: self.ledger.options(),

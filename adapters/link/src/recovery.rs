@@ -80,7 +80,9 @@ pub struct Reading {
     sensors: Vec<Sensor>,
     blob: Vec<u8>,
     past: Vec<Past>,
-    state: Vec<Change>,
+    budget_mw: Option<u32>,
+    /// Each change, with the power that its lease states.
+    state: Vec<(Change, u32)>,
 }
 
 impl Link {
@@ -260,6 +262,7 @@ impl Link {
             sensors: Vec::new(),
             blob: Vec::new(),
             past: Vec::new(),
+            budget_mw: None,
             state: Vec::new(),
         });
         let oldest = reading.last_record.saturating_sub(MOST_MISSED);
@@ -288,7 +291,9 @@ impl Link {
             None => taken_by(self.features, self.mirror.ledger.options()),
         });
         (reading.past.iter()).for_each(|&past| ledger.restore_past(past));
-        (reading.state.iter()).try_for_each(|change| ledger.apply(change).ok())?;
+        ledger.set_budget(reading.budget_mw);
+        (reading.state.iter())
+            .try_for_each(|(change, mw)| ledger.apply_with_power(change, *mw).ok())?;
         let known = self.mirror.leases();
         let adopting = self.mirror.marks.home.is_none();
         if !adopting && self.is_behind(&reading.summary, &ledger, &known) {
@@ -444,13 +449,16 @@ impl Reading {
     fn extend<'p>(&mut self, parts: List<'p, Part<'p>>) -> Option<()> {
         for part in parts.with_fields() {
             let (fields, part) = part.ok()?;
-            fields.update(&mut self.options);
             match part {
-                Part::Config(item) => self.config.as_mut()?.push(item).ok()?,
+                Part::Config(item) => {
+                    fields.update(&item, &mut self.options);
+                    self.config.as_mut()?.push(item).ok()?;
+                }
                 Part::Sensor(sensor) => self.sensors.push(sensor),
                 Part::Blob(piece) => self.blob.extend(piece),
                 Part::Past(past) => self.past.push(past),
-                Part::State(change) => self.state.push(change),
+                Part::Budget(budget_mw) => self.budget_mw = Some(budget_mw),
+                Part::State(change) => self.state.push((change, fields.stated_mw())),
             }
         }
         Some(())

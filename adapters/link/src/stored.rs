@@ -1,6 +1,8 @@
 //! A lease as its owner stores it.
 
-use aliquot_core::Lease;
+use std::num::NonZeroU32;
+
+use aliquot_core::{Lease, Ledger};
 use aliquot_wire::V1;
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +14,31 @@ use serde::{Deserialize, Serialize};
 pub struct StoredLease {
     #[serde(flatten)]
     lease: V1<Lease>,
+    /// The power that it states.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    power_mw: Option<NonZeroU32>,
+}
+
+impl StoredLease {
+    /// `lease`, with what `ledger` knows of it besides.
+    pub fn of(lease: Lease, ledger: &Ledger) -> Self {
+        Self {
+            lease: V1(lease),
+            power_mw: NonZeroU32::new(ledger.stated_power(lease.id)),
+        }
+    }
+
+    pub(crate) fn stated_mw(&self) -> u32 {
+        self.power_mw.map_or(0, NonZeroU32::get)
+    }
 }
 
 impl From<Lease> for StoredLease {
     fn from(lease: Lease) -> Self {
-        Self { lease: V1(lease) }
+        Self {
+            lease: V1(lease),
+            power_mw: None,
+        }
     }
 }
 

@@ -14,6 +14,10 @@ pub fn taken_by(arbiter: Option<Features>, mut options: Options) -> Options {
     if arbiter.is_some_and(|it| !it.has(Features::PAST_USE)) {
         options.half_life = Span::ZERO;
     }
+    if arbiter.is_some_and(|it| !it.has(Features::POWER)) {
+        options.power_budget_mw = None;
+        options.device_power_mw.fill(0);
+    }
     options
 }
 
@@ -26,14 +30,18 @@ pub struct Upload {
 
 impl Upload {
     /// `arbiter` is what the other end can do.
-    pub fn new(configuration: &Configuration, state: &[Part<'static>], arbiter: Features) -> Self {
+    pub fn new(
+        configuration: &Configuration,
+        state: &[(Fields, Part<'static>)],
+        arbiter: Features,
+    ) -> Self {
         let parts = (configuration.config.items().map(Part::Config))
             .chain(configuration.sensors.iter().copied().map(Part::Sensor))
             .chain(configuration.blob.chunks(MAX_BLOB_PIECE).map(Part::Blob))
+            .map(|part| (Fields::of_part(&part, &configuration.options), part))
             .chain(state.iter().cloned());
         let mut pages = VecDeque::<Pack<MAX_LIST>>::new();
-        for part in parts {
-            let fields = Fields::of_part(&part, configuration.options);
+        for (fields, part) in parts {
             let push = |page: &mut Pack<MAX_LIST>| page.push_with_fields(&part, &fields, arbiter);
             if pages.back_mut().is_none_or(|page| push(page).is_err()) {
                 let mut page = Pack::new();

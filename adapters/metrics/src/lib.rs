@@ -45,7 +45,7 @@ impl Metrics {
             let reply: Value = reply.map_err(|error| error.message)?;
             let status =
                 serde_json::from_value(reply.clone()).map_err(|error| error.to_string())?;
-            Ok(page::render(&status, &reply["leases"], &history))
+            Ok(page::render(&status, &reply, &history))
         })?;
         Ok(metrics)
     }

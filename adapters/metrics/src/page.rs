@@ -3,8 +3,8 @@
 use std::sync::atomic::AtomicU64;
 
 use aliquot_client::{
-    Amounts, ArbiterStatus, DeviceState, DeviceStatus, LeaseState, QueueStatus, SensorState,
-    SensorStatus, Status,
+    Amounts, ArbiterStatus, DeviceState, DeviceStatus, LeaseState, PowerStatus, QueueStatus,
+    SensorState, SensorStatus, Status,
 };
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::ConstCounter;
@@ -56,6 +56,13 @@ const SENSORS: [Column<SensorStatus, Option<f64>>; 2] = [
 ];
 
 #[rustfmt::skip]
+const POWER: [Column<PowerStatus, u32>; 3] = [
+    ("power_budget_watts", "The power budget in force", |p| p.budget_mw),
+    ("power_claimed_watts", "What leases count for against it", |p| p.claimed_mw),
+    ("power_unclaimed_watts", "What sensors measure beyond that", |p| p.unclaimed_mw),
+];
+
+#[rustfmt::skip]
 const ARBITER_GAUGES: [Column<ArbiterStatus, u64>; 5] = [
     ("arbiter_up", "1 while the link is up and both ends agree", |a| a.connected.into()),
     ("arbiter_braking", "1 while the brake is on", |a| a.braking.into()),
@@ -99,8 +106,8 @@ const LEASES: [Column<Value, Option<f64>>; 4] = [
     ("memory_bytes", "What it has on each device", |l| l["gpu_mem_used_mib"].as_u64().and(l["gpu_mem_mib"].as_u64()).map(bytes)),
 ];
 
-/// The page, in Prometheus's text format. `leases` are those of `status`, as the daemon sent them.
-pub(crate) fn render(status: &Status, leases: &Value, history: &History) -> String {
+/// The page, in Prometheus's text format. `reply` is `status` as the daemon sent it, with its newer fields.
+pub(crate) fn render(status: &Status, reply: &Value, history: &History) -> String {
     let mut page = Page(Registry::with_prefix("aliquot"));
     page.queues(status);
     history.register(status, &mut page.0);
@@ -110,8 +117,13 @@ pub(crate) fn render(status: &Status, leases: &Value, history: &History) -> Stri
     page.things("sensor", &status.sensors, |sensor| &sensor.name, &SENSORS);
     let states = status.sensors.iter().map(|it| (&it.name, it.state));
     page.states("sensor", states, &SENSOR_STATES);
-    page.leases(leases.as_array().map_or(&[], Vec::as_slice));
+    page.leases(reply["leases"].as_array().map_or(&[], Vec::as_slice));
     page.arbiter(&status.arbiter);
+    if let Ok(power) = serde_json::from_value(reply["power"].clone()) {
+        for (name, help, read) in POWER {
+            (page.0).register(name, help, ConstGauge::new(units(read(&power))));
+        }
+    }
 
     let mut text = String::new();
     // Writing to a string cannot fail.
@@ -240,6 +252,21 @@ mod tests {
         let expected = "aliquot_device_temperature_celsius{device=\"a\\\"b\"} 61.5\n";
         assert!(page.contains(expected), "{page}");
         assert!(!page.contains("aliquot_device_power_watts{"), "{page}");
+    }
+
+    #[test]
+    fn a_power_budget_is_shown_in_watts_if_there_is_one() {
+        let mut power = PowerStatus::default();
+        (power.budget_mw, power.claimed_mw) = (700_000, 62_500);
+        let reply = |power: Option<_>| serde_json::json!({ "power": power });
+        let page = |power| render(&Status::default(), &reply(power), &History::default());
+        let (with, without) = (page(Some(&power)), page(None));
+        assert!(with.contains("\naliquot_power_budget_watts 700"), "{with}");
+        assert!(
+            with.contains("\naliquot_power_claimed_watts 62.5\n"),
+            "{with}"
+        );
+        assert!(!without.contains("\naliquot_power_"), "{without}");
     }
 
     #[test]

@@ -47,6 +47,8 @@ pub enum Event {
     /// Leases still run, and nothing else has been stored for a while. If the host loses its power,
     /// they count towards past use up to here.
     StillRunning,
+    /// The power budget is now so many milliwatts or, with `None`, the configured one.
+    Budget(Option<u32>),
 }
 
 impl Event {
@@ -55,6 +57,7 @@ impl Event {
         match self {
             Self::Updated(_) => Features::UPDATES,
             Self::StillRunning => Features::PAST_USE,
+            Self::Budget(_) => Features::POWER,
             _ => Features::NONE,
         }
     }

@@ -42,6 +42,7 @@ features! {
     3 => UPDATES, "updates", "`aliquot update` for a lease";
     4 => NO_DEVICE, "no-device", "leases with no GPU";
     5 => SELF_TEST, "self-test", "`aliquot board test`";
+    6 => POWER, "power", "a power budget";
 }
 
 impl Features {

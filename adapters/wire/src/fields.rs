@@ -12,7 +12,7 @@
 //! A reader passes over an unknown field with an even tag. An odd tag says that the value would be
 //! misread without the field, so a reader that does not know it refuses the value as newer.
 
-use aliquot_core::{ConfigItem, Options, Span};
+use aliquot_core::{Change, ConfigItem, Ledger, Options, Span};
 
 use crate::pack::bare;
 use crate::{DecodeError, Features, Pack, Part, TooLong};
@@ -69,27 +69,67 @@ fields! {
     4 => strict_reservations: bool, WEIGHED_RESERVATIONS;
     /// On the same: [`Options::half_life`].
     6 => half_life: Span, PAST_USE;
+    /// On the same: [`Options::power_budget_mw`].
+    7 => power_budget_mw: u32, POWER;
+    /// On a device: its [`Options::device_power_mw`]. On a `Submit`, and on the entry, the notice and
+    /// the part that admit its lease: the power that it states.
+    8 => power_mw: u32, POWER;
 }
 
 impl Fields {
     /// Those of a part of a configuration that has these options. Defaults are left out.
-    pub fn of_part(part: &Part<'_>, options: Options) -> Self {
+    pub fn of_part(part: &Part<'_>, options: &Options) -> Self {
         match part {
             Part::Config(ConfigItem::Settings(_)) => Self {
                 strict_reservations: options.strict_reservations.then_some(true),
                 half_life: Some(options.half_life).filter(|&it| it != Span::ZERO),
+                power_budget_mw: options.power_budget_mw,
                 ..Self::NONE
             },
+            Part::Config(ConfigItem::Device(device)) => {
+                Self::with_power(*options.device_power_mw.get(device.id.index()).unwrap_or(&0))
+            }
             _ => Self::NONE,
         }
     }
 
-    /// Takes into `options` whatever these fields of a part say of them.
-    pub fn update(&self, options: &mut Options) {
-        if let Some(is_strict) = self.strict_reservations {
-            options.strict_reservations = is_strict;
+    /// Those of a part of `ledger`.
+    pub fn in_ledger(part: &Part<'_>, ledger: &Ledger) -> Self {
+        match part {
+            Part::State(Change::Admitted(lease)) => Self::with_power(ledger.stated_power(lease.id)),
+            Part::Config(_) => Self::of_part(part, &ledger.options()),
+            _ => Self::NONE,
         }
-        options.half_life = self.half_life.unwrap_or(options.half_life);
+    }
+
+    /// [`power_mw`](Self::power_mw) alone, unless it is zero.
+    pub fn with_power(power_mw: u32) -> Self {
+        Self {
+            power_mw: Some(power_mw).filter(|&it| it != 0),
+            ..Self::NONE
+        }
+    }
+
+    /// The power that a lease with these fields states, or zero.
+    pub fn stated_mw(&self) -> u32 {
+        self.power_mw.unwrap_or(0)
+    }
+
+    /// Takes into `options` whatever these fields of `item` say of them.
+    pub fn update(&self, item: &ConfigItem, options: &mut Options) {
+        match item {
+            ConfigItem::Settings(_) => {
+                options.strict_reservations = self.strict_reservations.unwrap_or(false);
+                options.half_life = self.half_life.unwrap_or(Span::ZERO);
+                options.power_budget_mw = self.power_budget_mw;
+            }
+            ConfigItem::Device(device) => {
+                if let Some(power_mw) = options.device_power_mw.get_mut(device.id.index()) {
+                    *power_mw = self.power_mw.unwrap_or(0);
+                }
+            }
+            ConfigItem::Partition(_) | ConfigItem::Queue(_) => {}
+        }
     }
 
     /// The fields that these bytes begin with, and the bytes after them.

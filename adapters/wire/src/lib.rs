@@ -56,6 +56,6 @@ pub const MAX_BLOB_PIECE: usize = MAX_LIST - 3;
 /// decides nothing until the host has caught up.
 pub const MAX_NOTICES: usize = u8::MAX as usize;
 /// The most bytes in one [`Event`], with its fields.
-pub const MAX_EVENT: usize = 112;
+pub const MAX_EVENT: usize = 116;
 /// The most bytes in the part of a configuration that only the host reads.
 pub const MAX_BLOB: usize = 128 * 1024;

@@ -38,7 +38,7 @@ pub enum Request<'a> {
     More,
     /// Begins an upload. Nothing changes until its `Commit`.
     Begin(Purpose),
-    /// Adds to the upload, in this order: configuration and sensors, blob, past use, state.
+    /// Adds to the upload, in this order: configuration and sensors, blob, past use, budget, state.
     Parts(#[serde(borrow)] List<'a, Part<'a>>),
     /// Makes the upload take effect, whole.
     Commit,
@@ -153,6 +153,9 @@ pub enum Edit {
         /// Its new queue.
         queue: Option<QueueId>,
     },
+    /// Sets the power budget in milliwatts, or with `None` goes back to the configured one. It needs
+    /// [`Features::POWER`](crate::Features::POWER).
+    Budget(Option<u32>),
 }
 
 /// What an upload is for.
@@ -185,6 +188,9 @@ pub enum Part<'a> {
     /// A piece of past use. It comes before the state, and only to a reader with
     /// [`Features::PAST_USE`](crate::Features::PAST_USE).
     Past(Past),
+    /// The power budget that was set at run time, in milliwatts. It comes before the state, and only
+    /// to a reader with [`Features::POWER`](crate::Features::POWER).
+    Budget(u32),
 }
 
 /// The state of one thing.
@@ -202,6 +208,8 @@ pub enum Figure {
     ),
     /// A waiting lease.
     Waiting(LeaseId, #[serde(with = "v1::Why")] Why),
+    /// The milliwatts that sensors measure beyond the leases' claims, if there is a power budget.
+    Unclaimed(u32),
 }
 
 /// The answer to a [`Request`].

@@ -328,7 +328,7 @@ fn version_2_is_pinned() {
     let (settings, mut options) = (Settings::default(), aliquot_core::Options::default());
     (options.strict_reservations, options.half_life) = (true, Span::from_secs(7 * 86_400));
     let part = Part::Config(ConfigItem::Settings(settings));
-    let fields = Fields::of_part(&part, options);
+    let fields = Fields::of_part(&part, &options);
     add("part.Config.Settings", pack(&part), fields);
     let (identity, user, average) = (7, UserId(1000), Amount(12_345_678));
     for (name, past) in [
@@ -359,6 +359,33 @@ fn version_2_is_pinned() {
         pack(&Event::StillRunning),
         Fields::NONE,
     );
+    let mut options = aliquot_core::Options::default();
+    (options.power_budget_mw, options.device_power_mw[3]) = (Some(700_000), 300_000);
+    let device = ConfigItem::Device(Device::new(DEVICE, 24_576));
+    for (name, item) in [
+        ("part.Config.Settings.power", ConfigItem::Settings(settings)),
+        ("part.Config.Device.power", device),
+    ] {
+        let part = Part::Config(item);
+        add(name, pack(&part), Fields::of_part(&part, &options));
+    }
+    let submit = Request::Edit(Edit::Submit(lease().request));
+    add(
+        "request.Edit.Submit.power",
+        pack(&submit),
+        Fields::with_power(40_000),
+    );
+    for (name, value) in [
+        (
+            "request.Edit.Budget",
+            pack(&Request::Edit(Edit::Budget(Some(45_000)))),
+        ),
+        ("event.Budget", pack(&Event::Budget(None))),
+        ("part.Budget", pack(&Part::Budget(45_000))),
+        ("figure.Unclaimed", pack(&Figure::Unclaimed(12_000))),
+    ] {
+        add(name, value, Fields::NONE);
+    }
     assert!(
         lines.0 == include_str!("fixtures/v2.txt"),
         "the bytes are now:\n{}",
@@ -393,7 +420,15 @@ fn the_largest_values_fit_their_buffers() {
         serial: most,
         ..lease()
     };
-    assert!(pack(&Event::Ledger(Change::Admitted(lease))).bytes().len() <= MAX_EVENT);
+    let (admitted, fields) = (
+        Event::Ledger(Change::Admitted(lease)),
+        Fields::with_power(most),
+    );
+    let mut notice = Pack::<MAX_EVENT>::new();
+    assert_eq!(
+        notice.push_with_fields(&admitted, &fields, Features::OURS),
+        Ok(())
+    );
 
     let shares = Shares::splat(Share::Absolute(most));
     let queue = Queue {

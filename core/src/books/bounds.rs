@@ -2,6 +2,7 @@
 
 use super::Books;
 use super::layout::Layout;
+use super::power::Supply;
 use super::slice::Slice;
 use crate::config::{Config, Queue};
 use crate::ids::{DeviceSet, PartitionId, QueueId};
@@ -58,7 +59,7 @@ impl Tree {
     }
 
     /// Resolves one resource of one parent's children in one partition.
-    pub fn advance(&mut self, layout: &Layout, out: DeviceSet) {
+    pub fn advance(&mut self, layout: &Layout, out: DeviceSet, supply: Supply) {
         let config = &layout.config;
         let (at_partition, at_parent, at_resource) = self.next;
         let Some(partition) = config.partition_ids().nth(at_partition) else {
@@ -76,7 +77,7 @@ impl Tree {
             (Some(parent), Some(&resource)) => {
                 let bounds = &mut self.bounds[partition.index()];
                 if parent == QueueId::ROOT {
-                    bounds[parent.index()] = Bounds::root(config.total(partition, out));
+                    bounds[parent.index()] = Bounds::root(config.total(partition, out), supply);
                 }
                 Family {
                     config,

@@ -3,7 +3,7 @@
 use heapless::binary_heap::{BinaryHeap, Max};
 
 use super::fit::Room;
-use super::load::{Footprint, Load};
+use super::load::{Ask, Footprint, Load};
 use super::slice::Slice;
 use crate::config::{Device, Placement};
 use crate::ids::{DeviceId, DeviceSet};
@@ -19,6 +19,8 @@ pub enum Prefer<'a> {
     Placement { avoid: DeviceSet },
     /// Those where the request comes to the least, but these only if there are too few others.
     Smallest { avoid: DeviceSet },
+    /// Those where it counts for the least power.
+    Coolest,
     /// Those that have room now, then those that were reserved before, then those that are likely to
     /// clear first.
     Soonest {
@@ -29,13 +31,27 @@ pub enum Prefer<'a> {
     },
 }
 
+/// Some devices, and what a request's slices of them come to.
+#[derive(Clone, Copy)]
+struct Chosen {
+    devices: DeviceSet,
+    sum: Slice,
+    power_mw: u32,
+}
+
+const NOTHING: Chosen = Chosen {
+    devices: DeviceSet::EMPTY,
+    sum: Slice::ZERO,
+    power_mw: 0,
+};
+
 fn touched_by(load: Option<&Load>) -> DeviceSet {
     load.map_or(DeviceSet::EMPTY, |load| load.touched)
 }
 
 impl Room<'_> {
     /// The devices that `request` would take and that are not known to be full.
-    fn open_to(&self, request: &Request) -> DeviceSet {
+    pub(super) fn open_to(&self, request: &Request) -> DeviceSet {
         let kept_whole = self.kept.map_or(DeviceSet::EMPTY, |kept| kept.filled);
         let full = (self.used.filled - touched_by(self.freed)) | (kept_whole - self.guest_on);
         self.devices - request.excluded - full
@@ -73,25 +89,45 @@ impl Room<'_> {
     }
 
     /// The best devices with room, whatever the caps and the host say. Of equals, those listed first.
-    pub(super) fn choose<'r>(&self, request: &'r Request) -> Option<Footprint<'r>> {
-        let open = self.open_to(request);
-        let (devices, sum) = match (self.prefer, request.count) {
+    pub(super) fn choose<'r>(&self, ask: Ask<'r>) -> Option<Footprint<'r>> {
+        let (request, open) = (ask.request, self.open_to(ask.request));
+        let chosen = match (self.prefer, request.count) {
             (Prefer::Any, _) | (_, 0) => self.choose_any(request, open)?,
             (_, 1) => self.choose_one(request, open)?,
             (_, _) => self.choose_several(request, open)?,
         };
-        Some(Footprint::of_sum(request, devices, sum))
-    }
-
-    fn choose_any(&self, request: &Request, open: DeviceSet) -> Option<(DeviceSet, Slice)> {
-        let mut offers = (open.iter()).filter_map(|id| Some((id, self.offer(request, id)?.0)));
-        (0..request.count).try_fold((DeviceSet::EMPTY, Slice::ZERO), |(chosen, sum), _| {
-            let (id, slice) = offers.next()?;
-            Some((chosen | DeviceSet::of(id), sum.plus(slice)))
+        let is_stated = ask.stated_mw != 0 && self.books.layout.rates.is_counted;
+        Some(Footprint {
+            request,
+            devices: chosen.devices,
+            need: chosen.sum.with_host_part(request),
+            power_mw: if is_stated {
+                ask.stated_mw
+            } else {
+                chosen.power_mw
+            },
         })
     }
 
-    fn choose_one(&self, request: &Request, mut open: DeviceSet) -> Option<(DeviceSet, Slice)> {
+    #[inline]
+    fn add(&self, mut chosen: Chosen, id: DeviceId, slice: Slice) -> Chosen {
+        let rates = &self.books.layout.rates;
+        (chosen.devices, chosen.sum) = (chosen.devices | DeviceSet::of(id), chosen.sum.plus(slice));
+        if rates.is_counted {
+            chosen.power_mw += rates.of(id, slice);
+        }
+        chosen
+    }
+
+    fn choose_any(&self, request: &Request, open: DeviceSet) -> Option<Chosen> {
+        let mut offers = (open.iter()).filter_map(|id| Some((id, self.offer(request, id)?.0)));
+        (0..request.count).try_fold(NOTHING, |chosen, _| {
+            let (id, slice) = offers.next()?;
+            Some(self.add(chosen, id, slice))
+        })
+    }
+
+    fn choose_one(&self, request: &Request, mut open: DeviceSet) -> Option<Chosen> {
         // Of like devices that are idle, only the first needs a look. So the cost is in the few that
         // packing leaves partly used.
         if let Prefer::Placement { avoid } | Prefer::Smallest { avoid } = self.prefer {
@@ -108,11 +144,11 @@ impl Room<'_> {
                 (best, lowest) = (Some((id, slice)), rank);
             }
         }
-        best.map(|(id, slice)| (DeviceSet::of(id), slice))
+        best.map(|(id, slice)| self.add(NOTHING, id, slice))
     }
 
     #[inline(never)] // Its heap would lie in the stack frame of every choice.
-    fn choose_several(&self, request: &Request, open: DeviceSet) -> Option<(DeviceSet, Slice)> {
+    fn choose_several(&self, request: &Request, open: DeviceSet) -> Option<Chosen> {
         if open.len() < request.count {
             return None;
         }
@@ -133,12 +169,12 @@ impl Room<'_> {
                 *worst = rank;
             }
         }
-        let (mut chosen, mut sum) = (DeviceSet::EMPTY, Slice::ZERO);
+        let mut chosen = NOTHING;
         for place in best.iter().map(|rank| (rank % DEVICES as u64) as usize) {
             let id = self.books.layout.config.devices.get(place)?.id;
-            (chosen, sum) = (chosen | DeviceSet::of(id), sum.plus(slices[id.index()]));
+            chosen = self.add(chosen, id, slices[id.index()]);
         }
-        (best.len() == usize::from(request.count)).then_some((chosen, sum))
+        (best.len() == usize::from(request.count)).then_some(chosen)
     }
 
     /// Lower is better. It is the cost, and then the place in the list.
@@ -151,6 +187,10 @@ impl Room<'_> {
                 last_if_in(avoid) | self.books.layout.config.settings.placement.cost(free)
             }
             Prefer::Smallest { avoid } => last_if_in(avoid) | slice.size(),
+            Prefer::Coolest => {
+                let power_mw = self.books.layout.rates.of(device, slice);
+                u64::from(power_mw) << 28 | u64::from(slice.gpu_mem)
+            }
             Prefer::Soonest {
                 sticky,
                 free_now,

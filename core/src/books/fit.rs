@@ -7,7 +7,7 @@
 use super::Books;
 use super::bounds::Basis;
 use super::choose::Prefer;
-use super::load::{Footprint, Load, NO_LOAD};
+use super::load::{Ask, Footprint, Load, NO_LOAD};
 use super::slice::Slice;
 use super::table::{Entry, Holding};
 use crate::amount::Amount;
@@ -39,6 +39,18 @@ pub enum Block {
     Devices,
 }
 
+impl Block {
+    pub fn is_power(self) -> bool {
+        matches!(
+            self,
+            Self::Host {
+                resource: Resource::POWER,
+                ..
+            }
+        )
+    }
+}
+
 /// One view of one partition. What counts as taken is `used + kept - freed`.
 #[derive(Clone, Copy)]
 pub struct Room<'a> {
@@ -57,7 +69,7 @@ pub struct Room<'a> {
     pub holding: Holding,
     /// What is kept of these devices may be used.
     pub guest_on: DeviceSet,
-    /// Strangers' memory counts only on [`Basis::Current`].
+    /// Strangers' memory and unclaimed power count only on [`Basis::Current`].
     pub basis: Basis,
     pub prefer: Prefer<'a>,
 }
@@ -97,11 +109,27 @@ impl Books {
         }
     }
 
-    /// The first partition that could grant `request` on an idle box, or else what comes nearest.
-    pub fn home(&self, request: &Request) -> Result<PartitionId, Block> {
+    /// What leases may hold of the host, with their power. `u32::MAX` is not counted.
+    pub fn host_ceiling(&self, basis: Basis) -> Resources {
+        let mut ceiling = self.layout.host_ceiling();
+        if self.layout.rates.is_counted {
+            let budget_mw = match basis {
+                Basis::Current => self
+                    .budget_mw()
+                    .unwrap_or(0)
+                    .saturating_sub(self.power.unclaimed_mw),
+                Basis::Configured => self.largest_budget_mw().unwrap_or(0),
+            };
+            ceiling[Resource::POWER] = budget_mw;
+        }
+        ceiling
+    }
+
+    /// The first partition that could grant `ask` on an idle box, or else what comes nearest.
+    pub fn home(&self, ask: Ask) -> Result<PartitionId, Block> {
         let mut nearest = Block::Devices;
-        for partition in self.layout.partitions_for(request) {
-            match self.idle_room(partition).fit(request) {
+        for partition in self.layout.partitions_for(ask.request) {
+            match self.idle_room(partition).fit(ask) {
                 Ok(_) => return Ok(partition),
                 Err(block) if nearest == Block::Devices => nearest = block,
                 Err(_) => {}
@@ -132,8 +160,9 @@ impl Books {
                 .layout
                 .partitions_for(request)
                 .map(|partition| self.idle_room(partition));
+            let stated_mw = 0;
             let needs = rooms
-                .filter_map(|room| room.choose(request))
+                .filter_map(|room| room.choose(Ask { request, stated_mw }))
                 .map(|footprint| footprint.need);
             needs.reduce(|a, b| a.zip(b, u32::min))
         };
@@ -147,61 +176,93 @@ impl Books {
 }
 
 impl Room<'_> {
-    /// Places `request`, or says what is in its way.
-    pub fn fit<'r>(&self, request: &'r Request) -> Result<Footprint<'r>, Block> {
-        let preferred = self.choose(request).ok_or(Block::Devices)?;
+    /// Places `ask`, or says what is in its way.
+    pub fn fit<'r>(&self, ask: Ask<'r>) -> Result<Footprint<'r>, Block> {
+        let preferred = self.choose(ask).ok_or(Block::Devices)?;
         match self.allows(&preferred) {
             Ok(()) => Ok(preferred),
-            Err(block) => self.fit_otherwise(request, block),
+            Err(block) if preferred.power_mw == 0 || ask.stated_mw != 0 => {
+                self.fit_otherwise(ask, block)
+            }
+            Err(block) => self.fit_under_budget(ask, block),
         }
+    }
+
+    fn fit_on<'r>(&self, ask: Ask<'r>, prefer: Prefer) -> Result<Footprint<'r>, Block> {
+        let room = Room { prefer, ..*self };
+        let best = room.choose(ask).ok_or(Block::Devices)?;
+        self.allows(&best).map(|()| best)
     }
 
     /// A share of a smaller device is less memory, and may be within a limit that the preferred
     /// one, which met `block`, is not. A device with memory of its own may leave the host enough.
-    fn fit_otherwise<'r>(
-        &self,
-        request: &'r Request,
-        block: Block,
-    ) -> Result<Footprint<'r>, Block> {
-        let fit_avoiding = |avoid| {
-            let room = Self {
-                prefer: Prefer::Smallest { avoid },
-                ..*self
-            };
-            let least = room.choose(request).ok_or(Block::Devices)?;
-            self.allows(&least).map(|()| least)
-        };
+    fn fit_otherwise<'r>(&self, ask: Ask<'r>, block: Block) -> Result<Footprint<'r>, Block> {
+        let fit_avoiding = |avoid| self.fit_on(ask, Prefer::Smallest { avoid });
         let smallest = match self.prefer {
             Prefer::Smallest { avoid } if avoid.is_empty() => Err(block),
             _ => fit_avoiding(DeviceSet::EMPTY),
         };
         let shared = self.books.layout.shared_memory;
         smallest.or_else(|block| match block {
-            Block::Host { .. } if !shared.is_empty() => fit_avoiding(shared).map_err(|_| block),
+            Block::Host { .. } if !shared.is_empty() && !block.is_power() => {
+                fit_avoiding(shared).map_err(|_| block)
+            }
             _ => Err(block),
         })
     }
 
+    /// The same for a request whose power depends on its devices. Those that draw less may stay within
+    /// the budget. Each try costs as much as the first, so the likeliest to settle it goes first.
+    #[inline(never)]
+    fn fit_under_budget<'r>(&self, ask: Ask<'r>, block: Block) -> Result<Footprint<'r>, Block> {
+        let layout = &self.books.layout;
+        if layout.is_uniform && !layout.rates.are_unlike {
+            return self.fit_otherwise(ask, block);
+        }
+        let coolest = || self.fit_on(ask, Prefer::Coolest);
+        let is_settled = |tried: &Result<_, Block>| !tried.is_err_and(|it| !it.is_power());
+        let (cool, small) = if block.is_power() {
+            let cool = coolest();
+            if is_settled(&cool) {
+                return cool;
+            }
+            (cool, self.fit_otherwise(ask, block))
+        } else {
+            match self.fit_otherwise(ask, block) {
+                // Avoiding the devices that share the host's memory may have met the budget.
+                small @ Err(Block::Host { .. }) => (coolest(), small),
+                small => return small,
+            }
+        };
+        if small.is_ok() {
+            return small;
+        }
+        if is_settled(&cool) || ask.request.count > 1 {
+            return cool;
+        }
+        // A device that is neither the smallest nor the coolest may be both small and cool enough.
+        let free_mw = self.host_free()[Resource::POWER];
+        let fits = |&id: &_| layout.rates.of(id, layout.slice_on(ask.request, id)) <= free_mw;
+        let room = Self {
+            devices: self.open_to(ask.request).iter().filter(fits).collect(),
+            prefer: Prefer::Any,
+            ..*self
+        };
+        room.fit_otherwise(ask, block).or(cool)
+    }
+
     /// Like [`Room::fit`] for a request that needs at least `need`, but a cap that it would pass
     /// outranks a lack of room.
-    pub fn assess<'r>(
-        &self,
-        request: &'r Request,
-        need: Resources,
-    ) -> Result<Footprint<'r>, Block> {
-        self.within_caps(request.queue, need)?;
-        self.fit(request)
+    pub fn assess<'r>(&self, ask: Ask<'r>, need: Resources) -> Result<Footprint<'r>, Block> {
+        self.within_caps(ask.request.queue, need)?;
+        self.fit(ask)
     }
 
     /// The same for a waiting lease, with the tests in the order that is quickest. Where both the
     /// host and the devices lack room, it names the host.
     pub fn place<'r>(&self, entry: &'r Entry) -> Result<Footprint<'r>, Block> {
-        self.allows(&Footprint::of_sum(
-            &entry.lease.request,
-            DeviceSet::EMPTY,
-            entry.slices,
-        ))?;
-        self.fit(&entry.lease.request)
+        self.allows(&Footprint::held(entry))?;
+        self.fit(entry.ask())
     }
 
     /// Whether [`Room::place`] finds a place, without looking for the best.
@@ -250,7 +311,7 @@ impl Room<'_> {
     pub fn host_free(&self) -> Resources {
         let used = self.host.unwrap_or_else(|| self.books.tally.host());
         left_of(
-            self.books.layout.host_ceiling(),
+            self.books.host_ceiling(self.basis),
             used.minus(self.freed.unwrap_or(&NO_LOAD).host)
                 .plus(self.host_kept),
         )

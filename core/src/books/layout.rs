@@ -2,6 +2,7 @@
 
 use core::iter::successors;
 
+use super::power::Rates;
 use super::slice::{PerMib, Slice};
 use crate::config::{Config, Device, Policy, Queue, QueueKind};
 use crate::ids::{DeviceId, DeviceSet, PartitionId, QueueId};
@@ -46,6 +47,7 @@ pub struct Layout {
     /// One more than each handle's place in the configuration, or zero if it has none.
     device_places: [u8; DeviceId::COUNT],
     per_mib: [PerMib; DeviceId::COUNT],
+    pub rates: Rates,
     nodes: [Node; QueueId::COUNT],
     members: [DeviceSet; PartitionId::COUNT],
     pub shared_memory: DeviceSet,
@@ -63,6 +65,7 @@ impl Layout {
             config: Config::new(),
             device_places: [0; DeviceId::COUNT],
             per_mib: [PerMib::ZERO; DeviceId::COUNT],
+            rates: Rates::NONE,
             nodes: [NO_NODE; QueueId::COUNT],
             members: [DeviceSet::EMPTY; PartitionId::COUNT],
             shared_memory: DeviceSet::EMPTY,

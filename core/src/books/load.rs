@@ -9,6 +9,13 @@ use crate::ids::{DeviceId, DeviceSet, QueueId};
 use crate::lease::Request;
 use crate::resources::Resources;
 
+/// A request, with the power that it states. Zero states none.
+#[derive(Clone, Copy)]
+pub struct Ask<'a> {
+    pub request: &'a Request,
+    pub stated_mw: u32,
+}
+
 /// What a lease takes, or would take, on a chosen set of devices.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Footprint<'a> {
@@ -16,30 +23,31 @@ pub struct Footprint<'a> {
     pub devices: DeviceSet,
     /// The sum of its slices, and what it asks of the host.
     pub need: Resources,
+    /// What it counts for against the power budget.
+    pub power_mw: u32,
 }
 
 impl<'a> Footprint<'a> {
-    /// That of a lease that holds its slices.
+    /// That of a lease that holds its slices. Of one that waits, it is the least, on no device.
     pub const fn held(entry: &'a Entry) -> Self {
         Self {
             request: &entry.lease.request,
             devices: entry.lease.devices,
             need: entry.need(),
+            power_mw: entry.power_mw,
         }
     }
 
-    pub fn new(layout: &Layout, request: &'a Request, devices: DeviceSet) -> Self {
+    pub fn new(layout: &Layout, ask: Ask<'a>, devices: DeviceSet) -> Self {
         let slices = devices
             .iter()
-            .map(|device| layout.slice_on(request, device));
-        Self::of_sum(request, devices, slices.fold(Slice::ZERO, Slice::plus))
-    }
-
-    pub const fn of_sum(request: &'a Request, devices: DeviceSet, sum: Slice) -> Self {
+            .map(|device| layout.slice_on(ask.request, device));
+        let sum = slices.fold(Slice::ZERO, Slice::plus);
         Self {
-            request,
+            request: ask.request,
             devices,
-            need: sum.with_host_part(request),
+            need: sum.with_host_part(ask.request),
+            power_mw: layout.power(ask, devices, sum),
         }
     }
 
@@ -58,12 +66,12 @@ impl<'a> Footprint<'a> {
         }
     }
 
-    /// What it takes of the host, which includes its `gpu-mem` on devices that share the host's.
+    /// What it takes of the host: its power too, and its `gpu-mem` on devices that share the host's.
     pub fn on_host(&self, layout: &Layout) -> Resources {
         let mut host = Resources {
-            cpu: self.need.cpu,
-            mem: self.need.mem,
-            ..Resources::ZERO
+            gpu: self.power_mw,
+            gpu_mem: 0,
+            ..self.need
         };
         let shared = self.devices & layout.shared_memory;
         if shared == self.devices && !shared.is_empty() {
@@ -152,13 +160,14 @@ impl Load {
             on_queue(queue);
         }
         let host = &mut self.host;
+        host.gpu = sign.apply(host.gpu, footprint.power_mw);
         (host.cpu, host.mem) = (
             host.cpu.wrapping_add(change.cpu),
             host.mem.wrapping_add(mem),
         );
     }
 
-    /// Completes a load of which only the devices and the leaves have been counted.
+    /// Completes a load of which only the devices and the leaves have been counted, but for its power.
     pub fn add_up_leaves(&mut self, layout: &Layout) {
         for queue in layout.config.queues.iter().rev() {
             let (own, parent) = (

@@ -7,6 +7,7 @@ pub mod history;
 pub mod layout;
 pub mod load;
 pub mod pool;
+pub mod power;
 pub mod sign;
 pub mod slice;
 pub mod table;
@@ -17,8 +18,9 @@ use fixed::types::U32F32;
 use self::bounds::Tree;
 use self::history::History;
 use self::layout::Layout;
-use self::load::{Footprint, Load};
+use self::load::{Ask, Footprint, Load};
 use self::pool::{Slot, SlotSet};
+use self::power::Power;
 use self::sign::Sign;
 use self::slice::Slice;
 use self::table::{Entry, Holding, Seat, Table};
@@ -37,6 +39,7 @@ pub struct Books {
     pub table: Table,
     pub tally: Tally,
     pub history: History,
+    pub power: Power,
     pub drained: DeviceSet,
     pub paused: DeviceSet,
     pub lost: DeviceSet,
@@ -45,7 +48,7 @@ pub struct Books {
     pub strangers: DeviceSet,
     /// How many grants there have been, wrapping.
     pub grants: u32,
-    /// A device has changed its size, and [`Books::recount_holders`] is due before any sum is used.
+    /// A device has changed its size, and [`Books::recount`] is due before any sum is used.
     pub must_recount: bool,
 }
 
@@ -58,6 +61,7 @@ impl Books {
             table: Table::new(),
             tally: Tally::new(),
             history: History::new(),
+            power: Power::NONE,
             drained: DeviceSet::EMPTY,
             paused: DeviceSet::EMPTY,
             lost: DeviceSet::EMPTY,
@@ -131,21 +135,26 @@ impl Books {
     }
 
     /// What `lease` needs, and where.
-    pub fn seat(&self, lease: &Lease) -> Seat {
+    pub fn seat(&self, lease: &Lease, stated_mw: u32) -> Seat {
         let request = &lease.request;
+        let ask = Ask { request, stated_mw };
         if lease.state.is_waiting() {
-            return (Slice::sum_in(self.least_need(request)), request.partition);
+            let least = Slice::sum_in(self.least_need(request));
+            let power_mw = self.layout.power(ask, DeviceSet::EMPTY, least);
+            return (least, power_mw, request.partition);
         }
         let first = lease.devices.first().and_then(|it| self.layout.device(it));
+        let footprint = Footprint::new(&self.layout, ask, lease.devices);
         (
-            Slice::sum_in(Footprint::new(&self.layout, request, lease.devices).need),
+            Slice::sum_in(footprint.need),
+            footprint.power_mw,
             first.map_or(request.partition, |device| device.partition),
         )
     }
 
     /// Enters `lease` in the table and in every sum. Ask [`Table::has_room`] first.
-    pub fn enter(&mut self, lease: &Lease, seat: Seat) -> Option<Slot> {
-        let slot = self.table.insert(lease, seat)?;
+    pub fn enter(&mut self, lease: &Lease, stated_mw: u32, seat: Seat) -> Option<Slot> {
+        let slot = self.table.insert(lease, stated_mw, seat)?;
         self.count(slot, Sign::In);
         Some(slot)
     }
@@ -186,9 +195,22 @@ impl Books {
         }
     }
 
+    /// Does one of the recounts that are due before any sum is used, and says whether there was one.
+    #[inline]
+    pub fn recount(&mut self) -> bool {
+        if self.must_recount {
+            self.recount_holders();
+        } else if self.power.must_recount {
+            self.recount_power();
+        } else {
+            return false;
+        }
+        true
+    }
+
     /// Works out again what every lease holds, after devices have changed their size. It does the
     /// least for each, since it is all one step: the sums above the leaves are added up at the end.
-    pub fn recount_holders(&mut self) {
+    fn recount_holders(&mut self) {
         let Self {
             layout,
             table,
@@ -197,6 +219,7 @@ impl Books {
             ..
         } = self;
         self.must_recount = false;
+        self.power.must_recount |= layout.rates.is_counted;
         tally.loads.iter_mut().for_each(Load::clear);
         table.renew_slices(|entry| {
             let (lease, load) = (&entry.lease, &mut tally.loads[entry.partition.index()]);
@@ -235,9 +258,9 @@ impl Books {
 
     /// Works out what the lease in `slot` needs, and counts it again.
     pub fn book(&mut self, slot: Slot) {
-        let seat = self.seat(&self.entry(slot).lease);
+        let seat = self.seat(&self.entry(slot).lease, self.entry(slot).stated_mw);
         let entry = &mut self.table.entries[slot];
-        (entry.slices, entry.partition) = seat;
+        (entry.slices, entry.power_mw, entry.partition) = seat;
         self.count(slot, Sign::In);
         self.table.charge(slot);
     }

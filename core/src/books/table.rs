@@ -4,6 +4,7 @@ use core::iter::successors;
 
 use heapless::Vec;
 
+use super::load::Ask;
 use super::pool::{Pool, Slot, SlotSet};
 use super::sign::Sign;
 use super::slice::Slice;
@@ -12,14 +13,18 @@ use crate::lease::Lease;
 use crate::limits::{LEASES, Limit, USERS};
 use crate::resources::Resources;
 
-/// The part of a lease's [`Entry::need`] that is on devices, and its [`Entry::partition`].
-pub type Seat = (Slice, PartitionId);
+/// A lease's [`Entry::slices`], [`Entry::power_mw`] and [`Entry::partition`].
+pub type Seat = (Slice, u32, PartitionId);
 
 #[derive(Clone)]
 pub struct Entry {
     pub lease: Lease,
     /// The part of [`Entry::need`] that is on devices.
     pub slices: Slice,
+    /// The power that its request states, or zero.
+    pub stated_mw: u32,
+    /// What it counts for against the power budget or, while it waits, the least that it could.
+    pub power_mw: u32,
     /// Where its devices are or, while it waits, the partition that it names.
     pub partition: PartitionId,
     /// While it waits: the first partition that could grant it on an idle box.
@@ -31,12 +36,23 @@ pub struct Entry {
 }
 
 // These two are a third of a board's RAM.
-const _: () = assert!(size_of::<Entry>() == 104 && size_of::<Account>() == 24);
+const _: () = assert!(size_of::<Entry>() == 112 && size_of::<Account>() == 24);
 
 impl Entry {
     /// What it holds or, while it waits, the least that it could be granted with.
     pub const fn need(&self) -> Resources {
         self.slices.with_host_part(&self.lease.request)
+    }
+
+    pub const fn ask(&self) -> Ask<'_> {
+        Ask {
+            request: &self.lease.request,
+            stated_mw: self.stated_mw,
+        }
+    }
+
+    pub fn asks_the_same(&self, other: Ask) -> bool {
+        self.lease.request == *other.request && self.stated_mw == other.stated_mw
     }
 
     fn goes_before(&self, other: &Self) -> bool {
@@ -181,7 +197,8 @@ impl Table {
     }
 
     /// Enters a lease, and puts it in its account. Ask [`Table::has_room`] first.
-    pub fn insert(&mut self, lease: &Lease, (slices, partition): Seat) -> Option<Slot> {
+    pub fn insert(&mut self, lease: &Lease, stated_mw: u32, seat: Seat) -> Option<Slot> {
+        let (slices, power_mw, partition) = seat;
         let (queue, user) = (lease.request.queue, lease.request.user);
         let account = self
             .account_of(queue, user)
@@ -189,6 +206,8 @@ impl Table {
         let slot = self.entries.insert(Entry {
             lease: *lease,
             slices,
+            stated_mw,
+            power_mw,
             partition,
             home: partition,
             account,

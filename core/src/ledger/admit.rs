@@ -2,8 +2,10 @@
 
 use super::Ledger;
 use crate::amount::Amount;
+use crate::books::bounds::Basis;
 use crate::books::fit::Block;
 use crate::books::layout::Node;
+use crate::books::load::Ask;
 use crate::books::table::Holding;
 use crate::change::Change;
 use crate::ids::{DeviceSet, LeaseId, PartitionId, QueueId};
@@ -26,21 +28,34 @@ impl Ledger {
     /// it ends with [`Cause::NoRoom`](crate::Cause::NoRoom), and until that change is applied
     /// [`why`](Self::why) has the reason.
     pub fn submit(&self, request: &Request, now: Instant) -> Result<Change, Refusal> {
+        self.submit_with_power(request, 0, now)
+    }
+
+    /// The same for a request that states its power: it counts for `stated_mw` in all, in place of
+    /// its share of its devices' power. Zero states none. Store that number with the change, and
+    /// pass both to [`apply_with_power`](Self::apply_with_power).
+    pub fn submit_with_power(
+        &self,
+        request: &Request,
+        stated_mw: u32,
+        now: Instant,
+    ) -> Result<Change, Refusal> {
         let leaf = self.leaf_of(request)?;
         check_valid(request)?;
         let mut request = self.in_slices(request)?;
         request.time = time_of(&request, leaf)?;
         let request = &request;
-        self.check_allowed(request)?;
+        let ask = Ask { request, stated_mw };
+        self.check_allowed(ask)?;
         let devices = if self.is_alone() && !self.is_stopped {
-            self.place(request)
+            self.place(ask)
         } else {
             None
         };
         if devices.is_none() && !self.books.tree.is_stale() {
-            let home = self.check_possible(request)?;
+            let home = self.check_possible(ask)?;
             if self.is_alone() && request.wait == Span::ZERO {
-                return Err(Refusal::NoRoom(self.reason(request, None, home)));
+                return Err(Refusal::NoRoom(self.reason(ask, None, home)));
             }
         }
         self.check_room(request)?;
@@ -116,7 +131,7 @@ impl Ledger {
 
     /// The tests that [`Room::fit`](crate::books::fit::Room::fit) does not make.
     #[inline]
-    fn check_allowed(&self, request: &Request) -> Result<(), Refusal> {
+    fn check_allowed(&self, Ask { request, stated_mw }: Ask) -> Result<(), Refusal> {
         let (layout, partition) = (&self.books.layout, request.partition);
         let mut branch = layout
             .branch(request.queue)
@@ -126,13 +141,19 @@ impl Ledger {
             return Err(Refusal::Never(Never::NoAccess));
         }
         let need = Resources {
+            gpu: stated_mw,
+            gpu_mem: 0,
             cpu: request.cpu,
             mem: request.mem,
-            ..Resources::ZERO
         };
-        match need.exceeds(Resources::splat(limits::HOST_AMOUNT)) {
+        let most = Resources {
+            gpu: limits::LEASE_POWER_MW,
+            ..Resources::splat(limits::HOST_AMOUNT)
+        };
+        match need.exceeds(most) {
             Some(resource) => {
-                let total = self.books.layout.host_ceiling()[resource].min(limits::HOST_AMOUNT);
+                let total =
+                    self.books.host_ceiling(Basis::Configured)[resource].min(most[resource]);
                 Err(Refusal::Never(Never::Host {
                     resource,
                     need: need[resource],
@@ -143,11 +164,11 @@ impl Ledger {
         }
     }
 
-    /// Where `request` goes when no other is waiting, if it fits.
-    fn place(&self, request: &Request) -> Option<DeviceSet> {
-        let holding = self.holding_of(request);
-        let mut partitions = self.books.layout.partitions_for(request);
-        partitions.find_map(|it| Some(self.books.room(it, holding).fit(request).ok()?.devices))
+    /// Where `ask` goes when no other is waiting, if it fits.
+    fn place(&self, ask: Ask) -> Option<DeviceSet> {
+        let holding = self.holding_of(ask.request);
+        let mut partitions = self.books.layout.partitions_for(ask.request);
+        partitions.find_map(|it| Some(self.books.room(it, holding).fit(ask).ok()?.devices))
     }
 
     pub(super) fn holding_of(&self, request: &Request) -> Holding {
@@ -158,10 +179,11 @@ impl Ledger {
         })
     }
 
-    /// Whether `request` could be granted on an idle box, and if so in which partition first.
-    pub(super) fn check_possible(&self, request: &Request) -> Result<PartitionId, Refusal> {
-        self.check_allowed(request)?;
-        let nearest = match self.books.home(request) {
+    /// Whether `ask` could be granted on an idle box, and if so in which partition first.
+    pub(super) fn check_possible(&self, ask: Ask) -> Result<PartitionId, Refusal> {
+        self.check_allowed(ask)?;
+        let request = ask.request;
+        let nearest = match self.books.home(ask) {
             Ok(partition) => return Ok(partition),
             Err(block) => block,
         };
@@ -186,7 +208,7 @@ impl Ledger {
             Block::Host { resource, need } => Never::Host {
                 resource,
                 need,
-                total: self.books.layout.host_ceiling()[resource],
+                total: self.books.host_ceiling(Basis::Configured)[resource],
             },
             Block::Devices => self.too_few_devices(request),
         }))

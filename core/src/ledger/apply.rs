@@ -7,13 +7,14 @@
 use super::Ledger;
 use crate::amount::Amount;
 use crate::books::Books;
+use crate::books::load::Ask;
 use crate::books::pool::Slot;
 use crate::books::slice::Slice;
 use crate::books::table::Seat;
 use crate::change::Change;
 use crate::config::{Queue, QueueKind};
 use crate::ids::{DeviceId, DeviceSet, LeaseId, QueueId};
-use crate::lease::{Lease, Request, State};
+use crate::lease::{Lease, State};
 use crate::limits::{self, Limit};
 use crate::refusal::{Invalid, Refusal};
 use crate::time::{Instant, Span};
@@ -35,9 +36,9 @@ impl Ledger {
             // It is checked as it is made, since it uses what the check finds out.
             Change::Admitted(_) => Ok(()),
             Change::Granted { lease, devices, .. } => {
-                let lease = lease_of(lease)?;
-                require(lease.state.is_waiting())?;
-                self.check_slices(&lease.request, devices).map(drop)
+                let entry = self.books.entry(self.slot(lease)?);
+                require(entry.lease.state.is_waiting())?;
+                self.check_slices(entry.ask(), devices).map(drop)
             }
             Change::Ended { lease, .. } | Change::Held { lease, .. } => self.slot(lease).map(drop),
             Change::Preempted { lease, by, .. } => require(
@@ -71,7 +72,7 @@ impl Ledger {
     }
 
     /// Whether `lease` can be entered, its slices aside.
-    fn check_lease(&self, lease: &Lease) -> Result<(), Refusal> {
+    fn check_lease(&self, lease: &Lease, stated_mw: u32) -> Result<(), Refusal> {
         let request = &lease.request;
         self.leaf_of(request)?;
         self.books
@@ -81,12 +82,13 @@ impl Ledger {
         require(lease.id.0 != 0 && self.books.table.find(lease.id).is_none())?;
         require(!request.lacks_slices() && request.gpu <= Amount::ONE)?;
         require(request.cpu.max(request.mem) <= limits::HOST_AMOUNT)?;
+        require(stated_mw <= limits::LEASE_POWER_MW)?;
         require(!lease.state.is_waiting() || lease.devices.is_empty())
     }
 
     /// Whether `devices` are the right number, lie in one partition, and have the room.
-    fn check_slices(&self, request: &Request, devices: DeviceSet) -> Result<Seat, Refusal> {
-        let Books { layout, tally, .. } = &self.books;
+    fn check_slices(&self, ask: Ask, devices: DeviceSet) -> Result<Seat, Refusal> {
+        let (Books { layout, tally, .. }, request) = (&self.books, ask.request);
         let (mut sum, mut partition, mut count) = (Slice::ZERO, request.partition, 0);
         for id in devices.iter() {
             let device = layout.device(id).ok_or(Refusal::UnknownDevice)?;
@@ -97,19 +99,25 @@ impl Ledger {
             (sum, partition, count) = (sum.plus(slice), device.partition, count + 1);
         }
         require(count == request.count)?;
-        Ok((sum, partition))
+        Ok((sum, layout.power(ask, devices, sum), partition))
     }
 
     /// Makes `change`, or refuses it and changes nothing.
     pub fn apply(&mut self, change: &Change) -> Result<(), Refusal> {
-        if self.books.must_recount {
-            self.books.recount_holders();
-        }
+        self.apply_with_power(change, 0)
+    }
+
+    /// The same, where the lease of a [`Change::Admitted`] has [stated](Self::submit_with_power)
+    /// this power. Other changes pass over it.
+    pub fn apply_with_power(&mut self, change: &Change, stated_mw: u32) -> Result<(), Refusal> {
+        while self.books.recount() {}
         self.check_change(change)?;
-        let sequel = self.scheduler.prepare(&self.books, change);
+        let sequel = self.scheduler.prepare(&self.books, change, stated_mw);
         match *change {
-            Change::Admitted(ref lease) if lease.state.is_waiting() => self.admit_waiter(lease)?,
-            Change::Admitted(ref lease) => self.admit_holder(lease)?,
+            Change::Admitted(ref lease) if lease.state.is_waiting() => {
+                self.admit_waiter(lease, stated_mw)?
+            }
+            Change::Admitted(ref lease) => self.admit_holder(lease, stated_mw)?,
             Change::Ended { lease, .. } => self.end(self.slot(lease)?),
             Change::Granted {
                 lease,
@@ -172,18 +180,20 @@ impl Ledger {
         Ok(())
     }
 
-    fn admit_holder(&mut self, lease: &Lease) -> Result<(), Refusal> {
-        self.check_lease(lease)?;
-        self.enter(lease, self.check_slices(&lease.request, lease.devices)?)?;
+    fn admit_holder(&mut self, lease: &Lease, stated_mw: u32) -> Result<(), Refusal> {
+        self.check_lease(lease, stated_mw)?;
+        let request = &lease.request;
+        let seat = self.check_slices(Ask { request, stated_mw }, lease.devices)?;
+        self.enter(lease, stated_mw, seat)?;
         if lease.serial == self.books.grants {
             self.books.grants = lease.serial.wrapping_add(1);
         }
         Ok(())
     }
 
-    fn admit_waiter(&mut self, lease: &Lease) -> Result<(), Refusal> {
-        self.check_lease(lease)?;
-        let slot = self.enter(lease, self.books.seat(lease))?;
+    fn admit_waiter(&mut self, lease: &Lease, stated_mw: u32) -> Result<(), Refusal> {
+        self.check_lease(lease, stated_mw)?;
+        let slot = self.enter(lease, stated_mw, self.books.seat(lease, stated_mw))?;
         self.find_home(slot);
         Ok(())
     }
@@ -194,14 +204,14 @@ impl Ledger {
         // On a stale tree, nobody has asked yet whether it can ever start.
         self.is_reviewing |= self.books.tree.is_stale();
         if !self.is_reviewing && !self.config().partitions.is_empty() {
-            let request = &self.books.entry(slot).lease.request;
+            let ask = self.books.entry(slot).ask();
             self.books.table.entries[slot].home =
-                self.books.home(request).unwrap_or(request.partition);
+                self.books.home(ask).unwrap_or(ask.request.partition);
         }
     }
 
-    fn enter(&mut self, lease: &Lease, seat: Seat) -> Result<Slot, Refusal> {
-        let slot = self.books.enter(lease, seat);
+    fn enter(&mut self, lease: &Lease, stated_mw: u32, seat: Seat) -> Result<Slot, Refusal> {
+        let slot = self.books.enter(lease, stated_mw, seat);
         self.ids_used = self.ids_used.max(lease.id.0);
         self.deadlines.note(lease.deadline);
         slot.ok_or(Refusal::Full(Limit::Leases))
@@ -291,6 +301,7 @@ impl Ledger {
 
     /// One of the changes that rebuild this ledger on top of its [`config`](Self::config), and the
     /// cursor of the next. Start at 0, and change nothing until it returns `None`.
+    /// A lease needs its [`stated_power`](Self::stated_power) with it.
     pub fn snapshot_change(&self, cursor: usize) -> Option<(Change, usize)> {
         const LEASES_AT: usize = DeviceId::COUNT;
         const COUNTERS_AT: usize = LEASES_AT + limits::LEASES;

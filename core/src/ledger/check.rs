@@ -8,7 +8,7 @@ use crate::books::sign::Sign;
 use crate::books::slice::Slice;
 use crate::books::table::Holding;
 use crate::books::tally::Tally;
-use crate::resolve::resolve;
+use crate::resolve::resolve_with;
 use crate::resources::Resources;
 
 /// An invariant that does not hold. It is a fault of the core, never of an input.
@@ -37,7 +37,7 @@ impl Ledger {
         )?;
         self.check_leases()?;
         self.check_accounts()?;
-        if !self.books.must_recount {
+        if !self.books.must_recount && !self.books.power.must_recount {
             self.check_sums()?;
         }
         if self.is_settled() {
@@ -84,9 +84,11 @@ impl Ledger {
                 (lease.devices - books.layout.members(entry.partition)).is_empty(),
                 "a lease lies in one partition",
             )?;
-            let need = Footprint::new(&books.layout, request, lease.devices).need;
+            let footprint = Footprint::new(&books.layout, entry.ask(), lease.devices);
             ensure(
-                need == entry.need() || books.must_recount,
+                footprint == Footprint::held(entry)
+                    || books.must_recount
+                    || books.power.must_recount,
                 "a lease is charged what it holds",
             )?;
         }
@@ -149,9 +151,13 @@ impl Ledger {
 
     fn check_tree(&self) -> Result<(), Violation> {
         let (books, config) = (&self.books, self.config());
+        let mut options = books.options;
+        options.power_budget_mw = books.budget_mw();
         for partition in config.partition_ids() {
-            let fresh = resolve(
+            let fresh = resolve_with(
                 config,
+                &options,
+                books.out(),
                 partition,
                 config.total(partition, books.out()),
                 |_| {},

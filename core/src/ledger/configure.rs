@@ -68,6 +68,9 @@ impl Ledger {
     /// `check_opened` must have passed.
     pub fn close_config(&mut self, old: &Outline) {
         self.books.layout.reindex();
+        if self.books.layout.rates.is_counted {
+            self.renew_power();
+        }
         let mut replaced = DeviceSet::EMPTY;
         for old in &old.devices {
             let new = self.books.layout.device(old.id);
@@ -99,7 +102,14 @@ impl Ledger {
     /// Replaces the options. Like the configuration they are no [`Change`](crate::Change), so store
     /// them with it. [`set_config`](Self::set_config) leaves them as they are.
     pub fn set_options(&mut self, options: Options) {
+        let old = &self.books.options;
+        let is_same_power = old.power_budget_mw == options.power_budget_mw
+            && (options.power_budget_mw.is_none()
+                || old.device_power_mw == options.device_power_mw);
         self.books.options = options;
+        if !is_same_power {
+            self.renew_power();
+        }
         self.books.history.set_half_life(options.half_life);
         self.scheduler.restart(&self.books);
     }

@@ -2,6 +2,7 @@
 
 use super::Ledger;
 use crate::books::fit::{Block, Room};
+use crate::books::load::Ask;
 use crate::books::pool::Slot;
 use crate::figures::Why;
 use crate::ids::{DeviceSet, LeaseId, PartitionId};
@@ -29,7 +30,7 @@ impl Ledger {
         };
         let (reservations, request) = (&self.scheduler.reservations, &entry.lease.request);
         Some(Why {
-            reason: self.reason(request, Some(slot), entry.home),
+            reason: self.reason(entry.ask(), Some(slot), entry.home),
             ahead: table
                 .accounts_in(request.queue)
                 .map(ahead_in)
@@ -38,14 +39,9 @@ impl Ledger {
         })
     }
 
-    /// What `request` waits for in `partition`, or would. `slot` is its lease, if it has one.
-    pub(super) fn reason(
-        &self,
-        request: &Request,
-        slot: Option<Slot>,
-        partition: PartitionId,
-    ) -> Reason {
-        let books = &self.books;
+    /// What `ask` waits for in `partition`, or would. `slot` is its lease, if it has one.
+    pub(super) fn reason(&self, ask: Ask, slot: Option<Slot>, partition: PartitionId) -> Reason {
+        let (books, request) = (&self.books, ask.request);
         if self.is_stopped {
             return Reason::Stopped;
         }
@@ -62,7 +58,7 @@ impl Ledger {
             || books.least_need(request),
             |slot| books.entry(slot).need(),
         );
-        match room.assess(request, need) {
+        match room.assess(ask, need) {
             Ok(footprint) => self.behind(slot, partition, footprint.devices),
             Err(block) => blocked_by(&room, request, block),
         }

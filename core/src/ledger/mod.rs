@@ -7,6 +7,7 @@ mod commands;
 mod configure;
 mod deadlines;
 mod explain;
+mod power;
 mod remember;
 mod report;
 mod update;
@@ -16,6 +17,7 @@ pub use self::configure::Outline;
 use self::deadlines::Deadlines;
 use crate::books::Books;
 use crate::books::pool::Slot;
+use crate::books::power::{Power, Rates};
 use crate::change::{Cause, Change, Step};
 use crate::config::Options;
 use crate::figures::{Condition, Health};
@@ -37,7 +39,7 @@ use crate::time::Instant;
 /// The ledger is then *settled*. Commands are safe at any time, but figures and reasons describe a
 /// settled ledger, and only commands that wait for one get answers that do not depend on timing.
 ///
-/// A ledger is some 131 KiB. [`Ledger::new`] is all zeros, so firmware can keep one in a static.
+/// A ledger is some 136 KiB. [`Ledger::new`] is all zeros, so firmware can keep one in a static.
 #[derive(Clone)]
 pub struct Ledger {
     books: Books,
@@ -81,6 +83,7 @@ impl Ledger {
         books.layout.config.clear();
         books.layout.reindex();
         books.options = Options::new();
+        (books.layout.rates, books.power) = (Rates::NONE, Power::NONE);
         (books.drained, books.grants) = (DeviceSet::EMPTY, 0);
         DeviceId::all().for_each(|device| books.set_condition(device, Condition::default()));
         (self.deadlines, self.ids_used, self.is_stopped) = (Deadlines::new(), 0, false);
@@ -97,12 +100,11 @@ impl Ledger {
     }
 
     fn work(&mut self, now: Instant) -> Step {
-        if self.books.must_recount {
-            self.books.recount_holders();
+        if self.books.recount() {
             Step::Busy
         } else if self.books.tree.is_stale() {
-            let out = self.books.out();
-            self.books.tree.advance(&self.books.layout, out);
+            let (out, supply) = (self.books.out(), self.books.supply());
+            self.books.tree.advance(&self.books.layout, out, supply);
             Step::Busy
         } else if self.is_reviewing {
             self.review()
@@ -171,10 +173,10 @@ impl Ledger {
             self.is_reviewing = false;
             return Step::Busy;
         };
-        let lease = &self.books.entry(slot).lease;
-        let Ok(home) = self.check_possible(&lease.request) else {
+        let entry = self.books.entry(slot);
+        let Ok(home) = self.check_possible(entry.ask()) else {
             return Step::Change(Change::Ended {
-                lease: lease.id,
+                lease: entry.lease.id,
                 cause: Cause::Impossible,
             });
         };

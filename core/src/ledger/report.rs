@@ -45,7 +45,10 @@ impl Ledger {
 
     /// The `cpu` and `mem` that leases hold of the host.
     pub fn host_used(&self) -> Resources {
-        self.books.tally.host()
+        Resources {
+            gpu: 0,
+            ..self.books.tally.host()
+        }
     }
 
     /// The state of a device, if there is such a device.

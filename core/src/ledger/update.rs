@@ -4,7 +4,7 @@ use super::Ledger;
 use super::admit::{check_valid, time_of};
 use super::explain::blocked_by;
 use crate::books::fit::Room;
-use crate::books::load::{Footprint, Load};
+use crate::books::load::{Ask, Footprint, Load};
 use crate::books::table::Entry;
 use crate::ids::LeaseId;
 use crate::lease::{Lease, Request, State, Update};
@@ -41,7 +41,8 @@ impl Ledger {
             request.time = time_of(request, self.leaf_of(request)?)?;
         }
         if is_moved {
-            self.check_possible(request)?;
+            let stated_mw = entry.stated_mw;
+            self.check_possible(Ask { request, stated_mw })?;
         }
         if !old.state.is_waiting() {
             self.check_stay(entry, &new, now)?;
@@ -87,9 +88,7 @@ impl Ledger {
 
     /// Makes a lease what [`update`](Self::update) decided, or refuses and changes nothing.
     pub fn apply_update(&mut self, new: &Lease) -> Result<(), Refusal> {
-        if self.books.must_recount {
-            self.books.recount_holders();
-        }
+        while self.books.recount() {}
         let slot = self.slot(new.id)?;
         let old = self.books.entry(slot).lease;
         let Request {

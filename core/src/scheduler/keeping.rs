@@ -157,7 +157,7 @@ impl Scheduler {
     }
 
     pub(super) fn keep(&mut self, books: &Books, slot: Slot) -> Stage {
-        let lease = &books.entry(slot).lease;
+        let (lease, ask) = (&books.entry(slot).lease, books.entry(slot).ask());
         let (request, is_overdue) = (&lease.request, self.round.overdue == Some(slot));
         let sticky = self.reservations.of(slot) & self.choice;
         let stays = is_overdue && sticky.len() == request.count;
@@ -180,9 +180,7 @@ impl Scheduler {
         };
         // These two kinds come first, so if they are enough the others need no look.
         let devices = sticky | free_now;
-        if let Ok(footprint) =
-            (Room { devices, ..room }.fit(request)).or_else(|_| room.fit(request))
-        {
+        if let Ok(footprint) = (Room { devices, ..room }.fit(ask)).or_else(|_| room.fit(ask)) {
             let reservations = &mut self.reservations;
             reservations.keep(books, slot, self.round.partition, &footprint);
             // A choice that had to go without a forecast is looked at again in the next pass.

@@ -8,6 +8,7 @@
 
 use super::{Scheduler, Stage};
 use crate::books::Books;
+use crate::books::load::Ask;
 use crate::books::pool::Slot;
 use crate::change::Change;
 use crate::config::Policy;
@@ -31,7 +32,7 @@ pub enum Sequel {
 
 impl Scheduler {
     /// Call just before `change` is made, and pass what this gives to [`Scheduler::follow`] after.
-    pub fn prepare(&mut self, books: &Books, change: &Change) -> Sequel {
+    pub fn prepare(&mut self, books: &Books, change: &Change, stated_mw: u32) -> Sequel {
         let lease = |slot| &books.entry(slot).lease;
         match (self.stage, change) {
             _ if books.tally.waiting == 0 => Sequel::Restart,
@@ -60,7 +61,9 @@ impl Scheduler {
                 }
                 Sequel::Granted(slot, is_claimant)
             }
-            (Stage::Done, Change::Admitted(new)) if joins_its_like(books, new) => Sequel::Nothing,
+            (Stage::Done, Change::Admitted(new)) if joins_its_like(books, new, stated_mw) => {
+                Sequel::Nothing
+            }
             // A request that will not wait has kept nothing from anybody.
             (Stage::Done, &Change::Ended { lease: id, .. }) => {
                 match books.table.find(id).map(lease) {
@@ -124,13 +127,15 @@ impl Scheduler {
 
 /// Whether `new` will wait just behind a request for the same, and so fare no better. That is how a
 /// sweep arrives. Under `fair` even that changes the order, which goes by the size of a demand.
-fn joins_its_like(books: &Books, new: &Lease) -> bool {
+fn joins_its_like(books: &Books, new: &Lease, stated_mw: u32) -> bool {
     let (table, layout, request) = (&books.table, &books.layout, &new.request);
     let account = table.account_of(request.queue, request.user);
     let last = account.and_then(|account| table.last(account));
     let is_like = |slot| {
-        let last = &books.entry(slot).lease;
-        last.state == State::Waiting && last.request == *request && last.id < new.id
+        let last = books.entry(slot);
+        last.lease.state == State::Waiting
+            && last.asks_the_same(Ask { request, stated_mw })
+            && last.lease.id < new.id
     };
     let mut above = layout.path(request.queue).skip(1);
     new.state == State::Waiting

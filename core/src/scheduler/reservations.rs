@@ -27,8 +27,10 @@ struct Reserver {
     slot: Slot,
     account: Slot,
     partition: PartitionId,
+    has_devices: bool,
     /// Its `mem`, with its `gpu-mem` on devices that share the host's.
     host_mem: u32,
+    power_mw: u32,
 }
 
 /// The most of each resource that is free in one place.
@@ -41,6 +43,8 @@ pub struct Gaps {
     pub devices: u8,
     /// On the host, beside what is kept.
     pub host: Resources,
+    /// The power there with what may be lent of that.
+    pub guest_mw: u32,
 }
 
 #[derive(Clone)]
@@ -93,6 +97,7 @@ impl Reservations {
                 any: Slice::ZERO,
                 devices: 0,
                 host: Resources::ZERO,
+                guest_mw: 0,
             },
             has_gaps: false,
             measured_beside: Resources::ZERO,
@@ -209,7 +214,9 @@ impl Reservations {
                 slot,
                 account: books.entry(slot).account,
                 partition,
+                has_devices: !footprint.devices.is_empty(),
                 host_mem: host.mem,
+                power_mw: footprint.power_mw,
             })
             .is_err()
         {
@@ -278,9 +285,10 @@ impl Reservations {
             } else if reserver.slot == slot {
                 let (cpu, mem) = (entry.lease.request.cpu, reserver.host_mem);
                 room.host_kept = (room.host_kept).minus(Resources {
+                    gpu: reserver.power_mw,
+                    gpu_mem: 0,
                     cpu,
                     mem,
-                    ..Resources::ZERO
                 });
             } else {
                 room.holding = Holding {
@@ -300,7 +308,7 @@ impl Reservations {
             return entry.need();
         }
         let devices = self.of(reserver.slot) & layout.members(reserver.partition);
-        (Footprint::new(layout, request, devices).need).zip(entry.need(), u32::max)
+        (Footprint::new(layout, entry.ask(), devices).need).zip(entry.need(), u32::max)
     }
 
     /// The best place in `room` for the request in `slot`. Most have none, which is quicker to see.
@@ -313,7 +321,7 @@ impl Reservations {
                 prefer,
                 ..*room
             }
-            .fit(&entry.lease.request)
+            .fit(entry.ask())
         };
         let best = match entry.lease.state {
             // It goes where its rights were judged, or else takes as little as it can.
@@ -345,6 +353,14 @@ impl Reservations {
             ..books.room(partition, Holding::default())
         };
         (self.gaps.host, self.measured_beside) = (room.host_free(), self.host);
+        self.gaps.guest_mw = match self.lendable_mw() {
+            0 => 0,
+            lent_mw => {
+                let mut room = room;
+                room.host_kept.gpu -= lent_mw;
+                room.host_free().gpu
+            }
+        };
         if core::mem::replace(&mut self.has_gaps, true) {
             return;
         }
@@ -361,6 +377,22 @@ impl Reservations {
 
     pub fn open_to_guests(&self) -> DeviceSet {
         self.confirmed - self.claimed
+    }
+
+    /// The power that is kept and that a preemptible guest may use, since it can be taken back: all
+    /// but the claimants'. It is none if any is kept for an overdue request, for one in another
+    /// partition or for one with no device, which take nothing back.
+    pub fn lendable_mw(&self) -> u32 {
+        let kept_mw = self.host.gpu;
+        let takes_back = |it: &Reserver| it.power_mw == 0 || it.has_devices;
+        if kept_mw == 0
+            || kept_mw != self.load.host.gpu
+            || !(self.overdue & self.confirmed).is_empty()
+            || !self.reservers.iter().all(takes_back)
+        {
+            return 0;
+        }
+        kept_mw - self.host_claimed.gpu
     }
 
     /// What is kept for the leases of `queue` and of all under it.

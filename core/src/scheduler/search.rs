@@ -121,6 +121,7 @@ pub struct Search {
     target: DeviceSet,
     /// What the request comes to on the target.
     need: Resources,
+    power_mw: u32,
     /// The devices that the candidates could clear, the cheapest first.
     priced: Vec<DeviceId, DEVICES>,
     dead_ends: usize,
@@ -139,6 +140,7 @@ impl Search {
             occupied: DeviceSet::EMPTY,
             target: DeviceSet::EMPTY,
             need: Resources::ZERO,
+            power_mw: 0,
             priced: Vec::new(),
             dead_ends: 0,
         }
@@ -283,9 +285,14 @@ impl Search {
         }
     }
 
+    fn set_target(&mut self, footprint: &Footprint) {
+        self.target = footprint.devices;
+        (self.need, self.power_mw) = (footprint.need, footprint.power_mw);
+    }
+
     /// Aims at no device, and at the least that the request could come to.
     fn probe(&mut self, wanting: &Wanting) -> Option<Phase> {
-        (self.target, self.need) = (DeviceSet::EMPTY, wanting.entry.need());
+        self.set_target(&Footprint::held(wanting.entry));
         self.priced.clear();
         (self.victims.len() > 0).then_some(Phase::Cover)
     }
@@ -350,8 +357,7 @@ impl Search {
     /// Takes aim at `target`. The victims that are chosen stay, if `may_stay` and the rights do.
     fn aim(&mut self, wanting: &Wanting, target: DeviceSet, may_stay: bool) -> Phase {
         let layout = &wanting.room.books.layout;
-        self.target = target;
-        self.need = Footprint::new(layout, &wanting.entry.lease.request, target).need;
+        self.set_target(&Footprint::new(layout, wanting.entry.ask(), target));
         let rights = self.rights_with(wanting, self.need);
         let stay = may_stay && rights == self.rights;
         self.rights = rights;
@@ -415,6 +421,7 @@ impl Search {
             request,
             devices,
             need,
+            power_mw: self.power_mw,
         };
         match after.allows(&footprint).err()? {
             Block::Host { resource, need } => {
@@ -509,7 +516,8 @@ impl Search {
             match smallest.place(wanting.entry) {
                 Ok(other) if self.would_stand(wanting, other.need) => {
                     self.rights = self.rights_with(wanting, other.need);
-                    (self.target, self.need) = (other.devices, other.need);
+                    (self.target, self.need, self.power_mw) =
+                        (other.devices, other.need, other.power_mw);
                 }
                 _ => self.victims.choose(books, at),
             }

@@ -96,15 +96,28 @@ impl<'a> Sieve<'a> {
         let has_gap = least.fits_in(gaps.unreserved)
             || least.fits_in(gaps.any) && may_be_guest(books, request);
         let on_host = Resources {
-            gpu: 0,
+            gpu: entry.power_mw,
             gpu_mem: 0,
             ..entry.need()
         };
         // What is kept for the request itself, in an earlier partition, is not in its way.
         has_gap
             && request.count <= gaps.devices
-            && (on_host.fits_in(gaps.host) || self.reservations.has(slot))
+            && (on_host.fits_in(gaps.host)
+                || self.reservations.has(slot)
+                || self.may_borrow_power(entry, on_host))
             && self.is_within_caps(entry)
+    }
+
+    fn may_borrow_power(&self, entry: &Entry, on_host: Resources) -> bool {
+        let gaps = &self.reservations.gaps;
+        (1..=gaps.guest_mw).contains(&entry.power_mw)
+            && self
+                .books
+                .layout
+                .node(entry.lease.request.queue)
+                .is_preemptible
+            && Resources { gpu: 0, ..on_host }.fits_in(gaps.host)
     }
 
     /// Whether the request could preempt for its guarantee.

@@ -11,6 +11,7 @@ use crate::books::table::Entry;
 use crate::change::Change;
 use crate::ids::DeviceSet;
 use crate::lease::{Hold, Lease, State};
+use crate::resources::Resource;
 use crate::time::{Instant, Span};
 
 /// The stage that follows or, as the early way out, the change that ends the pass.
@@ -62,10 +63,26 @@ impl Scheduler {
             Err(Block::Devices) if has_hosts && may_be_guest(books, &lease.request) => {
                 Ok(Stage::Guest(slot))
             }
+            Err(block) if block.is_power() && self.lent_mw(books, slot) > 0 => {
+                Ok(Stage::Guest(slot))
+            }
             Err(block) => {
                 let lacks_room = matches!(block, Block::Devices | Block::Host { .. });
                 Ok(self.blocked(books, slot, lacks_room))
             }
+        }
+    }
+
+    /// The reserved power that the request may use as a guest.
+    fn lent_mw(&self, books: &Books, slot: Slot) -> u32 {
+        let request = &books.entry(slot).lease.request;
+        let may_borrow = books.layout.node(request.queue).is_preemptible
+            && !self.is_ahead(books, slot)
+            && !self.reservations.has(slot);
+        if may_borrow {
+            self.reservations.lendable_mw()
+        } else {
+            0
         }
     }
 
@@ -90,14 +107,15 @@ impl Scheduler {
         let lease = &books.entry(slot).lease;
         let (room, request) = (self.room(books, slot), &lease.request);
         let open = self.reservations.open_to_guests() & room.devices;
-        let place = |guest_on| {
+        let place = |guest_on, room| {
             let placed = self.reservations.place(&Room { guest_on, ..room }, slot);
             placed.ok().map(|it| it.devices)
         };
-        let anywhere = Room {
+        let mut anywhere = Room {
             guest_on: open,
             ..room
         };
+        anywhere.host_kept[Resource::POWER] -= self.lent_mw(books, slot);
         if anywhere.can_place(books.entry(slot)) {
             let timed = &self.census.timed;
             let idle_for = |time| {
@@ -105,13 +123,13 @@ impl Scheduler {
                     .idle_until(books, timed, open, now.after(time))
             };
             if request.time != Span::FOREVER
-                && let Some(devices) = place(idle_for(request.time))
+                && let Some(devices) = place(idle_for(request.time), room)
             {
                 // It is marked all the same: if the room clears early, it may be taken back.
                 return Err(grant(lease, devices, true, now));
             }
             if books.layout.node(request.queue).is_preemptible
-                && let Some(devices) = place(open - self.reservations.overdue)
+                && let Some(devices) = place(open - self.reservations.overdue, anywhere)
             {
                 return Err(grant(lease, devices, true, now));
             }
@@ -210,7 +228,7 @@ impl Scheduler {
     }
 
     pub(super) fn await_victims(&mut self, books: &Books, slot: Slot, devices: DeviceSet) -> Stage {
-        let footprint = Footprint::new(&books.layout, &books.entry(slot).lease.request, devices);
+        let footprint = Footprint::new(&books.layout, books.entry(slot).ask(), devices);
         (self.reservations).keep(books, slot, self.round.partition, &footprint);
         self.pass(books, slot)
     }

@@ -181,7 +181,8 @@ impl Victims {
         let kind = |entry: &Entry| {
             let (lease, request) = (&entry.lease, &entry.lease.request);
             let guest_since = lease.guest.then_some(lease.serial);
-            (request.queue, request.partition, entry.need(), guest_since)
+            let need = (entry.need(), entry.power_mw);
+            (request.queue, request.partition, need, guest_since)
         };
         for (slot, mark) in &mut self.candidates[at..] {
             let other = books.entry(*slot);

@@ -142,7 +142,7 @@ impl Walk {
     /// Ends the turn of the request in `slot`, and of those just behind it that ask for the same.
     pub fn move_on(&mut self, books: &Books, slot: Slot) {
         let entry = books.entry(slot);
-        let differs = |&other: &Slot| books.entry(other).lease.request != entry.lease.request;
+        let differs = |&other: &Slot| !books.entry(other).asks_the_same(entry.ask());
         self.cursors[entry.account.index()] = books.table.line(Some(slot)).skip(1).find(differs);
         self.renew_branch(books, entry.lease.request.queue);
     }

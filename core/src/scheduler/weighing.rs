@@ -140,10 +140,7 @@ impl Scheduler {
 
     /// The next request after `after` in its line that goes before the one in `slot` if it fits.
     pub(super) fn next_wider(&self, books: &Books, slot: Slot, after: Slot) -> Option<Slot> {
-        let (own, tried) = (
-            &books.entry(slot).lease.request,
-            &books.entry(after).lease.request,
-        );
+        let (own, tried) = (&books.entry(slot).lease.request, books.entry(after).ask());
         if own.count != 1
             || books.options.strict_reservations
             || !books.layout.config.settings.reservations
@@ -160,7 +157,7 @@ impl Scheduler {
                 && self.round.includes(books, other)
                 && lease.request.priority == own.priority
                 && self.began.since(lease.since) >= HOUR_MS
-                && lease.request != *tried
+                && !books.entry(other).asks_the_same(tried)
         })
     }
 

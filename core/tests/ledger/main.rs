@@ -6,6 +6,7 @@ mod no_device;
 mod order;
 mod partitions;
 mod past;
+mod power;
 mod preemption;
 mod queues;
 mod reservations;

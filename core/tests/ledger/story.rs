@@ -116,6 +116,8 @@ pub struct Story {
     pub ledger: Box<Ledger>,
     pub now: Instant,
     pub changes: Vec<Change>,
+    /// The power that the next request states.
+    pub stated_mw: u32,
 }
 
 impl Story {
@@ -128,6 +130,7 @@ impl Story {
             ledger: Box::default(),
             now: Instant(1),
             changes: Vec::new(),
+            stated_mw: 0,
         };
         story.configure(config).unwrap();
         story
@@ -137,6 +140,21 @@ impl Story {
         let mut options = self.ledger.options();
         options.half_life = half_life;
         self.ledger.set_options(options);
+        self
+    }
+
+    /// Gives the box a budget, and its devices these watts in turn.
+    pub fn with_power(mut self, budget_w: u32, device_w: &[u32]) -> Self {
+        let mut options = self.ledger.options();
+        options.power_budget_mw = Some(budget_w * 1000);
+        options.device_power_mw = std::array::from_fn(|at| device_w[at % device_w.len()] * 1000);
+        self.ledger.set_options(options);
+        self.settle();
+        self
+    }
+
+    pub fn stating(&mut self, watts: u32) -> &mut Self {
+        self.stated_mw = watts * 1000;
         self
     }
 
@@ -173,7 +191,7 @@ impl Story {
 
     pub fn apply(&mut self, change: Change) {
         self.ledger.set_time(self.now);
-        self.ledger.apply(&change).unwrap();
+        (self.ledger.apply_with_power(&change, self.stated_mw)).unwrap();
         self.ledger.check().unwrap();
         self.changes.push(change);
     }
@@ -183,9 +201,14 @@ impl Story {
         self.settle();
     }
 
+    pub fn decide(&self, request: Request) -> Result<Change, Refusal> {
+        (self.ledger).submit_with_power(&request, self.stated_mw, self.now)
+    }
+
     pub fn submit(&mut self, request: Request) -> LeaseId {
         let id = self.ledger.next_lease_id();
-        self.commit(self.ledger.submit(&request, self.now).unwrap());
+        self.commit(self.decide(request).unwrap());
+        self.stated_mw = 0;
         id
     }
 
@@ -210,7 +233,7 @@ impl Story {
 
     #[track_caller]
     pub fn refuses(&self, request: Request) -> Refusal {
-        self.ledger.submit(&request, self.now).unwrap_err()
+        self.decide(request).unwrap_err()
     }
 
     pub fn release(&mut self, id: LeaseId) {

@@ -25,6 +25,7 @@ mod arbiter;
 mod clock;
 mod inspect;
 mod line;
+mod meter;
 mod platform;
 mod probe;
 mod queries;

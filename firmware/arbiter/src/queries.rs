@@ -3,17 +3,20 @@
 use aliquot_core::{DeviceId, PartitionId, QueueId};
 use aliquot_journal::{Flash, Kind, MAX_RECORD, SECTOR_SIZE};
 use aliquot_sensors::MAX_SENSORS;
-use aliquot_wire::{Entry, Fields, Figure, Info, MAX_LIST, Pack, Rejection, Reply, decode};
+use aliquot_wire::{
+    Entry, Features, Fields, Figure, Info, MAX_LIST, Pack, Rejection, Reply, decode,
+};
 
 use crate::Platform;
 use crate::work::{Job, Work};
 
-/// Figures are numbered: sensors, devices, queues in each partition, then waiting leases by id.
+/// Figures are numbered: sensors, devices, queues in each partition, power, then waiting leases by id.
 const FIRST_DEVICE: usize = MAX_SENSORS;
 const FIRST_QUEUE: usize = FIRST_DEVICE + DeviceId::COUNT;
 /// A power of two, since the processor cannot divide.
 const QUEUE_STRIDE: usize = PartitionId::COUNT.next_power_of_two();
-const FIRST_LEASE: u64 = (FIRST_QUEUE + QueueId::COUNT * QUEUE_STRIDE) as u64;
+const POWER: usize = FIRST_QUEUE + QueueId::COUNT * QUEUE_STRIDE;
+const FIRST_LEASE: u64 = POWER as u64 + 1;
 
 /// Bounds the step that reads history, whose records may all be parts of a snapshot.
 const RECORDS_PER_PAGE: usize = 16;
@@ -82,7 +85,10 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     }
 
     fn fixed_figure(&self, number: usize) -> Option<Figure> {
-        if let Some(place) = number.checked_sub(FIRST_QUEUE) {
+        if number == POWER {
+            let power = (self.ledger.power()).filter(|_| self.line.host.has(Features::POWER))?;
+            Some(Figure::Unclaimed(power.unclaimed_mw))
+        } else if let Some(place) = number.checked_sub(FIRST_QUEUE) {
             let queue = QueueId::new(place / QUEUE_STRIDE)?;
             let partition = PartitionId::new(place % QUEUE_STRIDE)?;
             let figures = self.ledger.queue_figures_unshared(queue, partition)?;

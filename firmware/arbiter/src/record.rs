@@ -88,6 +88,7 @@ impl Standing {
             Event::Configured(_)
             | Event::Restored { .. }
             | Event::Updated(_)
+            | Event::Budget(_)
             | Event::StillRunning => {}
         }
         if let Some(request) = entry.request {

@@ -38,7 +38,9 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     fn carry_out(&mut self, request: Request<'_>, fields: &Fields) -> Result<(), Rejection> {
         self.check_order(&request)?;
         match request {
-            Request::Edit(edit) => self.control.outcome = Some(self.edit(&edit)?),
+            Request::Edit(edit) => {
+                self.control.outcome = Some(self.edit(&edit, fields.stated_mw())?)
+            }
             Request::Open { silence } => {
                 self.line.silence_ms = silence.millis().unwrap_or(0);
                 self.line.host = fields.features.unwrap_or(Features::NONE);
@@ -115,23 +117,25 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         in_order.then_some(()).ok_or(Rejection::OutOfOrder)
     }
 
-    fn edit(&mut self, edit: &Edit) -> Result<Outcome, Rejection> {
-        let Some(event) = self.decide(edit).map_err(Rejection::Refused)? else {
+    fn edit(&mut self, edit: &Edit, stated_mw: u32) -> Result<Outcome, Rejection> {
+        let Some(event) = self.decide(edit, stated_mw).map_err(Rejection::Refused)? else {
             return Ok(Outcome::Done);
         };
-        let mut outcome = Outcome::Done;
+        let (mut outcome, mut fields) = (Outcome::Done, Fields::NONE);
         if let Event::Ledger(Change::Admitted(lease)) = &event {
             self.reserve(lease.id)?;
-            outcome = Outcome::Admitted(lease.id);
+            (outcome, fields) = (Outcome::Admitted(lease.id), Fields::with_power(stated_mw));
         }
-        self.record(event, Some(self.line.request_id()))?;
+        self.record_with_fields(event, Some(self.line.request_id()), fields)?;
         Ok(outcome)
     }
 
-    fn decide(&self, edit: &Edit) -> Result<Option<Event>, Refusal> {
+    fn decide(&self, edit: &Edit, stated_mw: u32) -> Result<Option<Event>, Refusal> {
         let (ledger, now) = (&*self.ledger, self.now());
         let change = match *edit {
-            Edit::Submit(ref request) => ledger.submit(request, now).map(Some),
+            Edit::Submit(ref request) => {
+                ledger.submit_with_power(request, stated_mw, now).map(Some)
+            }
             Edit::Release { lease, cause } => ledger.release(lease, cause).map(Some),
             Edit::Renew { lease, ttl } => ledger.renew(lease, ttl, now).map(Some),
             Edit::Rebind { lease, hold } => ledger.rebind(lease, hold, now).map(Some),
@@ -142,6 +146,10 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 partition,
                 quota,
             } => ledger.entitle(queue, partition, quota),
+            Edit::Budget(budget_mw) => {
+                let power = ledger.power().ok_or(Refusal::Conflict)?;
+                return Ok((power.set_mw != budget_mw).then_some(Event::Budget(budget_mw)));
+            }
             Edit::Update {
                 lease,
                 priority,

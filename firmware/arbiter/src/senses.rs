@@ -2,10 +2,11 @@
 
 use core::num::NonZeroU64;
 
-use aliquot_core::{Condition, DeviceId, Health, Ledger};
+use aliquot_core::{Condition, DeviceId, DeviceSet, Health, Ledger};
 use aliquot_sensors::{Guard, Level, Sensor, WhenSilent};
 
 use crate::Platform;
+use crate::meter::Meter;
 use crate::record::sensor_bit;
 
 const WELL: Condition = Condition {
@@ -13,9 +14,20 @@ const WELL: Condition = Condition {
     foreign_mem: 0,
 };
 
+/// The devices whose handles have a bit in `bits`.
+pub fn device_set(mut bits: u64) -> DeviceSet {
+    let handles = core::iter::from_fn(|| {
+        let lowest = DeviceId::new(bits.trailing_zeros() as usize)?;
+        bits &= bits - 1;
+        Some(lowest)
+    });
+    handles.collect()
+}
+
 #[derive(Clone)]
 pub struct Senses {
     pub guard: Guard,
+    pub meter: Meter,
     /// What the host said of each device.
     reported: [Condition; DeviceId::COUNT],
     /// The devices that the ledger was last told are paused by a sensor.
@@ -33,6 +45,7 @@ impl Senses {
     pub const fn new() -> Self {
         Self {
             guard: Guard::new(),
+            meter: Meter::new(),
             reported: [WELL; DeviceId::COUNT],
             paused: 0,
             asserted: false,
@@ -45,6 +58,7 @@ impl Senses {
     pub fn reset(&mut self, brake_was_on: bool, platform: &mut impl Platform) {
         self.guard.power_on(platform.now_ms());
         self.reported.fill(WELL);
+        self.meter = Meter::new();
         self.trial_until_ms = None;
         (self.asserted, self.held, self.started) = (brake_was_on, brake_was_on, false);
         platform.set_brake(brake_was_on);
@@ -117,7 +131,8 @@ impl Senses {
     }
 
     /// Tells the ledger every condition, after it was rebuilt or given other devices.
-    pub fn tell_all(&self, ledger: &mut Ledger) {
+    pub fn tell_all(&mut self, ledger: &mut Ledger) {
+        self.meter.hurry();
         DeviceId::all().for_each(|device| self.tell(device, ledger));
     }
 

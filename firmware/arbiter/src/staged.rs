@@ -37,7 +37,7 @@ impl Staged {
         item: &ConfigItem,
         fields: &Fields,
     ) -> Result<(), Rejection> {
-        fields.update(&mut self.options);
+        fields.update(item, &mut self.options);
         ledger.push_config(item.clone()).map_err(Rejection::Config)
     }
 

@@ -5,8 +5,8 @@ use aliquot_journal::{
     Cursor, Flash, Journal, Kind, MAX_RECORD, MountError, ReadError, Record, WriteError,
 };
 use aliquot_wire::{
-    Contents, DecodeError, Entry, Event, Fault, Fields, MAX_EVENT, MAX_MESSAGE, Pack, Part,
-    Summary, decode,
+    Contents, DecodeError, Entry, Event, Fault, Features, Fields, MAX_EVENT, MAX_MESSAGE, Pack,
+    Part, Summary, decode, decode_with_fields,
 };
 
 use crate::record::{FORMAT, OLDEST_FORMAT, Standing, Stored};
@@ -135,11 +135,13 @@ impl<F: Flash> Store<F> {
     pub fn append<'a>(
         &mut self,
         entry: &Entry,
+        fields: &Fields,
         encoded: &'a mut Pack<MAX_ENTRY>,
     ) -> Result<(u64, &'a [u8]), WriteError> {
         let standing = self.standing.as_mut().or(Err(WriteError::NotReady))?;
         let too_long = |_| WriteError::TooLong;
-        encoded.push(&(entry.at, entry.request)).map_err(too_long)?;
+        (encoded.push_with_fields(&(entry.at, entry.request), fields, Features::OURS))
+            .map_err(too_long)?;
         let event_start = encoded.bytes().len();
         encoded.push(&entry.event).map_err(too_long)?;
         let stored = if self.outdated {
@@ -214,11 +216,15 @@ impl<F: Flash> Store<F> {
 }
 
 /// Does to the ledger what a stored entry says, as it is written and again at each replay.
-pub fn take_effect(ledger: &mut Ledger, entry: &Entry) -> Result<(), Refusal> {
+pub fn take_effect(ledger: &mut Ledger, entry: &Entry, fields: &Fields) -> Result<(), Refusal> {
     ledger.set_time(entry.at);
     match &entry.event {
-        Event::Ledger(change) => ledger.apply(change),
+        Event::Ledger(change) => ledger.apply_with_power(change, fields.stated_mw()),
         Event::Updated(lease) => ledger.apply_update(lease),
+        Event::Budget(budget_mw) => {
+            ledger.set_budget(*budget_mw);
+            Ok(())
+        }
         _ => Ok(()),
     }
 }
@@ -228,7 +234,9 @@ pub fn take_effect(ledger: &mut Ledger, entry: &Entry) -> Result<(), Refusal> {
 fn outlives_the_boot(event: &Event) -> bool {
     matches!(
         event,
-        Event::IdsReserved(_) | Event::Ledger(Change::Entitled { .. } | Change::Drained { .. })
+        Event::IdsReserved(_)
+            | Event::Budget(_)
+            | Event::Ledger(Change::Entitled { .. } | Change::Drained { .. })
     )
 }
 
@@ -246,9 +254,9 @@ impl Replay<'_> {
         match (record.kind, &mut self.standing) {
             (Kind::Part, None) => self.take_stored(decode(record.bytes)?),
             (Kind::Change, Some(standing)) => {
-                let entry: Entry = decode(record.bytes)?;
+                let (fields, entry) = decode_with_fields(record.bytes)?;
                 standing.absorb(record.number, &entry);
-                follows(take_effect(self.ledger, &entry))
+                follows(take_effect(self.ledger, &entry, &fields))
             }
             _ => Err(DecodeError::Malformed),
         }
@@ -269,11 +277,16 @@ impl Replay<'_> {
         match part {
             Part::State(change) => {
                 self.configure()?;
-                follows(self.ledger.apply(&change))
+                follows(self.ledger.apply_with_power(&change, fields.stated_mw()))
             }
             Part::Past(past) => {
                 self.configure()?;
                 self.ledger.restore_past(past);
+                Ok(())
+            }
+            Part::Budget(budget_mw) => {
+                self.configure()?;
+                self.ledger.set_budget(Some(budget_mw));
                 Ok(())
             }
             _ if self.configured => Err(DecodeError::Malformed),

@@ -147,11 +147,16 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 self.ledger.restore_past(*past);
                 Ok(())
             }
+            Part::Budget(budget_mw) if restoring => {
+                self.reach(upload, Stage::State)?;
+                self.ledger.set_budget(Some(*budget_mw));
+                Ok(())
+            }
             Part::State(change) if restoring => {
                 self.reach(upload, Stage::State)?;
                 // One stale lease in the host's copy must not cost all the others. The host reads
                 // the ledger back, and sees which were left out.
-                let _ = self.ledger.apply(change);
+                let _ = self.ledger.apply_with_power(change, fields.stated_mw());
                 Ok(())
             }
             _ => Err(Rejection::OutOfOrder),

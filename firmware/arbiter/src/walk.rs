@@ -18,6 +18,7 @@ pub enum Walk {
     Sensor(usize),
     Config(usize),
     Past(usize),
+    Budget,
     State(usize),
     Complete,
 }
@@ -47,7 +48,7 @@ impl Walk {
         while !self.is_complete() {
             let (part, next) = self.peek(guard, ledger, reader);
             if let Some(part) = &part
-                && let fields = Fields::of_part(part, ledger.options())
+                && let fields = Fields::in_ledger(part, ledger)
                 && page.push_with_fields(part, &fields, reader).is_err()
             {
                 break;
@@ -77,8 +78,15 @@ impl Walk {
                 .filter(|_| reader.has(Features::PAST_USE))
             {
                 Some((past, next)) => (Some(Part::Past(past)), Self::Past(next)),
-                None => (None, Self::State(0)),
+                None => (None, Self::Budget),
             },
+            Self::Budget => {
+                let power = ledger.power().filter(|_| reader.has(Features::POWER));
+                (
+                    power.and_then(|it| it.set_mw).map(Part::Budget),
+                    Self::State(0),
+                )
+            }
             Self::State(cursor) => match ledger.snapshot_change(cursor) {
                 Some((change, next)) => (Some(Part::State(change)), Self::State(next)),
                 None => (None, Self::Complete),

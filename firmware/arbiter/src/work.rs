@@ -283,6 +283,12 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             }
             return true;
         }
+        let (now, senses) = (self.now(), &mut *self.senses);
+        if now != Instant::NEVER
+            && (senses.meter).measure(&senses.guard, self.ledger, now, self.now_ms)
+        {
+            return true;
+        }
         let Some(clock) = self.running_clock() else {
             return false;
         };
@@ -374,22 +380,31 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     /// Stores an event, then applies it, then tells the host. A power cut before the first of
     /// these ends leaves no trace, and after it the replay does the second.
     pub fn record(&mut self, event: Event, request: Option<RequestId>) -> Result<(), Rejection> {
+        self.record_with_fields(event, request, Fields::NONE)
+    }
+
+    /// The same for an event that has fields, which its notice has too.
+    pub fn record_with_fields(
+        &mut self,
+        event: Event,
+        request: Option<RequestId>,
+        mut fields: Fields,
+    ) -> Result<(), Rejection> {
         let at = self.now();
         let (entry, mut encoded) = (Entry { at, request, event }, Pack::new());
-        let stored = self.store.append(&entry, &mut encoded);
+        let stored = self.store.append(&entry, &fields, &mut encoded);
         let (number, notice) = stored.or(Err(Rejection::Storage))?;
-        let mut fields = Fields::NONE;
         self.control.retry_ms = 0;
         if at != Instant::NEVER {
             self.control.stored_at = at;
         }
         // The core decided this itself. If it refuses all the same, so will the replay, and the host
         // then restores the ledger.
-        self.control.stale |= take_effect(self.ledger, &entry).is_err();
+        self.control.stale |= take_effect(self.ledger, &entry, &fields).is_err();
         match &entry.event {
             Event::Heard => return Ok(()),
             Event::Ledger(change) => log_change(change),
-            Event::IdsReserved(_) | Event::Updated(_) | Event::StillRunning => {}
+            Event::IdsReserved(_) | Event::Updated(_) | Event::Budget(_) | Event::StillRunning => {}
             _ => (self.control.mark_heard, fields.record) = (true, Some(number)),
         }
         // An upload's notice goes out whether or not its entry can be stored.
@@ -440,6 +455,9 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         [
             self.senses.guard.next_deadline_ms(),
             self.senses.trial_deadline_ms(),
+            clock.and_then(|_| {
+                (self.senses.meter).next_deadline_ms(&self.senses.guard, self.ledger)
+            }),
             self.line.silence_deadline_ms(),
             retry,
             later(self.control.snapshot_retry_ms),

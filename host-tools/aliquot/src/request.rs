@@ -40,6 +40,10 @@ pub struct RequestArgs {
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     pub mem: Option<String>,
 
+    /// What it draws in all, such as 40W [default: its share of its devices' power]
+    #[arg(long, value_name = "WATTS", allow_hyphen_values = true)]
+    pub power: Option<String>,
+
     /// Among your own requests, higher goes first and is preempted last [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub priority: Option<i32>,
@@ -89,6 +93,7 @@ impl RequestArgs {
             sole: false,
             no_caps: self.no_caps,
             device_names: (self.device_names.as_deref()).and_then(DeviceNames::from_word),
+            power: self.power.clone(),
         }
     }
 

@@ -22,7 +22,11 @@ impl Daemon {
     fn start(journal: &Path, boot: u8, memory: Memory, leases: &[Lease]) -> Self {
         let (id, unix_ms) = ([boot; 16], u64::from(boot) * 1_000_000);
         let (boot, seed) = (HostBoot { id, unix_ms }, boot.into());
-        let mut link = Link::new(Host { boot, seed }, memory, leases.iter().copied());
+        let mut link = Link::new(
+            Host { boot, seed },
+            memory,
+            leases.iter().map(|&it| it.into()),
+        );
         let mut builtin = Builtin::open(journal, &id, 0).unwrap();
         link.connect(0);
         assert_eq!(

@@ -3,7 +3,8 @@
 use std::ops::Deref;
 
 use aliquot_client::Acquire;
-use aliquot_config::DeviceNames;
+use aliquot_config::{DeviceNames, parse_draw};
+use aliquot_core::limits::LEASE_POWER_MW;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
@@ -32,15 +33,24 @@ pub struct Newer {
     /// It is to be refused if its `pid`, or a descendant, belongs to a lease already.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub sole: bool,
+    /// What it counts for against the power budget, such as `40W`, if not its share of its devices' power.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power: Option<String>,
 }
 
 impl Newer {
-    const NAMES: [&str; 3] = ["no_caps", "device_names", "sole"];
+    const NAMES: [&str; 4] = ["no_caps", "device_names", "sole", "power"];
 
     /// Takes its fields out of a request.
     pub fn take(fields: &mut Map<String, Value>) -> serde_json::Result<Self> {
         let own = Self::NAMES.iter().filter_map(|&it| fields.remove_entry(it));
         Self::deserialize(Value::Object(own.collect()))
+    }
+
+    /// Its `power` in milliwatts, or zero if it states none.
+    pub fn stated_mw(&self) -> Result<u32, aliquot_client::Error> {
+        let parsed = (self.power.as_deref()).map(|text| parse_draw(text, LEASE_POWER_MW));
+        parsed.unwrap_or(Ok(0)).map_err(crate::invalid)
     }
 
     /// Whether the first release could have asked the same.

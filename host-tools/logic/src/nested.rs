@@ -6,11 +6,17 @@ use aliquot_core::{Instant, Ledger, Request, Span};
 use crate::what_if;
 
 /// Refuses a request that only the end of the `outer` leases, from whose jobs it comes, could serve.
-pub fn check(ledger: &Ledger, outer: &[u64], request: Request, now_ms: u64) -> Result<(), Error> {
+pub fn check(
+    ledger: &Ledger,
+    outer: &[u64],
+    request: Request,
+    stated_mw: u32,
+    now_ms: u64,
+) -> Result<(), Error> {
     let Some(innermost) = outer.iter().max() else {
         return Ok(());
     };
-    let fits = |kept| fits_beside(ledger, kept, request, Instant(now_ms));
+    let fits = |kept| fits_beside(ledger, kept, request, stated_mw, Instant(now_ms));
     if fits(outer) || !fits(&[]) {
         return Ok(());
     }
@@ -28,11 +34,21 @@ pub fn check(ledger: &Ledger, outer: &[u64], request: Request, now_ms: u64) -> R
 }
 
 /// Whether the core would grant `request` if only the leases `kept` were left. It is tried on a copy.
-fn fits_beside(ledger: &Ledger, kept: &[u64], request: Request, now: Instant) -> bool {
+fn fits_beside(
+    ledger: &Ledger,
+    kept: &[u64],
+    request: Request,
+    stated_mw: u32,
+    now: Instant,
+) -> bool {
     let others = ledger
         .leases()
         .map(|it| it.id)
         .filter(|it| !kept.contains(&it.0));
-    let lease = what_if::submit(&mut what_if::without(ledger, others, now), request, now);
+    let mut trial = what_if::without(ledger, others, now);
+    // A budget that was lowered at run time will be raised again.
+    trial.set_budget(None);
+    what_if::settle(&mut trial, now);
+    let lease = what_if::submit(&mut trial, request, stated_mw, now);
     lease.is_ok_and(|lease| lease.is_some_and(|it| !it.state.is_waiting()))
 }

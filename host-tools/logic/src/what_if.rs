@@ -23,10 +23,12 @@ pub fn without(
 pub fn submit(
     trial: &mut Ledger,
     request: Request,
+    stated_mw: u32,
     now: Instant,
 ) -> Result<Option<Lease>, Refusal> {
     let (id, wait) = (trial.next_lease_id(), Span::FOREVER);
-    let _ = trial.apply(&trial.submit(&Request { wait, ..request }, now)?);
+    let admission = trial.submit_with_power(&Request { wait, ..request }, stated_mw, now)?;
+    let _ = trial.apply_with_power(&admission, stated_mw);
     settle(trial, now);
     Ok(trial.lease(id).copied())
 }

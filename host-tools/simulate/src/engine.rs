@@ -210,7 +210,11 @@ impl<'a> Engine<'a> {
         let names = self.names.over(&self.ledger);
         if let Some(&(queue, _)) = self.handles.iter().find(|it| it.1 == attempt.tally) {
             let request = requests::request(attempt.job, queue, self.trace, names)?;
-            return Ok(self.ledger.submit(&request, Instant(self.now_ms)));
+            return Ok(self.ledger.submit_with_power(
+                &request,
+                attempt.job.power_mw,
+                Instant(self.now_ms),
+            ));
         }
         let new = names.new_queue(&self.tallies[attempt.tally].name);
         let new = new.map_err(|error| error.message)?;
@@ -253,9 +257,14 @@ impl<'a> Engine<'a> {
     /// Applies a change, and does what the daemon and the job would do on hearing of it.
     fn commit(&mut self, change: &Change) -> Result<(), Fault> {
         self.ledger.set_time(Instant(self.now_ms));
+        let stated_mw = self.backlog.front().map_or(0, |next| next.job.power_mw);
         self.ledger
-            .apply(change)
+            .apply_with_power(change, stated_mw)
             .map_err(|refusal| Fault(format!("{change:?} met {refusal:?}")))?;
+        let claimed_w = (self.ledger.power()).map(|it| f64::from(it.claimed_mw) / 1000.0);
+        if claimed_w > self.run.peak_power_w {
+            self.run.peak_power_w = claimed_w;
+        }
         match *change {
             Change::Admitted(Lease { id, state, .. }) => {
                 self.live

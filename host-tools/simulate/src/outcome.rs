@@ -21,6 +21,9 @@ pub struct Run {
     pub gpu_utilisation: f64,
     /// The part of `gpu_utilisation` that went on work which was lost to preemption.
     pub gpu_lost: f64,
+    /// The most watts that leases counted for at once, if there is a power budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_power_w: Option<f64>,
     /// How often a job was preempted and had to start again.
     pub preemptions: usize,
     /// The mean wait of the jobs that ran.

@@ -1,6 +1,6 @@
 //! From a job of a trace to a request for the core, and from the core's refusal to words.
 
-use aliquot_config::{Settings, format_amount, format_duration, name, resource_name};
+use aliquot_config::{Settings, format_amount, format_duration, format_power, name, resource_name};
 use aliquot_core::{Invalid, Never, QueueId, Refusal, Request, Span, UserId};
 use aliquot_logic::names::{Lookup, Wish};
 
@@ -95,6 +95,14 @@ pub fn reason(refusal: Refusal, names: Lookup<'_>) -> String {
         Refusal::Never(Never::WholeOnly) => {
             "it asks for a fraction, and too few devices can be split".into()
         }
+        Refusal::Never(Never::Host {
+            resource: aliquot_core::Resource::POWER,
+            total,
+            ..
+        }) => format!(
+            "it counts for more than the power budget of {}",
+            format_power(total)
+        ),
         Refusal::Never(Never::Host {
             resource, total, ..
         }) => over(resource, total, "the host's total"),

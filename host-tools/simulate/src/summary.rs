@@ -33,6 +33,11 @@ pub fn totals(runs: &[Run]) -> Grid {
     rows.push(row("GPU utilisation", |run| {
         format!("{:.1}%", 100.0 * run.gpu_utilisation)
     }));
+    if runs.iter().any(|run| run.peak_power_w.is_some()) {
+        rows.push(row("Most power claimed", |run| {
+            (run.peak_power_w).map_or("-".into(), |watts| format!("{watts}W"))
+        }));
+    }
     rows.push(row("Mean wait", |run| wait(run.wait_mean_s)));
     if runs
         .iter()

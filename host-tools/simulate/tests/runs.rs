@@ -33,6 +33,24 @@ fn the_fourth_third_waits_for_the_first() {
     assert_eq!(queue.below_guarantee_s, 0.0);
 }
 
+#[test]
+fn a_power_budget_holds_jobs_back_unless_they_state_less() {
+    let toml = "[power]\nbudget = '700W'\n[[device]]\nid = 'gpu{n}'\ncount = 4\npower = '300W'";
+    let compiled = compile(&Settings::parse(toml).unwrap(), &[], None, &[]).unwrap();
+    let run = |power: &str| {
+        let jobs = format!("0,100,1,{power}\n").repeat(4);
+        let trace = Trace::parse(&format!("submit,duration,gpu,power\n{jobs}0,1,3,\n")).unwrap();
+        simulate(&trace, &compiled, "test.toml", |_| {}).unwrap()
+    };
+    let (by_share, stated) = (run(""), run("175W"));
+    assert_eq!(
+        (by_share.span_s, by_share.peak_power_w),
+        (200.0, Some(600.0))
+    );
+    assert_eq!((stated.span_s, stated.peak_power_w), (100.0, Some(700.0)));
+    assert!(stated.never_ran[0].reason.contains("power budget of 700W"));
+}
+
 const BORROWER: &str = "queue,submit,duration\nbatch,0,1000\nbatch,0,1000\nvision,100,50";
 
 #[test]

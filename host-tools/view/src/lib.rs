@@ -8,6 +8,7 @@
 
 mod jobs;
 mod overview;
+mod power;
 mod sections;
 mod status;
 mod table;
@@ -17,4 +18,5 @@ mod units;
 
 pub use jobs::{job_in_words, jobs};
 pub use overview::Overview;
+pub use power::power_in_words;
 pub use status::{Options, status};

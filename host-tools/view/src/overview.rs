@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use aliquot_client::{Client, Code, Error, GetStatus, LeaseId, Request, Status};
+use aliquot_client::{Client, Code, Error, GetStatus, LeaseId, PowerStatus, Request, Status};
 use aliquot_logic::backlog::{Counts, Pile};
 use aliquot_logic::gpu_use::{self, GpuUse, GpuUses};
 use aliquot_logic::past_use::{PastUse, Used};
@@ -34,6 +34,9 @@ pub struct Overview {
     /// The newer fields of the leases.
     #[serde(skip)]
     pub gpu_uses: GpuUses,
+    /// The power budget, if there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub power: Option<PowerStatus>,
 }
 
 impl From<&Status> for Overview {

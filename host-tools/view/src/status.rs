@@ -32,6 +32,7 @@ pub fn status(overview: impl Into<Overview>, options: Options) -> String {
     let mut blocks = vec![
         [
             summary(status, unlisted, width),
+            crate::power::lines(overview.power.as_ref(), width),
             overview::lines(&overview.backlog, width),
         ]
         .concat(),

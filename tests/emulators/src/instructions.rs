@@ -2,11 +2,12 @@
 
 use crate::{Line, Options, Qemu, firmware};
 
-/// The most instructions for each row whose name begins so.
-pub const BUDGETS: [(&str, u32); 6] = [
+/// The most instructions for each row whose name begins so. The first that matches counts.
+pub const BUDGETS: [(&str, u32); 7] = [
     ("grant in the core", 5_000),
     ("frame to frame:", 25_000),
     ("step:", 250_000),
+    ("slowest answer under a budget", 17_000_000),
     ("slowest answer", 10_000_000),
     ("resolve:", 1_000_000),
     ("boot to ready", 60_000_000),

@@ -2,7 +2,7 @@
 
 use aliquot_core::Lease;
 use aliquot_journal::MockFlash;
-use aliquot_link::{Configuration, Event, Host, HostBoot, Link, Memory};
+use aliquot_link::{Configuration, Event, Host, HostBoot, Link, Memory, StoredLease};
 use aliquot_wire::BoardKind;
 
 use crate::{Board, Cable, Client, Noise};
@@ -81,6 +81,11 @@ impl Rig {
 
     /// Starts a new daemon, with what the last one stored.
     pub fn start_daemon(&mut self, memory: Memory, leases: impl IntoIterator<Item = Lease>) {
+        self.start_daemon_with(memory, leases.into_iter().map(Into::into).collect());
+    }
+
+    /// The same with all that is stored of each lease.
+    pub fn start_daemon_with(&mut self, memory: Memory, leases: Vec<StoredLease>) {
         self.host.seed = self.host.seed.wrapping_mul(31).wrapping_add(7);
         self.link = Link::new(self.host, memory, leases);
         self.link.connect(self.host_ms());

@@ -95,6 +95,20 @@ fn strict_reservations_wait_for_firmware_that_knows_any_others() {
 }
 
 #[test]
+fn an_arbiter_of_version_1_is_told_of_no_power() {
+    let mut rules = configuration(1, 1);
+    (
+        rules.options.power_budget_mw,
+        rules.options.device_power_mw[0],
+    ) = (Some(100_000), 300_000);
+    let mut rig = greeted_with(1);
+    rig.call(rules.clone());
+    rig.call(aliquot_link::Command::submit(request(1, "1"), 40_000));
+    assert!(rig.link.is_in_force(&rules) && rig.link.lacks(aliquot_wire::Features::POWER));
+    assert_eq!(rig.board.ledger().unwrap().options(), Default::default());
+}
+
+#[test]
 fn a_later_arbiter_is_driven_in_version_2() {
     let mut rig = greeted_with(9);
     assert!(fields_in_a_session(&mut rig) >= 3);

@@ -7,9 +7,17 @@ use aliquot_core::limits;
 use super::document::{Result, Table, Value};
 use crate::settings::{DeviceEntry, PartitionEntry};
 use crate::text::quoted;
-use crate::{BadValue, format_size, name, parse_size, suggest};
+use crate::{BadValue, format_size, name, parse_draw, parse_size, suggest};
 
-const DEVICE_KEYS: &[&str] = &["id", "gpu-mem", "partition", "whole-only", "env", "count"];
+const DEVICE_KEYS: &[&str] = &[
+    "id",
+    "gpu-mem",
+    "power",
+    "partition",
+    "whole-only",
+    "env",
+    "count",
+];
 /// Stands for a device's number in the `id` of an entry with a `count`.
 const NUMBER_PLACEHOLDER: &str = "{n}";
 
@@ -36,6 +44,7 @@ pub fn read(file: &Table<'_>) -> Result<(Vec<PartitionEntry>, Vec<DeviceEntry>)>
         let device = DeviceEntry {
             id: String::new(),
             gpu_mem_mib: table.parse("gpu-mem", device_memory)?,
+            power_mw: table.parse("power", |text| parse_draw(text, limits::DEVICE_POWER_MW))?,
             partition: partition.filter(|label| label != name::DEFAULT),
             whole_only: table.keyword("whole-only")?.unwrap_or(false),
             env: table.read("env", variables)?.unwrap_or_default(),

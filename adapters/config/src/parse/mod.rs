@@ -30,7 +30,7 @@ const TOP_KEYS: &[&str] = &[
     "history-age",
     "history-size",
 ];
-const TABLES: &[&str] = &["host", "partition", "device", "queue", "sensor"];
+const TABLES: &[&str] = &["host", "power", "partition", "device", "queue", "sensor"];
 
 impl Settings {
     /// Reads a file in any [encoding](text::decode), and gives its settings and its text.
@@ -79,6 +79,7 @@ fn settings(top: Value<'_>) -> Result<Settings> {
             .parse("history-size", history_size)?
             .unwrap_or(default.history_size_mib),
         host: file.read("host", host)?.unwrap_or(default.host),
+        power_budget_mw: file.read("power", power_budget)?,
         queues: queues::read(&file, &partitions)?.unwrap_or(default.queues),
         sensors: sensors::read(&file, &devices)?,
         partitions,
@@ -126,6 +127,11 @@ fn host(value: Value<'_>) -> Result<Host> {
         cpu_milli: table.parse("cpu", parse_cpu)?,
         mem_mib: table.parse("mem", parse_size)?,
     })
+}
+
+fn power_budget(value: Value<'_>) -> Result<u32> {
+    let table = value.table("[power]", &["budget"])?;
+    (table.require("budget", "\"600W\"")?).parse(|text| crate::parse_draw(text, 1_000_000_000))
 }
 
 fn access(table: &Table<'_>, users_key: &str, groups_key: &str) -> Result<Option<Access>> {

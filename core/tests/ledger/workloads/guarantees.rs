@@ -3,9 +3,9 @@
 
 use fastrand::Rng;
 
-use super::model::{Model, subsets};
+use super::model::{Model, stated_mw, subsets};
 use super::oracle::{Case, History};
-use super::{draw, for_seeds};
+use super::{draw, for_seeds, powered};
 use crate::story::*;
 
 /// After one arrival or end. A cycle would pass any number.
@@ -63,6 +63,7 @@ impl Judge<'_> {
     fn commit(&mut self, story: &mut Story, change: Change) {
         self.history.note(&story.ledger, &change);
         story.apply(change);
+        story.stated_mw = stated_mw(&story.ledger, story.ledger.next_lease_id());
         let now = story.now;
         story.settle_watching(|ledger, change| {
             Model::of(ledger).check_decision(change);
@@ -85,10 +86,14 @@ impl Judge<'_> {
                 let request = story.ledger.lease(victim).unwrap().request;
                 for is_asking in [asks_first, !asks_first] {
                     let change = match is_asking {
-                        true => story.ledger.submit(&request, story.now),
+                        true => story.decide(request),
                         false => story.ledger.release(victim, Cause::Released),
                     };
-                    self.commit(story, change.unwrap());
+                    match change {
+                        // Its new lease states other power than the last.
+                        Err(Refusal::Never(_)) if story.ledger.power().is_some() => {}
+                        change => self.commit(story, change.unwrap()),
+                    }
                 }
             }
         }
@@ -97,9 +102,12 @@ impl Judge<'_> {
     }
 }
 
-fn run(mut random: Rng, seen: &mut Seen) {
+fn run(mut random: Rng, seen: &mut Seen, has_budget: bool) {
     let mut story =
         Story::with(&draw::contested(&mut random)).with_half_life(draw::half_life(&mut random));
+    if has_budget {
+        story = powered(story, &mut random);
+    }
     let history = History::default();
     let mut judge = Judge { history, seen };
     // Queues come in bursts, so that one borrows much before the next asks for its own.
@@ -112,7 +120,7 @@ fn run(mut random: Rng, seen: &mut Seen) {
         ids.sort();
         let change = match random.usize(..40) {
             at if at < ids.len() => story.ledger.release(ids[at], Cause::Released),
-            _ => story.ledger.submit(&request, story.now),
+            _ => story.decide(request),
         };
         if let Ok(change) = change {
             judge.commit(&mut story, change);
@@ -123,8 +131,17 @@ fn run(mut random: Rng, seen: &mut Seen) {
 
 #[test]
 fn a_guarantee_that_can_be_restored_is_and_preemption_settles() {
+    restore_guarantees(500, false);
+}
+
+#[test]
+fn so_it_is_under_a_power_budget() {
+    restore_guarantees(800, true);
+}
+
+fn restore_guarantees(seeds: u64, has_budget: bool) {
     let mut seen = Seen::default();
-    let is_usual = for_seeds(500, |random| run(random, &mut seen));
+    let is_usual = for_seeds(seeds, |random| run(random, &mut seen, has_budget));
     println!("{seen:?}");
     let rarest = seen.sets_of_one.min(seen.sets_of_several);
     assert!(!is_usual || rarest >= 50, "{seen:?}");

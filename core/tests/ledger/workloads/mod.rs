@@ -10,7 +10,7 @@ mod starvation;
 
 use fastrand::Rng;
 
-use self::model::Model;
+use self::model::{Model, stated_mw};
 use crate::story::*;
 
 /// How often the paths that matter were taken, so that a workload that misses them is noticed.
@@ -74,9 +74,11 @@ impl Run<'_> {
         let (ledger, random, now) = (&mut self.story.ledger, &mut self.random, self.story.now);
         let some_device = random.choice(&ledger.config().devices).unwrap().id;
         let some_queue = random.choice(&ledger.config().queues).unwrap().id;
+        let stated_mw = stated_mw(ledger, ledger.next_lease_id());
+        self.story.stated_mw = stated_mw;
         let change = match random.u8(..100) {
             0..3 => ledger
-                .submit(&draw::no_device(random, ledger.config()), now)
+                .submit_with_power(&draw::no_device(random, ledger.config()), stated_mw, now)
                 .ok(),
             3..6 => {
                 let update = draw::update(random, some_queue);
@@ -88,7 +90,7 @@ impl Run<'_> {
                 None
             }
             6..50 => ledger
-                .submit(&draw::request(random, ledger.config()), now)
+                .submit_with_power(&draw::request(random, ledger.config()), stated_mw, now)
                 .ok(),
             50..70 => random
                 .choice(all)
@@ -114,6 +116,15 @@ impl Run<'_> {
                 assert_eq!(ledger.check_config(&config), ledger.set_config(&config));
                 None
             }
+            93 if ledger.power().is_some() => {
+                ledger.set_budget(random.bool().then(|| random.u32(..1_000_000)));
+                None
+            }
+            94 if ledger.power().is_some() => {
+                let meter = (DeviceSet::of(some_device), random.u32(..300_000));
+                ledger.set_measured(&mut [meter], now);
+                None
+            }
             _ => {
                 self.story.now = now.after(secs(random.u32(..40)));
                 None
@@ -128,6 +139,8 @@ impl Run<'_> {
 
     /// With no more arrivals and every device well, whoever is waiting is granted or gives up.
     fn wind_down(&mut self) {
+        self.story.ledger.set_budget(None);
+        while !self.story.ledger.set_measured(&mut [], self.story.now) {}
         for device in self.story.ledger.config().devices.clone() {
             self.story
                 .ledger
@@ -150,12 +163,19 @@ impl Run<'_> {
         let ledger = &self.story.ledger;
         let mut copy = Box::<Ledger>::default();
         copy.set_config(ledger.config()).unwrap();
+        copy.set_options(ledger.options());
         let mut cursor = 0;
         while let Some((change, next)) = ledger.snapshot_change(cursor) {
-            copy.apply(&change).unwrap();
+            let stated_mw = match change {
+                Change::Admitted(lease) => ledger.stated_power(lease.id),
+                _ => 0,
+            };
+            copy.apply_with_power(&change, stated_mw).unwrap();
             cursor = next;
         }
         copy.check().unwrap();
+        let claimed = |ledger: &Ledger| ledger.power().map(|power| power.claimed_mw);
+        assert_eq!(claimed(&copy), claimed(ledger));
         assert_eq!(
             (copy.leases().count(), copy.next_lease_id()),
             (ledger.leases().count(), ledger.next_lease_id())
@@ -200,9 +220,22 @@ fn for_seeds(usual: u64, mut run: impl FnMut(Rng)) -> bool {
     chosen.is_none()
 }
 
-fn run(mut random: Rng, seen: &mut Seen) {
+/// The same box under a budget that carries about half of it, on devices that may differ.
+fn powered(story: Story, random: &mut Rng) -> Story {
+    let devices = story.ledger.config().devices.len() as u32;
+    let kinds = &[300, 70, 450][..random.usize(1..=3)];
+    story.with_power(random.u32(100..=100 + 200 * devices), kinds)
+}
+
+fn run(mut random: Rng, seen: &mut Seen, has_budget: bool) {
+    let story =
+        Story::with(&draw::config(&mut random)).with_half_life(draw::half_life(&mut random));
     let mut run = Run {
-        story: Story::with(&draw::config(&mut random)).with_half_life(draw::half_life(&mut random)),
+        story: if has_budget {
+            powered(story, &mut random)
+        } else {
+            story
+        },
         random,
         seen,
     };
@@ -255,8 +288,17 @@ fn a_crowd_that_arrives_at_once_is_served_by_the_rules() {
 
 #[test]
 fn random_workloads_keep_every_rule() {
+    keep_every_rule(false);
+}
+
+#[test]
+fn random_workloads_keep_every_rule_under_a_power_budget() {
+    keep_every_rule(true);
+}
+
+fn keep_every_rule(has_budget: bool) {
     let mut seen = Seen::default();
-    let is_usual = for_seeds(300, |random| run(random, &mut seen));
+    let is_usual = for_seeds(300, |random| run(random, &mut seen, has_budget));
     println!("{seen:?}");
     let rarest = [
         seen.grants_after_waiting,

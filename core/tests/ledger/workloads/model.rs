@@ -22,6 +22,12 @@ pub fn subsets<T: Copy>(all: &[T]) -> impl Iterator<Item = Vec<T>> {
     (0..1 << all.len()).map(subset)
 }
 
+/// Under a budget, every third lease states its power.
+pub fn stated_mw(ledger: &Ledger, lease: LeaseId) -> u32 {
+    let states = ledger.power().is_some() && lease.0.is_multiple_of(3);
+    u32::from(states) * (10_000 + lease.0 as u32 * 37_123 % 250_000)
+}
+
 /// The box in a few lines, for the message of a test that fails.
 impl std::fmt::Display for Model<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -37,9 +43,14 @@ impl std::fmt::Display for Model<'_> {
             let (request, need) = (&lease.request, self.ledger.need(lease.id));
             let (id, state, need) = (lease.id, lease.state, need.map(Resources::to_array));
             let names = (request.user, request.queue, request.partition);
-            writeln!(f, "{id} {state:?} {names:?} {:?} {need:?}", lease.devices)?;
+            let (power_mw, why) = (self.ledger.power_of(id), self.ledger.why(id));
+            writeln!(
+                f,
+                "{id} {state:?} {names:?} {:?} {need:?} {power_mw} mW {why:?}",
+                lease.devices
+            )?;
         }
-        Ok(())
+        writeln!(f, "{:?}", self.ledger.power())
     }
 }
 
@@ -89,6 +100,26 @@ impl<'a> Model<'a> {
             mem: need.mem + need.gpu_mem,
             ..Resources::ZERO
         }
+    }
+
+    /// Its share of its devices' power, unless it states its own.
+    fn power_mw(&self, lease: &Lease, devices: DeviceSet) -> u64 {
+        let share = |device: DeviceId| {
+            let all_mw = u64::from(self.ledger.options().device_power_mw[device.index()]);
+            all_mw * u64::from(self.ledger.slice(lease, device).gpu) / u64::from(Amount::ONE.0)
+        };
+        match stated_mw(self.ledger, lease.id) {
+            0 => devices.iter().map(share).sum(),
+            stated_mw => stated_mw.into(),
+        }
+    }
+
+    fn claimed_mw(&self) -> u64 {
+        (self
+            .holders
+            .iter()
+            .map(|it| self.power_mw(it.0, it.0.devices)))
+        .sum()
     }
 
     pub fn branch(&self, queue: QueueId) -> impl Iterator<Item = &'a Queue> {
@@ -176,6 +207,13 @@ impl<'a> Model<'a> {
             passes(host, self.on_host(lease, devices), it, most)
         }) {
             return Some("host");
+        }
+        if let Some(power) = self.ledger.power()
+            && let need_mw @ 1.. = self.power_mw(lease, devices)
+            && self.claimed_mw() + u64::from(power.unclaimed_mw) + need_mw
+                > u64::from(power.budget_mw)
+        {
+            return Some("power");
         }
         for queue in self.branch(request.queue) {
             let (limit, used) = (
@@ -279,6 +317,15 @@ impl<'a> Model<'a> {
     }
 
     pub fn check_settled(&self) {
+        if let Some(power) = self.ledger.power() {
+            // A slice may be rounded up by a milliwatt.
+            let slices: u64 = self
+                .holders
+                .iter()
+                .map(|it| u64::from(it.0.request.count))
+                .sum();
+            assert!(self.claimed_mw().abs_diff(power.claimed_mw.into()) <= slices);
+        }
         for partition in self.config.partition_ids() {
             let queues = self
                 .config
@@ -321,7 +368,7 @@ impl<'a> Model<'a> {
         });
         assert!(
             reservers.next().is_some(),
-            "{lease:?} could start, but waits: {reason:?}"
+            "{lease:?} could start, but waits: {reason:?}\n{self}"
         );
     }
 

@@ -15,6 +15,7 @@ pub mod init;
 pub mod jobs;
 pub mod logs;
 pub mod manual;
+pub mod power;
 pub mod release;
 pub mod renew;
 pub mod resume;

@@ -133,9 +133,10 @@ fn load(path: &Path, total: Option<Resources>) -> Result<Compiled, Failure> {
     let file = Loaded::read(path)?;
     let compiled = match total {
         Some(total) => {
+            let power_mw = file.settings.devices.iter().find_map(|it| it.power_mw);
             let counted = |amount| Some(amount).filter(|&amount| amount > 0);
             file.compile_for(
-                &equal_devices(total)?,
+                &equal_devices(total, power_mw)?,
                 Host {
                     cpu_milli: counted(total.cpu),
                     mem_mib: counted(total.mem),
@@ -154,7 +155,7 @@ fn load(path: &Path, total: Option<Resources>) -> Result<Compiled, Failure> {
     Ok(compiled)
 }
 
-fn equal_devices(total: Resources) -> Result<Vec<Found>, Failure> {
+fn equal_devices(total: Resources, power_limit_mw: Option<u32>) -> Result<Vec<Found>, Failure> {
     let count = total.gpu / Amount::ONE.0;
     if !total.gpu.is_multiple_of(Amount::ONE.0)
         || !(1..=limits::DEVICES).contains(&(count as usize))
@@ -170,6 +171,7 @@ fn equal_devices(total: Resources) -> Result<Vec<Found>, Failure> {
         .map(|index| Found {
             id: format!("gpu{index}"),
             gpu_mem_mib: total.gpu_mem / count,
+            power_limit_mw,
             ..Found::default()
         })
         .collect())

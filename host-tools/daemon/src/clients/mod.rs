@@ -12,4 +12,4 @@ mod request;
 
 pub(crate) use file::SocketFile;
 pub(crate) use listener::{Backlog, Clients, Turn};
-pub(crate) use request::{CAPABILITIES, Message, Op, UpdateLease};
+pub(crate) use request::{CAPABILITIES, Message, Op, SetBudget, UpdateLease};

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// What `hello` lists, each as the manual describes it.
-pub(crate) const CAPABILITIES: [&str; 11] = [
+pub(crate) const CAPABILITIES: [&str; 12] = [
     "board_test",
     "caps",
     "jobs",
@@ -21,6 +21,7 @@ pub(crate) const CAPABILITIES: [&str; 11] = [
     "ledger",
     "out_of_memory",
     "place",
+    "power",
     "release_many",
     "shutdown",
     "update",
@@ -48,6 +49,7 @@ pub(crate) enum Op {
     Knows(Vec<String>),
     /// An `acquire`, which is never in [`Op::First`].
     Acquire(Asked),
+    SetBudget(SetBudget),
     ReleaseMany(ReleaseMany),
     /// A `release` with `shutdown`.
     ReleaseAtShutdown(Release),
@@ -75,6 +77,13 @@ pub(crate) struct UpdateLease {
     pub priority: Option<i32>,
     pub time: Option<String>,
     pub queue: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SetBudget {
+    /// `None` goes back to the configured one.
+    pub budget: Option<String>,
 }
 
 impl Op {
@@ -135,6 +144,10 @@ fn parse_newer(mut fields: Map<String, Value>) -> Result<Message, Error> {
             };
             let names = ["lease", "done", "exit_status", "requeued_as"];
             op.map(|op| Release::deserialize(take_own(&mut fields, &names)).map(op))
+        }
+        Some("set_budget") => {
+            let own = take_own(&mut fields, &["budget"]);
+            Some(SetBudget::deserialize(own).map(Op::SetBudget))
         }
         Some("place") => {
             let own = take_own(&mut fields, &["lease", "with"]);

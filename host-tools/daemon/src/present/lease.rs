@@ -180,7 +180,11 @@ impl View<'_> {
             reason: self.standing(record).unwrap_or_else(has),
             details: match record.why.filter(|_| record.is_waiting()) {
                 Some(why) => self.circumstances(&why, &record.lease.request),
-                None => self.remarks(record),
+                None => Vec::from_iter(
+                    self.remarks(record)
+                        .into_iter()
+                        .chain(self.claim(&record.lease)),
+                ),
             },
         }
     }

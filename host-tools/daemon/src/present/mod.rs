@@ -11,6 +11,7 @@ mod gpus;
 mod jobs;
 mod lease;
 mod past;
+mod power;
 mod queues;
 mod reason;
 mod refusal;

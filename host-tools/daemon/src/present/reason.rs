@@ -72,6 +72,11 @@ impl View<'_> {
                 fitting,
             } => self.explain_gap(device, resource, (free, need), (fitting, request.count)),
             Reason::Host {
+                resource: Resource::POWER,
+                free,
+                need,
+            } => self.explain_power(free, need),
+            Reason::Host {
                 resource,
                 free,
                 need,
@@ -152,6 +157,14 @@ impl View<'_> {
                 details.extend(self.device_obstacle(device));
                 details.extend(self.strangers(device));
             }
+        }
+        if let Reason::Host {
+            resource: Resource::POWER,
+            ..
+        }
+        | Reason::Behind { .. } = why.reason
+        {
+            details.extend(self.power_circumstances());
         }
         details.retain(|detail| !binding.contains(detail));
         details.extend(self.rivalries(request));

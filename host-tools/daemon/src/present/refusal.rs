@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use aliquot_client::{BoardBootloader, Code, Error};
-use aliquot_config::{format_amount, format_duration, format_size, name, resource_name, suggest};
+use aliquot_config::{
+    format_amount, format_duration, format_power, format_size, name, resource_name, suggest,
+};
 use aliquot_core::{
-    Amount, ConfigError, Invalid, Lease, Limit, Never, Percent, QueueId, Refusal, Request,
+    Amount, ConfigError, Invalid, Lease, Limit, Never, Percent, QueueId, Refusal, Request, Resource,
 };
 use aliquot_link::Rejection;
 
@@ -111,6 +113,15 @@ impl View<'_> {
                 "it asks for a fraction, and these devices are only granted whole; use --gpu 1"
                     .into()
             }
+            Never::Host {
+                resource: Resource::POWER,
+                need,
+                total,
+            } => format!(
+                "it counts for {}, and the power budget is {}; ask for less, or say with --power what it draws",
+                format_power(need),
+                format_power(total)
+            ),
             Never::Host {
                 resource,
                 need,

@@ -22,6 +22,7 @@ impl View<'_> {
             warnings: self.clamped(),
         };
         status.warnings.extend(self.doubt());
+        status.warnings.extend(self.too_old_for(self.names.catalog));
         self.add_gpus(&mut status);
         status
     }

@@ -1,8 +1,8 @@
 //! Serving `acquire`.
 
 use aliquot_client::{Acquire, Code, Error, Hold};
-use aliquot_core::{QueueId, Reason, Refusal, Request, UserId};
-use aliquot_link::{Answer, Edit, Rejection};
+use aliquot_core::{QueueId, Reason, Refusal, Request, Resource, UserId};
+use aliquot_link::{Answer, Command, Rejection};
 use aliquot_logic::asked::Asked;
 use aliquot_logic::caller::{Asker, ClientId};
 use aliquot_logic::leases::{Application, Arrival, Description};
@@ -22,7 +22,7 @@ pub(super) fn acquire(parts: &mut Parts, asker: &Asker, mut asked: Asked) -> Res
     let squatter = asked.pid.and_then(|pid| Squatter::find(parts, asker, pid));
     // A cap can be put only on a process that is yet to start.
     asked.newer.no_caps |= squatter.is_some();
-    let wish = Wish::parse(&asked)?;
+    let (wish, stated_mw) = (Wish::parse(&asked)?, asked.newer.stated_mw()?);
     let key = text::label("key", asked.key.as_deref())?;
     if parts.clients.has_hung_up(asker.client) {
         return Err(Error::new(
@@ -66,14 +66,20 @@ pub(super) fn acquire(parts: &mut Parts, asker: &Asker, mut asked: Asked) -> Res
     }
     if let Some(keeper) = asker.peer.process.filter(|_| asker.peer.is_keeper) {
         let outer = parts.machine.enclosing(keeper);
-        nested::check(parts.lookup().ledger, &outer, request, clock::now_ms())?;
+        nested::check(
+            parts.lookup().ledger,
+            &outer,
+            request,
+            stated_mw,
+            clock::now_ms(),
+        )?;
     }
     if let Some(squatter) = squatter {
-        squatter.make_way(parts, &mut request)?;
+        squatter.make_way(parts, &mut request, stated_mw)?;
     }
     parts.leases.apply(application);
     parts.ask(
-        Edit::Submit(request),
+        Command::submit(request, stated_mw),
         Purpose::Submit(asker.client, request),
     );
     Ok(())
@@ -118,8 +124,8 @@ pub(super) fn look_for_devices(parts: &mut Parts, asked: &Acquire) -> Result<boo
     Err(Error::new(Code::Never, parts.view().explain_none()))
 }
 
-/// The arbiter has answered a client's request. If the reason is a device that takes no work, the
-/// reply waits for the sensors' present readings, which say why.
+/// The arbiter has answered a client's request. If the reason is a device that takes no work, or
+/// power, the reply waits for the sensors' present readings, which say why.
 pub(super) fn answered(
     parts: &mut Parts,
     client: ClientId,
@@ -148,7 +154,13 @@ pub(super) fn answered(
         }
     };
     match reason {
-        Some(Reason::Unavailable { .. }) => looks::begin(parts, look),
+        Some(
+            Reason::Unavailable { .. }
+            | Reason::Host {
+                resource: Resource::POWER,
+                ..
+            },
+        ) => looks::begin(parts, look),
         _ => looks::finish(parts, look, None),
     }
 }

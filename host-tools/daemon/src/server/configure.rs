@@ -1,7 +1,8 @@
-//! Changing the configuration: a whole file, devices that were found, one queue, or one device.
+//! Changing the configuration: a whole file, devices that were found, one queue, one device, or the
+//! power budget.
 
 use aliquot_client::{Applied, Code, ConfigApply, Entitle, Error, EventKind};
-use aliquot_config::{Bound, Compiled, Found, Settings};
+use aliquot_config::{Bound, Compiled, Found, Settings, format_power, parse_power};
 use aliquot_core::Quota;
 use aliquot_link::{Command, Configuration, Edit, Rejection};
 use aliquot_logic::backlog::Pile;
@@ -12,7 +13,7 @@ use super::fencing;
 use super::parts::{Parts, log};
 use super::purpose::{Errand, Purpose, Reconfiguration};
 use crate::arbiter::Failure;
-use crate::clients::Op;
+use crate::clients::{Op, SetBudget};
 use crate::present::{act, plain_event};
 use crate::store::SideFile;
 
@@ -37,7 +38,10 @@ pub(super) fn refresh(parts: &mut Parts) -> bool {
         found.extend(seen);
     }
     let link = parts.arbiter.link();
-    if found.len() == known && !link.blob().is_empty() && link.has_options(settings.options()) {
+    if found.len() == known
+        && !link.blob().is_empty()
+        && link.has_options(parts.names.catalog.options())
+    {
         return false;
     }
     // A request waits for the change and then asks again, so one that must fail is not begun.
@@ -75,6 +79,9 @@ pub(super) fn upload(parts: &mut Parts, why: Reconfiguration) {
         Ok(compiled) => compiled,
         Err(error) => return finish(parts, why, Err(error)),
     };
+    if let (Reconfiguration::Apply(..), Some(lack)) = (&why, parts.view().too_old_for(&catalog)) {
+        return finish(parts, why, Err(Error::new(Code::Conflict, lack)));
+    }
     // The arbiter would refuse it too, but only after it had begun, and would then read its flash again.
     if let Err(error) = parts.lookup().ledger.check_config(&config) {
         let (code, message) = parts.view().explain_config_error(error);
@@ -235,6 +242,32 @@ pub(super) fn entitle(parts: &mut Parts, asker: &Asker, request: Entitle) -> Res
         quota,
     };
     parts.ask(edit, Purpose::Serve(asker.clone(), Errand::Entitle(what)));
+    Ok(())
+}
+
+pub(super) fn set_budget(parts: &mut Parts, asker: &Asker, asked: &SetBudget) -> Result<(), Error> {
+    asker.require_admin("change the power budget")?;
+    let budget_mw = asked.budget.as_deref().map(parse_power);
+    let budget_mw = budget_mw.transpose().map_err(invalid)?;
+    parts.arbiter.require_ready()?;
+    let (view, ledger) = (parts.view(), parts.lookup().ledger);
+    let (Some(power), Some(configured_mw)) = (ledger.power(), ledger.options().power_budget_mw)
+    else {
+        let none = "there is no power budget to change; apply a configuration that has [power] \
+                    and, for example, budget = \"600W\"";
+        let why = view.too_old_for(view.names.catalog).unwrap_or(none.into());
+        return Err(Error::new(Code::Conflict, why));
+    };
+    if power.set_mw == budget_mw {
+        parts.clients.reply(asker, &Applied::default());
+        return Ok(());
+    }
+    let what = match budget_mw {
+        Some(mw) => format!("set the power budget to {}", format_power(mw)),
+        None => format!("reset the power budget to {}", format_power(configured_mw)),
+    };
+    let purpose = Purpose::Serve(asker.clone(), Errand::Entitle(what));
+    parts.ask(Edit::Budget(budget_mw), purpose);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Answers that need the arbiter's own figures, or its sensors' present readings.
 
-use aliquot_client::{Explanation, Status};
+use aliquot_client::{Explanation, PowerStatus, Status};
 use aliquot_core::{Instant, Step, UserId};
 use aliquot_link::{Command, Survey};
 use aliquot_logic::backlog::Pile;
@@ -21,6 +21,8 @@ struct Overview {
     backlog: Vec<Pile>,
     #[serde(skip_serializing_if = "Option::is_none")]
     past_use: Option<PastUse>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    power: Option<PowerStatus>,
 }
 
 /// Reads the figures and then finishes `look`, or does without them if the arbiter is out of reach.
@@ -53,7 +55,7 @@ pub(super) fn finish(parts: &mut Parts, look: Look, survey: Option<&Survey>) {
     };
     match look {
         Look::Status(asker) => {
-            let mut status = view.status(&asker);
+            let (mut status, power) = (view.status(&asker), view.power());
             let problem = parts.saved.problem.as_ref().map(ToString::to_string);
             status.warnings.extend(problem);
             status.warnings.extend(fencing::guards(parts).fence_problem);
@@ -74,6 +76,7 @@ pub(super) fn finish(parts: &mut Parts, look: Look, survey: Option<&Survey>) {
                     status,
                     backlog,
                     past_use,
+                    power,
                 },
             );
         }

@@ -4,7 +4,7 @@ use std::io;
 
 use aliquot_client::{Code, EndReason, Ended, Error, EventKind, LeaseId};
 use aliquot_core::{QueueId, Refusal, Request, UserId};
-use aliquot_link::{Answer, Edit, Rejection};
+use aliquot_link::{Answer, Command, Rejection};
 use aliquot_logic::backlog::{Duty, Effect, JobId, Terms, Warrant};
 use aliquot_logic::caller::{Asker, ClientId, Peer};
 use aliquot_logic::leases::Description;
@@ -142,6 +142,7 @@ fn resolve(parts: &Parts, terms: &Terms) -> Result<Request, Error> {
 /// can tell.
 pub(super) fn vet(parts: &Parts, terms: &Terms) -> Result<Request, Error> {
     let (view, request) = (parts.view(), resolve(parts, terms)?);
+    let stated_mw = terms.request.newer.stated_mw()?;
     if !parts.arbiter.is_ready() || request.queue == QueueId::ROOT {
         return Ok(request);
     }
@@ -151,7 +152,7 @@ pub(super) fn vet(parts: &Parts, terms: &Terms) -> Result<Request, Error> {
         terms.queue(),
         terms.owner.uid,
     )?;
-    match view.names.refusal_of(&request, clock::now_ms()) {
+    match view.names.refusal_of(&request, stated_mw, clock::now_ms()) {
         None | Some(Refusal::Full(_)) => Ok(request),
         Some(refusal) => {
             let failure = Failure::Rejected(Rejection::Refused(refusal));
@@ -164,7 +165,7 @@ fn offer(parts: &mut Parts, id: JobId) -> Result<(), Error> {
     let Some(terms) = parts.backlog.terms(id.job).cloned() else {
         return Ok(());
     };
-    let mut request = resolve(parts, &terms)?;
+    let (mut request, stated_mw) = (resolve(parts, &terms)?, terms.request.newer.stated_mw()?);
     // MPS or the driver may yet come up, as they do after a boot.
     let narrowed =
         (parts.view()).narrow(&mut request, &terms.request, terms.queue(), terms.owner.uid);
@@ -173,7 +174,10 @@ fn offer(parts: &mut Parts, id: JobId) -> Result<(), Error> {
         _ => error,
     })?;
     match parts.lookup().queue_id(terms.queue()) {
-        Some(_) => parts.ask(Edit::Submit(request), Purpose::Offer(id, request, terms)),
+        Some(_) => parts.ask(
+            Command::submit(request, stated_mw),
+            Purpose::Offer(id, request, terms),
+        ),
         None => {
             let edit = configure::prepare_queue(parts, terms.queue())?;
             parts.ask(edit, Purpose::QueueForOffer(id, terms.queue().to_owned()));

@@ -60,7 +60,7 @@ pub(super) enum JobReply {
 /// A request that takes one command.
 pub(super) enum Errand {
     Renew(LeaseId),
-    /// A queue gets a quota, which the text describes.
+    /// A queue gets a quota, or the box a power budget, which the text describes.
     Entitle(String),
     Drain {
         device: DeviceId,

@@ -48,7 +48,7 @@ fn must_wait(parts: &Parts, since_ms: u64, op: &Op) -> bool {
         Op::First(ConfigApply(_) | ConfigDiff(_) | BoardRead(_) | BoardBootloader(_)) => {
             Patience::Request
         }
-        Op::Acquire(_) | Op::Update(_) | Op::BoardTest(_) => Patience::Request,
+        Op::Acquire(_) | Op::Update(_) | Op::SetBudget(_) | Op::BoardTest(_) => Patience::Request,
         Op::Job(JobRequest::Submit(_) | JobRequest::UpdateJob(_)) => Patience::Look,
         Op::First(request) if subject(request).is_some_and(|id| may_turn_up(parts, id)) => {
             Patience::Request
@@ -95,6 +95,7 @@ fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Er
             Request::Hello(Default::default())
         }
         Op::Acquire(asked) => return acquire::acquire(parts, asker, asked),
+        Op::SetBudget(asked) => return configure::set_budget(parts, asker, &asked),
         Op::Usage(request) => return usage::begin(parts, asker, &request),
         Op::Job(request) => return jobs::serve(parts, asker, request),
         Op::Update(asked) => return update::update(parts, asker, asked),

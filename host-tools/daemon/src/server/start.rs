@@ -52,11 +52,15 @@ pub(super) fn open(
         let record = Record::new(row.lease.into(), row.facts.into_owned());
         if record.facts.boot == boot.number() && record.is_in_ledger() {
             machine.restore(record.id(), row.job.as_ref(), row.watched.as_ref());
-            in_ledger.push(record.lease);
+            in_ledger.push(row.lease);
         }
         records.push(record);
     }
-    machine.tidy(|id| in_ledger.iter().any(|it| it.id.0 == id));
+    machine.tidy(|id| {
+        in_ledger
+            .iter()
+            .any(|&it| aliquot_core::Lease::from(it).id.0 == id)
+    });
     let host = Host {
         boot: HostBoot {
             id: boot.id(),

@@ -45,12 +45,17 @@ impl Squatter {
 
     /// Stops counting its memory against its cards, if `request` would then be granted at once. Were it
     /// to wait, someone else would be given that memory.
-    pub fn make_way(&self, parts: &mut Parts, request: &mut Request) -> Result<(), Error> {
+    pub fn make_way(
+        &self,
+        parts: &mut Parts,
+        request: &mut Request,
+        stated_mw: u32,
+    ) -> Result<(), Error> {
         let view = parts.view();
         let now = Instant(view.now_ms);
         let mut trial = what_if::without(&view.ledger_as_it_stands(&self.held), [], now);
         // The arbiter gives any other refusal.
-        let Ok(Some(lease)) = what_if::submit(&mut trial, *request, now) else {
+        let Ok(Some(lease)) = what_if::submit(&mut trial, *request, stated_mw, now) else {
             return Ok(());
         };
         if lease.state.is_waiting() {

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::io;
 
 use aliquot_client::{Code, Error};
+use aliquot_core::Ledger;
+use aliquot_link::StoredLease;
 use aliquot_logic::leases::Record;
 
 use super::parts::{Parts, log};
@@ -131,7 +133,12 @@ fn commit(parts: &mut Parts) -> io::Result<()> {
     }
     let changes = parts.leases.changes();
     let changes: Vec<_> = changes
-        .map(|(id, it)| (id, it.map(|it| row(&parts.machine, it))))
+        .map(|(id, it)| {
+            (
+                id,
+                it.map(|it| row(&parts.machine, parts.arbiter.link().ledger(), it)),
+            )
+        })
         .collect();
     parts.store.commit(&changes)?;
     let newest = changes.last().map(|&(id, _)| id);
@@ -142,10 +149,10 @@ fn commit(parts: &mut Parts) -> io::Result<()> {
     Ok(())
 }
 
-fn row<'a>(machine: &Machine, record: &'a Record) -> LeaseRow<'a> {
+fn row<'a>(machine: &Machine, ledger: &Ledger, record: &'a Record) -> LeaseRow<'a> {
     let (job, watched) = machine.records(record.id());
     LeaseRow {
-        lease: record.lease.into(),
+        lease: StoredLease::of(record.lease, ledger),
         facts: Cow::Borrowed(&record.facts),
         job,
         watched,

@@ -7,10 +7,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use aliquot_client::Acquire;
 use aliquot_core::Amount;
 
 use super::record::Counts;
+use crate::asked::Asked;
 use crate::names::Wish;
 
 /// How many of the first tasks wait at the arbiter.
@@ -27,12 +27,12 @@ pub(super) struct Size {
     /// Only requests that agree in these can be compared.
     devices: Vec<String>,
     partition: Option<String>,
-    kind: [bool; 4],
-    amounts: [u64; 6],
+    kind: [bool; 5],
+    amounts: [u64; 7],
 }
 
 impl Size {
-    pub fn of(request: &Acquire) -> Self {
+    pub fn of(request: &Asked) -> Self {
         // One that cannot be read any more is refused when it is offered.
         let wish = Wish::parse(request).unwrap_or_default();
         let whole = wish.gpu_mem_mib.is_none().then_some(Amount::ONE);
@@ -45,6 +45,7 @@ impl Size {
                 gpu_mem.is_some(),
                 request.strict,
                 wish.service,
+                request.newer.power.is_some(),
             ],
             amounts: [
                 gpu.map_or(0, |it| it.0.into()),
@@ -52,6 +53,7 @@ impl Size {
                 wish.count.unwrap_or(1).into(),
                 wish.cpu_milli.into(),
                 wish.mem_mib.into(),
+                request.newer.stated_mw().unwrap_or(0).into(),
                 wish.time.and_then(|it| it.millis()).unwrap_or(u64::MAX),
             ],
         }
@@ -89,7 +91,7 @@ pub(super) enum Move {
 
 impl Window {
     /// Says whether a job has a task to offer.
-    pub fn file(&mut self, rank: Rank, request: &Acquire, is_ready: bool) {
+    pub fn file(&mut self, rank: Rank, request: &Asked, is_ready: bool) {
         if is_ready && self.ready.insert(rank) {
             (self.by_size.entry(Size::of(request)).or_default()).insert(rank);
         } else if !is_ready && self.ready.remove(&rank) {

@@ -30,7 +30,7 @@ impl<'a> Lookup<'a> {
     pub fn running(self, out: DeviceSet) -> Resolved {
         let config = self.ledger.config();
         let total = |partition| config.total(partition, out);
-        self.catalog.resolve(config, &self.made_list(), total)
+        self.catalog.resolve(config, &self.made_list(), out, total)
     }
 
     /// Compiles `settings` so that what stays keeps its handle.

@@ -108,10 +108,15 @@ impl<'a> Wish<'a> {
 impl Lookup<'_> {
     /// The refusal that `request` would get now. It is tried on a copy, since the daemon's own is
     /// never stepped, and only a settled ledger can tell what could never be granted.
-    pub fn refusal_of(self, request: &core::Request, now_ms: u64) -> Option<core::Refusal> {
+    pub fn refusal_of(
+        self,
+        request: &core::Request,
+        stated_mw: u32,
+        now_ms: u64,
+    ) -> Option<core::Refusal> {
         let (mut trial, now) = (Box::new(self.ledger.clone()), core::Instant(now_ms));
         what_if::settle(&mut trial, now);
-        trial.submit(request, now).err()
+        trial.submit_with_power(request, stated_mw, now).err()
     }
 }
 

@@ -59,6 +59,8 @@ pub struct Job {
     pub count: Option<u32>,
     pub cpu_milli: u32,
     pub mem_mib: u32,
+    /// The milliwatts that it states, or zero.
+    pub power_mw: u32,
     pub priority: i16,
     pub time_ms: Option<u64>,
     pub service: bool,

@@ -1,7 +1,8 @@
 //! Our own CSV: a column for each flag of a request, plus `submit` and `duration`.
 
 use aliquot_config::text::quoted;
-use aliquot_config::{parse_cpu, parse_gpu, parse_size};
+use aliquot_config::{parse_cpu, parse_draw, parse_gpu, parse_size};
+use aliquot_core::limits::LEASE_POWER_MW;
 
 use super::export::unguarded;
 use super::table::Kind::{Number, Text};
@@ -29,6 +30,7 @@ pub const COLUMNS: &[Column] = &[
     Column::optional(&["count"], Number),
     Column::optional(&["cpu", "cpus"], Number),
     Column::optional(&["mem", "memory"], Number),
+    Column::optional(&["power"], Number),
     Column::optional(&["priority"], Number),
     Column::optional(&["time"], Number),
     Column::optional(&["service"], Text),
@@ -78,6 +80,9 @@ fn job(row: &Row<'_>, submit_ms: u64, trace: &mut Trace) -> Result<Job, TraceErr
         count: row.number("count", parse_whole)?,
         cpu_milli: row.number("cpu", parse_cpu)?.unwrap_or(0),
         mem_mib: row.number("mem", parse_size)?.unwrap_or(0),
+        power_mw: row
+            .number("power", |text| parse_draw(text, LEASE_POWER_MW))?
+            .unwrap_or(0),
         priority: row.number("priority", parse_signed)?.unwrap_or(0),
         time_ms: row.number("time", parse_ms)?,
         service: parse_flag(row.text("service")).map_err(|why| row.error("service", why))?,

@@ -48,6 +48,7 @@ impl Screen {
 
     fn heading(&self, width: usize, height: usize) -> Vec<Line<'static>> {
         let mut lines = summary(&self.status, self.unlisted, width);
+        lines.extend(crate::power::lines(self.power.as_ref(), width));
         lines.extend(overview::lines(&self.backlog, width));
         if let Some(reason) = &self.lost {
             let text = format!(

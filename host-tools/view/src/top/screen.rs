@@ -1,6 +1,6 @@
 //! What the live view knows, and what each key does.
 
-use aliquot_client::{Event, Explanation, Lease, LeaseId, Status};
+use aliquot_client::{Event, Explanation, Lease, LeaseId, PowerStatus, Status};
 use aliquot_logic::backlog::Pile;
 use aliquot_logic::gpu_use::GpuUses;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
@@ -71,6 +71,7 @@ pub(super) enum Dialog {
 #[derive(Debug, Default)]
 pub struct Screen {
     pub(super) status: Status,
+    pub(super) power: Option<PowerStatus>,
     pub(super) backlog: Vec<Pile>,
     pub(super) gpu_uses: GpuUses,
     /// The waiting leases that are folded into those.
@@ -114,6 +115,7 @@ impl Screen {
         self.unlisted = overview.fold();
         let status = overview.status;
         (self.backlog, self.gpu_uses) = (overview.backlog, overview.gpu_uses);
+        self.power = overview.power;
         let chosen = self.chosen_lease();
         events.reverse();
         self.history.record(Some(&status));

@@ -5,6 +5,7 @@ use aliquot_emulators::instructions::{BUDGETS, measure};
 #[test]
 fn every_count_is_within_its_budget() {
     let rows = measure();
+    (rows.iter()).for_each(|row| println!("{:>10} {}", row.count, row.name));
     let count = |name: &str| {
         let row = rows.iter().find(|row| row.name.starts_with(name));
         row.unwrap_or_else(|| panic!("no row {name:?}")).count

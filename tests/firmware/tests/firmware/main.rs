@@ -5,6 +5,7 @@ mod faults;
 mod instructions;
 mod limits;
 mod pico;
+mod power;
 mod self_test;
 mod sensors;
 

@@ -26,6 +26,8 @@ pub struct Host {
     pub longest_step: u32,
     /// The most that one request has taken, from its first byte to the last of its reply.
     pub slowest_answer: u32,
+    /// What each upload has.
+    pub options: Options,
     deframer: Deframer,
     session: u32,
     heard: u16,
@@ -36,10 +38,14 @@ pub struct Host {
 
 impl Host {
     pub fn boot(tables: &'static mut Tables, flash: Flash, board: Mps2, start: Start) -> Self {
+        // With the default of a week, past use would not come to much in these few seconds.
+        let mut options = Options::new();
+        options.half_life = Span::from_secs(60);
         Self {
             arbiter: Arbiter::boot(tables, flash, board, start),
             longest_step: 0,
             slowest_answer: 0,
+            options,
             deframer: Deframer::new(),
             session: 0,
             heard: 0,
@@ -74,11 +80,9 @@ impl Host {
     pub fn upload(&mut self, purpose: Purpose, config: &Config, blob_bytes: usize) {
         self.ask(&Request::Begin(purpose));
         let blob = (0..blob_bytes / MAX_BLOB_PIECE).map(|_| Part::Blob(&[b'n'; MAX_BLOB_PIECE]));
-        // With the default of a week, past use would not come to much in these few seconds.
-        let (mut page, mut options) = (Pack::<MAX_LIST>::new(), Options::new());
-        options.half_life = Span::from_secs(60);
+        let mut page = Pack::<MAX_LIST>::new();
         for part in config.items().map(Part::Config).chain(blob) {
-            let fields = Fields::of_part(&part, options);
+            let fields = Fields::of_part(&part, &self.options);
             if page
                 .push_with_fields(&part, &fields, Features::OURS)
                 .is_err()

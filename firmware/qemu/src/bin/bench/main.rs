@@ -66,8 +66,10 @@ extern "C" fn measure() -> ! {
     small::core(ledger, config);
     let mut host = Host::boot(wiring::tables(), Flash::take(), Mps2::default(), start);
     small::request(&mut host, config);
-    for labels in [0, aliquot_core::limits::PARTITIONS] {
-        mixed::steps(&mut host, config, labels);
+    for has_budget in [false, true] {
+        for labels in [0, aliquot_core::limits::PARTITIONS] {
+            mixed::steps(&mut host, config, labels, has_budget);
+        }
     }
     for shape in [Shape::Flat, Shape::Deep] {
         full::steps(&mut host, config, shape);

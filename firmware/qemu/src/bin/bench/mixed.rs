@@ -111,13 +111,20 @@ fn report_on_devices(host: &mut Host, rng: &mut Rng) {
     host.ask(&Wire::Conditions(page.list()));
 }
 
-pub fn steps(host: &mut Host, config: &mut Config, labels: usize) {
+pub fn steps(host: &mut Host, config: &mut Config, labels: usize, has_budget: bool) {
+    let without = host.options;
+    if has_budget {
+        // Each draws less than the last, and the budget carries two thirds of them.
+        host.options.device_power_mw = core::array::from_fn(|index| 364_000 - 2_000 * index as u32);
+        host.options.power_budget_mw = Some(200_000 * limits::DEVICES as u32);
+    }
     let (rng, partitions) = (&mut Rng::with_seed(labels as u64), labels + 1);
     let is_full = |host: &Host| host.ledger().leases().count() == limits::LEASES;
     let (mut preempted, mut slowest) = (0, 0);
     configure(config, labels);
     host.format(config, 0);
-    let workload = format_args!("mixed in {partitions}");
+    let budget = if has_budget { " under a budget" } else { "" };
+    let workload = format_args!("mixed in {partitions}{budget}");
     let mut phase = |name: &str, work: &mut dyn FnMut(&mut Host)| {
         full::measure(host, name, workload, work);
     };
@@ -171,5 +178,9 @@ pub fn steps(host: &mut Host, config: &mut Config, labels: usize) {
         host.upload(Purpose::Configure(Revision(2)), config, MAX_BLOB_PIECE);
     });
     full::describe(host, workload, preempted);
-    row(slowest, format_args!("slowest answer, {workload}"));
+    row(
+        slowest,
+        format_args!("slowest answer{budget}, mixed in {partitions}"),
+    );
+    host.options = without;
 }

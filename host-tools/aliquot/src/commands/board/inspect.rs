@@ -193,6 +193,11 @@ impl Names {
                 format!("sensor {}: {} ({reading})", index + 1, word(status.level))
             }
             Event::Updated(lease) => format!("an update left lease {}", self.lease(lease)),
+            Event::Budget(Some(mw)) => format!(
+                "the power budget was set to {}",
+                aliquot_config::format_power(*mw)
+            ),
+            Event::Budget(None) => "the power budget was reset".into(),
             Event::IdsReserved(_) | Event::Heard | Event::StillRunning => return None,
         })
     }

@@ -60,7 +60,10 @@ pub fn run(args: &Args, context: &Context) -> Result<(), Failure> {
                     Resources::ZERO
                 }
             };
-            let resolved = compiled.catalog.resolve(&compiled.config, &[], total);
+            let resolved =
+                compiled
+                    .catalog
+                    .resolve(&compiled.config, &[], Default::default(), total);
             (compiled.catalog, resolved)
         }
         None => {
