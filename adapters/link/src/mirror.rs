@@ -206,11 +206,13 @@ impl Mirror {
         let power = self.ledger.power().filter(|_| arbiter.has(Features::POWER));
         let budget = power.and_then(|it| it.set_mw).map(Part::Budget);
         let state = past.map(Part::Past).chain(budget).chain(state);
-        let state =
-            Vec::from_iter(state.map(|part| (Fields::in_ledger(&part, &self.ledger), part)));
+        let options = self.ledger.options();
+        let state = Vec::from_iter(
+            state.map(|part| (Fields::in_ledger(&part, &self.ledger, &options), part)),
+        );
         let configuration = Configuration {
             config: Box::new(self.ledger.config().clone()),
-            options: self.ledger.options(),
+            options,
             sensors: self.sensors.clone(),
             blob: self.blob.clone(),
         };

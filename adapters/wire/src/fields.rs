@@ -93,12 +93,11 @@ impl Fields {
         }
     }
 
-    /// Those of a part of `ledger`.
-    pub fn in_ledger(part: &Part<'_>, ledger: &Ledger) -> Self {
+    /// Those of a part of `ledger`, which has these options. They are too large to copy for each.
+    pub fn in_ledger(part: &Part<'_>, ledger: &Ledger, options: &Options) -> Self {
         match part {
             Part::State(Change::Admitted(lease)) => Self::with_power(ledger.stated_power(lease.id)),
-            Part::Config(_) => Self::of_part(part, &ledger.options()),
-            _ => Self::NONE,
+            _ => Self::of_part(part, options),
         }
     }
 
@@ -133,15 +132,21 @@ impl Fields {
     }
 
     /// The fields that these bytes begin with, and the bytes after them.
-    pub fn split(mut bytes: &[u8]) -> Result<(Self, &[u8]), DecodeError> {
+    pub fn split(bytes: &[u8]) -> Result<(Self, &[u8]), DecodeError> {
         let mut fields = Self::NONE;
+        let rest = fields.read_all(bytes)?;
+        Ok((fields, rest))
+    }
+
+    /// The same in place.
+    pub(crate) fn read_all<'b>(&mut self, mut bytes: &'b [u8]) -> Result<&'b [u8], DecodeError> {
         while let Some(field) = bytes.strip_prefix(&MARKER) {
             let (&[tag, length], rest) = field.split_first_chunk().ok_or(DecodeError::Malformed)?;
             let split = rest.split_at_checked(length.into());
             let (contents, rest) = split.ok_or(DecodeError::Malformed)?;
-            fields.read(tag, contents)?;
+            self.read(tag, contents)?;
             bytes = rest;
         }
-        Ok((fields, bytes))
+        Ok(bytes)
     }
 }

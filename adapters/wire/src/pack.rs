@@ -87,6 +87,29 @@ impl<'a, T: Deserialize<'a>> List<'a, T> {
         })
     }
 
+    /// Shows them to `visit` where they were decoded, and ends with `unreadable` if one cannot be. A
+    /// page can hold fifty large values, and on a board each move of one shows in the step.
+    pub fn try_each<E>(
+        mut self,
+        unreadable: E,
+        mut visit: impl FnMut(&Fields, &T) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while !self.bytes.is_empty() {
+            let mut fields = Fields::NONE;
+            let Ok(bytes) = fields.read_all(self.bytes) else {
+                return Err(unreadable);
+            };
+            match &postcard::take_from_bytes(bytes) {
+                Ok((value, rest)) if rest.len() < bytes.len() => {
+                    visit(&fields, value)?;
+                    self.bytes = rest;
+                }
+                _ => return Err(unreadable),
+            }
+        }
+        Ok(())
+    }
+
     fn take_fields(&mut self) -> Option<Result<Fields, DecodeError>> {
         let bytes = core::mem::take(&mut self.bytes);
         (!bytes.is_empty()).then(|| {

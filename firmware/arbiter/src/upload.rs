@@ -68,9 +68,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
 
     pub fn add_to_upload<'p>(&mut self, parts: List<'p, Part<'p>>) -> Result<(), Rejection> {
         self.with_upload(|work, upload| {
-            parts.with_fields().try_for_each(|part| {
-                // A part is large, and a page can hold fifty. Each move of one would show in the step.
-                let (fields, part) = part.as_ref().or(Err(Rejection::Unsupported))?;
+            parts.try_each(Rejection::Unsupported, |fields, part| {
                 work.add_part(upload, part, fields)
             })
         })?;

@@ -45,10 +45,11 @@ impl Walk {
             }
             *self = Self::Sensor(0);
         }
+        let options = ledger.options();
         while !self.is_complete() {
             let (part, next) = self.peek(guard, ledger, reader);
             if let Some(part) = &part
-                && let fields = Fields::in_ledger(part, ledger)
+                && let fields = Fields::in_ledger(part, ledger, &options)
                 && page.push_with_fields(part, &fields, reader).is_err()
             {
                 break;
