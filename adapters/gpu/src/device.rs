@@ -101,6 +101,8 @@ pub struct Reading {
     pub temperature_mc: Option<i32>,
     /// Power drawn, in milliwatts.
     pub power_mw: Option<u32>,
+    /// The most that the driver lets it draw. A MIG instance has its part of the card's, by memory.
+    pub power_limit_mw: Option<u32>,
     /// The processes that hold memory on it, if the driver gives a figure for each.
     pub processes: Option<Vec<Process>>,
     /// Which of them are clients of an MPS server.

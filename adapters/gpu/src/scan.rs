@@ -83,7 +83,7 @@ impl Discovery {
                 gpu_mem_mib: gpu.usable_mib(reserve_mib)?,
                 whole_only: gpu.kind == Kind::Mig,
                 shared_memory: gpu.kind == Kind::SharedMemory,
-                power_limit_mw: None,
+                power_limit_mw: gpu.reading.power_limit_mw,
             })
         };
         self.gpus.iter().filter_map(describe).collect()

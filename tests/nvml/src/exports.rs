@@ -185,6 +185,13 @@ extern "C" fn nvmlDeviceGetPowerUsage(handle: Handle, out: &mut u32) -> u32 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetEnforcedPowerLimit(handle: Handle, out: &mut u32) -> u32 {
+    with_card(handle, Call::Telemetry, |card| {
+        put(out, card.limit_milliwatts)
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetUtilizationRates(handle: Handle, out: &mut nvmlUtilization_t) -> u32 {
     with_card(handle, Call::Telemetry, |card| {
         put(&mut out.gpu, card.work.values().sum::<u32>().min(100))

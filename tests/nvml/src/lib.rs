@@ -71,6 +71,8 @@ pub struct Card {
     pub celsius: u32,
     /// Its power draw.
     pub milliwatts: u32,
+    /// Its power limit, or zero if it tells none.
+    pub limit_milliwatts: u32,
     /// Whether its compute mode is `EXCLUSIVE_PROCESS`.
     pub exclusive: bool,
     /// The processes on it.

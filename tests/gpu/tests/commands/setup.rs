@@ -52,6 +52,20 @@ fn leases_stay_with_their_card_when_a_restart_finds_another_order() {
 }
 
 #[test]
+fn a_power_budget_goes_by_the_limits_of_the_cards() {
+    let mut cards = [card(), mig_card(&[9856, 9856])];
+    (cards[0].limit_milliwatts, cards[1].limit_milliwatts) = (300_000, 400_000);
+    cards[1].total_mib = 4 * 9856;
+    let machine = Machine::with_cards(&cards);
+    let rig = machine.rig();
+    rig.apply("[power]\nbudget = \"450W\"\n").ok();
+    rig.run("stop").ok();
+    rig.run("acquire --gpu 3").fails(65, "it counts for 500W");
+    rig.acquire("--gpu 1/3");
+    rig.run("power").prints("100W of 450W claimed");
+}
+
+#[test]
 fn a_mig_instance_is_granted_whole() {
     let machine = Machine::with_cards(&[mig_card(&[9856, 9856])]);
     let rig = machine.rig();
