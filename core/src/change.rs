@@ -74,7 +74,8 @@ pub enum Change {
     Preempted {
         /// Which.
         lease: LeaseId,
-        /// The waiting lease that needs its room, and is now claiming it.
+        /// The waiting lease that needs its room, and is now claiming it. It is `lease` itself if
+        /// that was [shed](crate::Ledger::shed).
         by: LeaseId,
         /// Its [`Lease::deadline`].
         deadline: Instant,

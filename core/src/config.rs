@@ -97,6 +97,10 @@ pub struct Options {
     /// What each device draws when all of it is in use, by [`DeviceId::index`]. A slice counts for
     /// its share of that. More than [`limits::DEVICE_POWER_MW`] counts as that much.
     pub device_power_mw: [u32; DeviceId::COUNT],
+    /// The leaves and templates, by [`QueueId::index`], whose leases are never
+    /// [shed](crate::Ledger::shed), and may start on a [spared](crate::Ledger::set_restraint) device.
+    /// A queue that was made on demand is critical if its template is.
+    pub critical: [bool; QueueId::COUNT],
 }
 
 impl Options {
@@ -107,6 +111,7 @@ impl Options {
             half_life: Span::ZERO,
             power_budget_mw: None,
             device_power_mw: [0; DeviceId::COUNT],
+            critical: [false; QueueId::COUNT],
         }
     }
 }

@@ -262,6 +262,9 @@ impl Catalog {
         {
             options.device_power_mw[device.handle.index()] = device.power_mw().unwrap_or(0);
         }
+        for (entry, id) in settings.queues.iter().zip(&self.queues) {
+            options.critical[id.index()] = settings.rules(&entry.name).critical == Some(true);
+        }
         options
     }
 
@@ -374,6 +377,11 @@ impl Catalog {
 }
 
 impl Settings {
+    /// Whether any sensor has a `shed`.
+    pub fn sheds(&self) -> bool {
+        self.sensors.iter().any(|it| it.sensor.shed.is_some())
+    }
+
     /// Lays an entitlement over the settings, so that printing them gives what is in force.
     /// A queue that was made on demand gets an entry of its own.
     pub fn entitle(&mut self, queue: &str, partition: &str, quota: Quota) {

@@ -171,6 +171,7 @@ impl Toml {
             unless(queue.policy, Default::default()).map(Keyword::word),
         );
         self.value("preemptible", rules.preemptible);
+        self.value("critical", rules.critical);
         self.value(
             "user-limit",
             rules.user_limit.map(|shares| Bound::Limit.format(&shares)),
@@ -215,6 +216,7 @@ impl Toml {
         self.list("devices", entry.devices.as_ref());
         for (key, reading) in [
             ("pause", sensor.pause),
+            ("shed", sensor.shed),
             ("brake", sensor.brake),
             ("margin", unless(sensor.margin, default.margin)),
         ] {

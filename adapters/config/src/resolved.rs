@@ -142,6 +142,12 @@ impl Catalog {
                 device.entry.id
             ));
         }
+        let critical = self.options().critical;
+        if self.settings.sheds()
+            && !(config.queues.iter()).any(|it| it.preemptible && !critical[it.id.index()])
+        {
+            warnings.push("a sensor has a shed, and there is nothing that it could end; give a queue that is not critical preemptible = true".into());
+        }
         for (label, id) in self.partition_names().skip(1) {
             if !config.devices.is_empty()
                 && config.devices.iter().all(|device| device.partition != id)

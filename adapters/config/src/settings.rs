@@ -247,6 +247,8 @@ pub struct Rules {
     pub partitions: Option<Vec<String>>,
     /// Whether its leases may be preempted.
     pub preemptible: Option<bool>,
+    /// Whether they are never shed, and may start during a pause.
+    pub critical: Option<bool>,
     /// The most that one user may hold.
     pub user_limit: Option<Shares>,
     /// The most leases that one user may hold.
@@ -269,6 +271,7 @@ impl Rules {
             access: self.access.or_else(|| above.access.clone()),
             partitions: self.partitions.or_else(|| above.partitions.clone()),
             preemptible: self.preemptible.or(above.preemptible),
+            critical: self.critical.or(above.critical),
             user_limit: self.user_limit.or(above.user_limit),
             max_running: self.max_running.or(above.max_running),
             max_time: self.max_time.or(above.max_time),

@@ -173,6 +173,27 @@ fn a_budget_goes_by_declared_power_or_else_the_limit_that_was_found() {
 }
 
 #[test]
+fn critical_is_inherited_and_a_shed_with_nothing_to_end_is_warned_of() {
+    let text = "queue = [{ name = 'a', critical = true, preemptible = true }, { name = 'a.x' }, \
+                { name = 'a.y', critical = false }]\n\
+                sensor = [{ kind = 'gpu-power', shed = '60W' }]";
+    let with = compiled(text, &[card("GPU-aaaa")], None);
+    let is_critical = |name| with.options.critical[with.catalog.queue_id(name).unwrap().index()];
+    assert_eq!(["a.x", "a.y"].map(is_critical), [true, false]);
+    assert_eq!(with.sensors[0].shed.map(|it| it.to_millis()), Some(60_000));
+    assert_eq!(with.resolve(&[]).warnings, [""; 0]);
+    let stored = Catalog::from_blob(&with.catalog.to_blob()).unwrap();
+    assert_eq!(stored.options(), with.options);
+
+    let all_critical = compiled(
+        &text.replace("= false", "= true"),
+        &[card("GPU-aaaa")],
+        None,
+    );
+    assert!(all_critical.resolve(&[]).warnings[0].contains("nothing that it could end"));
+}
+
+#[test]
 fn shared_memory_is_one_pool_with_the_hosts() {
     let config = compiled(
         "",

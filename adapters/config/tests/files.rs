@@ -143,6 +143,7 @@ fn each_fault_has_its_line_and_its_fix() {
         (sensor("pause = 80"), 6, "(for example 80C)"),
         (sensor("pause = '300W'"), 6, "needs the unit C"),
         (sensor("pause = '90C'\nbrake = '80C'"), 7, "below pause"),
+        (sensor("shed = '90C'\nbrake = '80C'"), 7, "below shed"),
         (sensor("shunt = '2mOhm'"), 6, "has no shunt"),
     ];
     for (text, line, fix) in cases {

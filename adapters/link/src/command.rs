@@ -138,6 +138,9 @@ pub struct Survey {
     pub past: Vec<Past>,
     /// The power that sensors measure beyond what the leases count for.
     pub unclaimed_mw: u32,
+    /// The sensors, by their place, that hold back work after shedding some, and for how many more
+    /// milliseconds at least.
+    pub held_back: BTreeMap<usize, u32>,
 }
 
 impl Survey {
@@ -151,6 +154,7 @@ impl Survey {
                 }
                 Figure::Waiting(lease, why) => _ = self.waiting.insert(lease, why),
                 Figure::Unclaimed(power_mw) => self.unclaimed_mw = power_mw,
+                Figure::HeldBack(index, ms) => _ = self.held_back.insert(index.into(), ms),
             }
         }
     }

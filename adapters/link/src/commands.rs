@@ -8,7 +8,7 @@ use aliquot_wire::{
 use serde::Serialize;
 
 use crate::recovery::Stage;
-use crate::upload::{Upload, taken_by};
+use crate::upload::{Upload, taken_by, trim_for};
 use crate::{Answer, Command, Event, Failure, Finding, Link, RETRY_MS, Survey, Ticket};
 
 /// How much is known of whether a change took effect.
@@ -273,6 +273,7 @@ impl Link {
         self.mirror
             .configure(configuration, options, revision)
             .then_some(())?;
+        trim_for(self.features, &mut self.mirror.sensors);
         pending.effect = Effect::Seen;
         // Another device may have taken a handle, and inherits nothing.
         for device in old {

@@ -292,6 +292,11 @@ impl Link {
         taken_by(self.features, options) == self.mirror.ledger.options()
     }
 
+    /// Whether the arbiter could shed, and none of its sensors has a `shed`.
+    pub fn could_begin_to_shed(&self) -> bool {
+        !self.lacks(Features::SHEDDING) && self.sensors().iter().all(|it| it.shed.is_none())
+    }
+
     /// Its state, as of the last connection, [`Command::Info`] or [`Command::Survey`].
     pub const fn info(&self) -> Option<&Info> {
         self.info.as_ref()
@@ -374,6 +379,10 @@ impl Link {
                     self.tell(event, Some(unix_ms), record);
                     self.events.extend(record.map(|_| Event::Remember));
                 }
+                // So the owner knows why, when it hears that the lease must end.
+                if let wire::Event::Shed(shed) = event {
+                    self.take_change(&shed.change(), 0)?;
+                }
             }
         }
         Some(())
@@ -418,7 +427,9 @@ impl Link {
                 let (lease, cause) = (before?, Some(cause));
                 self.events.push_back(Event::Ended { lease, cause });
             }
-            Change::Preempted { by, .. } => [id, by].into_iter().for_each(|id| self.tell_of(id)),
+            Change::Preempted { by, .. } if by != id => {
+                [id, by].into_iter().for_each(|id| self.tell_of(id))
+            }
             _ => self.tell_of(id),
         }
         Some(())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aliquot_core::{
     Change, Config, ConfigItem, Instant, Lease, LeaseId, Ledger, Options, Past, Span,
 };
-use aliquot_sensors::Sensor;
+use aliquot_sensors::{Reading, Sensor};
 use aliquot_wire::{BoardKind, Features, Fields, HostBoot, LedgerId, Part, Revision, V1};
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,12 @@ pub struct Memory {
     half_life: Option<Span>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     power: Option<Power>,
+    /// The handles of the critical queues.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    critical: Vec<usize>,
+    /// Each `shed`, by its sensor's place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    shed: Vec<(usize, Reading)>,
     /// As of the last time that this was stored, which is recent unless the box has been idle since.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     past: Vec<Past>,
@@ -126,6 +132,7 @@ impl Mirror {
             (options.device_power_mw.iter_mut().zip(&power.device_mw))
                 .for_each(|(to, &mw)| *to = mw);
         }
+        options.critical = std::array::from_fn(|handle| memory.critical.contains(&handle));
         ledger.set_options(options);
         ledger.set_budget(memory.power.and_then(|power| power.set_mw));
         (memory.past.into_iter()).for_each(|past| ledger.restore_past(past));
@@ -145,10 +152,16 @@ impl Mirror {
         for change in counts.into_iter().chain(grants) {
             let _ = ledger.apply(&change);
         }
+        let shed = BTreeMap::from_iter(memory.shed);
+        let sensors = memory.sensors.into_iter().enumerate();
+        let sensors = sensors.map(|(index, V1(sensor))| Sensor {
+            shed: shed.get(&index).copied(),
+            ..sensor
+        });
         Self {
             marks,
             ledger,
-            sensors: memory.sensors.into_iter().map(|sensor| sensor.0).collect(),
+            sensors: sensors.collect(),
             blob: memory.blob,
             strays: leases.into_iter().map(|(lease, _)| lease).collect(),
         }
@@ -162,6 +175,12 @@ impl Mirror {
             strict_reservations: self.ledger.options().strict_reservations,
             half_life: Some(self.ledger.options().half_life).filter(|&it| it != Span::ZERO),
             power: Power::of(&self.ledger),
+            critical: (self.ledger.options().critical.iter().enumerate())
+                .filter_map(|(handle, is_critical)| is_critical.then_some(handle))
+                .collect(),
+            shed: (self.sensors.iter().enumerate())
+                .filter_map(|(index, sensor)| Some((index, sensor.shed?)))
+                .collect(),
             past: past(&self.ledger).collect(),
             sensors: self.sensors.iter().copied().map(V1).collect(),
             blob: self.blob.clone(),

@@ -20,7 +20,7 @@ use aliquot_wire::{
 
 use crate::commands::{Effect, Pending};
 use crate::mirror::Home;
-use crate::upload::{Upload, taken_by};
+use crate::upload::{Upload, taken_by, trim_for};
 use crate::{Command, Edit, Event, Link, Trouble};
 
 /// The most records that are read to learn what happened while the host was away.
@@ -317,6 +317,7 @@ impl Link {
             (self.mirror.sensors, self.mirror.blob) = (reading.sensors, reading.blob);
             self.events.push_back(Event::Configured);
         }
+        trim_for(self.features, &mut self.mirror.sensors);
         self.tell_differences(&known, &causes, adopting);
         if !self.mirror.memory().is_as_good_as(&before) {
             self.events.push_back(Event::Remember);
@@ -454,7 +455,7 @@ impl Reading {
                     fields.update(&item, &mut self.options);
                     self.config.as_mut()?.push(item).ok()?;
                 }
-                Part::Sensor(sensor) => self.sensors.push(sensor),
+                Part::Sensor(sensor) => self.sensors.push(fields.complete(sensor)),
                 Part::Blob(piece) => self.blob.extend(piece),
                 Part::Past(past) => self.past.push(past),
                 Part::Budget(budget_mw) => self.budget_mw = Some(budget_mw),

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use aliquot_core::{Options, Span};
+use aliquot_sensors::Sensor;
 use aliquot_wire::{Features, Fields, MAX_BLOB_PIECE, MAX_LIST, Pack, Part, Request, RequestId};
 
 use crate::Configuration;
@@ -18,7 +19,17 @@ pub fn taken_by(arbiter: Option<Features>, mut options: Options) -> Options {
         options.power_budget_mw = None;
         options.device_power_mw.fill(0);
     }
+    if arbiter.is_some_and(|it| !it.has(Features::SHEDDING)) {
+        options.critical.fill(false);
+    }
     options
+}
+
+/// Takes from `sensors` what such an arbiter goes without.
+pub fn trim_for(arbiter: Option<Features>, sensors: &mut [Sensor]) {
+    if arbiter.is_some_and(|it| !it.has(Features::SHEDDING)) {
+        sensors.iter_mut().for_each(|sensor| sensor.shed = None);
+    }
 }
 
 /// The requests that follow a `Begin`.

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 
 use aliquot_client::{
     Amounts, ArbiterStatus, DeviceState, DeviceStatus, LeaseState, PowerStatus, QueueStatus,
-    SensorState, SensorStatus, Status,
+    SensorState, SensorStatus, ShedStatus, Status,
 };
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::ConstCounter;
@@ -53,6 +53,11 @@ const DEVICES: [Column<DeviceStatus, Option<f64>>; 8] = [
 const SENSORS: [Column<SensorStatus, Option<f64>>; 2] = [
     ("temperature_celsius", "The reading of a thermometer", |s| s.temperature_mc.map(units)),
     ("power_watts", "The reading of a power monitor", |s| s.power_mw.map(units)),
+];
+
+#[rustfmt::skip]
+const SHEDDING: [Column<ShedStatus, Option<f64>>; 1] = [
+    ("holding_back", "1 while it lets no work start that it could shed", |s| Some(s.held_back_ms.is_some().into())),
 ];
 
 #[rustfmt::skip]
@@ -117,6 +122,9 @@ pub(crate) fn render(status: &Status, reply: &Value, history: &History) -> Strin
     page.things("sensor", &status.sensors, |sensor| &sensor.name, &SENSORS);
     let states = status.sensors.iter().map(|it| (&it.name, it.state));
     page.states("sensor", states, &SENSOR_STATES);
+    if let Ok(sheds) = serde_json::from_value::<Vec<ShedStatus>>(reply["shedding"].clone()) {
+        page.things("sensor", &sheds, |it| &it.sensor, &SHEDDING);
+    }
     page.leases(reply["leases"].as_array().map_or(&[], Vec::as_slice));
     page.arbiter(&status.arbiter);
     if let Ok(power) = serde_json::from_value(reply["power"].clone()) {
@@ -267,6 +275,24 @@ mod tests {
             "{with}"
         );
         assert!(!without.contains("\naliquot_power_"), "{without}");
+    }
+
+    #[test]
+    fn a_sensor_with_a_shed_says_whether_it_holds_work_back() {
+        let sensor = |name: &str, held_back_ms| {
+            let mut status = ShedStatus::default();
+            (status.sensor, status.held_back_ms) = (name.into(), held_back_ms);
+            status
+        };
+        let shedding = vec![sensor("a", Some(0)), sensor("b", None)];
+        let reply = serde_json::json!({ "shedding": shedding });
+        let page = render(&Status::default(), &reply, &History::default());
+        for line in ["{sensor=\"a\"} 1", "{sensor=\"b\"} 0"] {
+            assert!(
+                page.contains(&format!("\naliquot_sensor_holding_back{line}")),
+                "{page}"
+            );
+        }
     }
 
     #[test]

@@ -134,6 +134,14 @@ impl Guard {
         pausing.fold(0, |devices, watch| devices | watch.sensor.devices)
     }
 
+    /// Those of them that get no critical work either: their sensor holds the brake, or has yet to
+    /// say whether it will.
+    pub fn stopped_devices(&self) -> u64 {
+        let watches = self.watches.iter();
+        let stopping = watches.filter(|watch| watch.pauses() && watch.level() != Level::Paused);
+        stopping.fold(0, |devices, watch| devices | watch.sensor.devices)
+    }
+
     /// A sensor whose level or silence has changed since it was last returned here.
     ///
     /// A start that finds all well is no transition.

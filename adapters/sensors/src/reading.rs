@@ -47,7 +47,9 @@ impl Reading {
         })
     }
 
-    pub(crate) fn saturating_sub(self, other: Self) -> Self {
+    /// This less `other`, or the nearest that a reading can be.
+    #[must_use]
+    pub fn saturating_sub(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
     }
 }

@@ -94,6 +94,10 @@ pub struct Sensor {
     pub devices: u64,
     /// Above this, its devices get no new work.
     pub pause: Option<Reading>,
+    /// Above this, they get none either, and preemptible work on them is ended. Version 1 of the
+    /// formats has no place for it, so it travels beside them.
+    #[serde(skip)]
+    pub shed: Option<Reading>,
     /// Above this, the brake goes on as well.
     pub brake: Option<Reading>,
     /// How far below a threshold a reading must fall to count as recovered.
@@ -111,11 +115,17 @@ impl Sensor {
             source,
             devices,
             pause: None,
+            shed: None,
             brake: None,
             margin: Reading::from_millis(5_000),
             hold_down_ms: 10_000,
             when_silent: WhenSilent::Pause,
         }
+    }
+
+    /// The reading above which its devices get no new work, the brake aside.
+    pub fn pauses_above(&self) -> Option<Reading> {
+        self.pause.into_iter().chain(self.shed).min()
     }
 
     /// Finds settings that cannot work. The [`Guard`](crate::Guard) is safe without this check.
@@ -142,10 +152,15 @@ impl Sensor {
         {
             return Err(InvalidSensor::BrakeBelowPause);
         }
+        if let (Some(shed), Some(brake)) = (self.shed, self.brake)
+            && brake < shed
+        {
+            return Err(InvalidSensor::BrakeBelowShed);
+        }
         // Power never falls below zero, so such a margin would pause the devices for ever.
         let unreachable = self.source.unit() == Unit::Watts
             && self
-                .pause
+                .pauses_above()
                 .or(self.brake)
                 .is_some_and(|lowest| self.margin >= lowest);
         if unreachable || self.margin < Reading::default() {
@@ -169,6 +184,8 @@ pub enum InvalidSensor {
     BrakeBelowPause,
     /// The margin is negative, or so wide that no reading could count as recovered.
     Margin,
+    /// `brake` is below `shed`.
+    BrakeBelowShed,
 }
 
 impl fmt::Display for InvalidSensor {
@@ -180,6 +197,7 @@ impl fmt::Display for InvalidSensor {
             Self::Shunt => "the shunt must be more than zero ohms",
             Self::Coefficients => "m must not be 0, and r must lie from -6 to 6",
             Self::BrakeBelowPause => "brake must not be below pause",
+            Self::BrakeBelowShed => "brake must not be below shed",
             Self::Margin => {
                 "the margin must not be negative, and must be less than a power threshold"
             }

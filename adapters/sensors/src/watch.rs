@@ -155,7 +155,7 @@ impl Watch {
 
     fn judge(&mut self, reading: Reading, now_ms: u64) {
         self.pause
-            .observe(reading, self.sensor.pause, &self.sensor, now_ms);
+            .observe(reading, self.sensor.pauses_above(), &self.sensor, now_ms);
         self.brake
             .observe(reading, self.sensor.brake, &self.sensor, now_ms);
     }

@@ -3,7 +3,7 @@
 use core::fmt;
 
 use aliquot_core::{Change, Instant, Lease, LeaseId, Span};
-use aliquot_sensors::Status;
+use aliquot_sensors::{Reading, Status};
 use serde::{Deserialize, Serialize};
 
 use crate::{Fault, Features, MAX_EVENT, Pack, V1, v1};
@@ -49,6 +49,32 @@ pub enum Event {
     StillRunning,
     /// The power budget is now so many milliwatts or, with `None`, the configured one.
     Budget(Option<u32>),
+    /// A lease was told to stop because a sensor reads above its `shed`.
+    Shed(Shed),
+}
+
+/// The shedding of one lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shed {
+    /// Which.
+    pub lease: LeaseId,
+    /// Its deadline from now on.
+    pub deadline: Instant,
+    /// The sensor's place in the configuration.
+    pub sensor: u8,
+    /// What it read.
+    pub reading: Reading,
+}
+
+impl Shed {
+    /// What it does to the ledger.
+    pub const fn change(&self) -> Change {
+        Change::Preempted {
+            lease: self.lease,
+            by: self.lease,
+            deadline: self.deadline,
+        }
+    }
 }
 
 impl Event {
@@ -58,6 +84,7 @@ impl Event {
             Self::Updated(_) => Features::UPDATES,
             Self::StillRunning => Features::PAST_USE,
             Self::Budget(_) => Features::POWER,
+            Self::Shed(_) => Features::SHEDDING,
             _ => Features::NONE,
         }
     }

@@ -43,6 +43,7 @@ features! {
     4 => NO_DEVICE, "no-device", "leases with no GPU";
     5 => SELF_TEST, "self-test", "`aliquot board test`";
     6 => POWER, "power", "a power budget";
+    7 => SHEDDING, "shedding", "shedding, and critical queues";
 }
 
 impl Features {

@@ -13,6 +13,7 @@
 //! misread without the field, so a reader that does not know it refuses the value as newer.
 
 use aliquot_core::{Change, ConfigItem, Ledger, Options, Span};
+use aliquot_sensors::{Reading, Sensor};
 
 use crate::pack::bare;
 use crate::{DecodeError, Features, Pack, Part, TooLong};
@@ -74,6 +75,10 @@ fields! {
     /// On a device: its [`Options::device_power_mw`]. On a `Submit`, and on the entry, the notice and
     /// the part that admit its lease: the power that it states.
     8 => power_mw: u32, POWER;
+    /// On a queue: [`Options::critical`].
+    9 => critical: bool, SHEDDING;
+    /// On a sensor: its [`Sensor::shed`].
+    11 => shed: Reading, SHEDDING;
 }
 
 impl Fields {
@@ -89,6 +94,18 @@ impl Fields {
             Part::Config(ConfigItem::Device(device)) => {
                 Self::with_power(*options.device_power_mw.get(device.id.index()).unwrap_or(&0))
             }
+            Part::Config(ConfigItem::Queue(queue)) => Self {
+                critical: options
+                    .critical
+                    .get(queue.id.index())
+                    .copied()
+                    .filter(|&it| it),
+                ..Self::NONE
+            },
+            Part::Sensor(sensor) => Self {
+                shed: sensor.shed,
+                ..Self::NONE
+            },
             _ => Self::NONE,
         }
     }
@@ -127,7 +144,20 @@ impl Fields {
                     *power_mw = self.power_mw.unwrap_or(0);
                 }
             }
-            ConfigItem::Partition(_) | ConfigItem::Queue(_) => {}
+            ConfigItem::Queue(queue) => {
+                if let Some(critical) = options.critical.get_mut(queue.id.index()) {
+                    *critical = self.critical.unwrap_or(false);
+                }
+            }
+            ConfigItem::Partition(_) => {}
+        }
+    }
+
+    /// The sensor that came with these fields, with what they say of it.
+    pub fn complete(&self, sensor: Sensor) -> Sensor {
+        Sensor {
+            shed: self.shed,
+            ..sensor
         }
     }
 

@@ -34,7 +34,7 @@ mod pack;
 mod v1;
 
 pub use event::{
-    Entry, Event, HostBoot, LedgerId, RequestId, ResetCause, Revision, saving_interval_ms,
+    Entry, Event, HostBoot, LedgerId, RequestId, ResetCause, Revision, Shed, saving_interval_ms,
 };
 pub use exchange::{Call, Report};
 pub use features::{Feature, Features};

@@ -210,6 +210,9 @@ pub enum Figure {
     Waiting(LeaseId, #[serde(with = "v1::Why")] Why),
     /// The milliwatts that sensors measure beyond the leases' claims, if there is a power budget.
     Unclaimed(u32),
+    /// The sensor at this place has shed work, and lets no more start that it could shed. It will
+    /// let one lease start in so many milliseconds, or after that when it reads low enough.
+    HeldBack(u8, u32),
 }
 
 /// The answer to a [`Request`].

@@ -386,6 +386,33 @@ fn version_2_is_pinned() {
     ] {
         add(name, value, Fields::NONE);
     }
+    let (reading, queue) = (Reading::from_millis(85_000), QueueId::new(2).unwrap());
+    options.critical[queue.index()] = true;
+    let sensor = Sensor {
+        shed: Some(reading),
+        ..Sensor::new(Source::HostTemperature, 1)
+    };
+    for (name, part) in [
+        (
+            "part.Config.Queue.critical",
+            Part::Config(ConfigItem::Queue(Queue::new(queue, QueueId::ROOT))),
+        ),
+        ("part.Sensor.shed", Part::Sensor(sensor)),
+    ] {
+        add(name, pack(&part), Fields::of_part(&part, &options));
+    }
+    let shed = aliquot_wire::Shed {
+        lease: lease().id,
+        deadline: Instant(40_000),
+        sensor: 3,
+        reading,
+    };
+    add("event.Shed", pack(&Event::Shed(shed)), Fields::NONE);
+    add(
+        "figure.HeldBack",
+        pack(&Figure::HeldBack(3, 30_000)),
+        Fields::NONE,
+    );
     assert!(
         lines.0 == include_str!("fixtures/v2.txt"),
         "the bytes are now:\n{}",

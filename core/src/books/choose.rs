@@ -2,6 +2,7 @@
 
 use heapless::binary_heap::{BinaryHeap, Max};
 
+use super::bounds::Basis;
 use super::fit::Room;
 use super::load::{Ask, Footprint, Load};
 use super::slice::Slice;
@@ -54,7 +55,16 @@ impl Room<'_> {
     pub(super) fn open_to(&self, request: &Request) -> DeviceSet {
         let kept_whole = self.kept.map_or(DeviceSet::EMPTY, |kept| kept.filled);
         let full = (self.used.filled - touched_by(self.freed)) | (kept_whole - self.guest_on);
-        self.devices - request.excluded - full
+        self.devices_for(request) - request.excluded - full
+    }
+
+    /// The devices that take work from the queue of `request`.
+    #[inline]
+    pub fn devices_for(&self, request: &Request) -> DeviceSet {
+        match self.basis {
+            Basis::Current => self.devices - self.books.barred(request.queue),
+            Basis::Configured => self.devices,
+        }
     }
 
     /// The slice that `request` would have of a device and what is free there, if it has the room.

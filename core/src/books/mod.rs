@@ -8,6 +8,7 @@ pub mod layout;
 pub mod load;
 pub mod pool;
 pub mod power;
+pub mod restraint;
 pub mod sign;
 pub mod slice;
 pub mod table;
@@ -21,6 +22,7 @@ use self::layout::Layout;
 use self::load::{Ask, Footprint, Load};
 use self::pool::{Slot, SlotSet};
 use self::power::Power;
+use self::restraint::Restraint;
 use self::sign::Sign;
 use self::slice::Slice;
 use self::table::{Entry, Holding, Seat, Table};
@@ -40,6 +42,7 @@ pub struct Books {
     pub tally: Tally,
     pub history: History,
     pub power: Power,
+    pub restraint: Restraint,
     pub drained: DeviceSet,
     pub paused: DeviceSet,
     pub lost: DeviceSet,
@@ -62,6 +65,7 @@ impl Books {
             tally: Tally::new(),
             history: History::new(),
             power: Power::NONE,
+            restraint: Restraint::NONE,
             drained: DeviceSet::EMPTY,
             paused: DeviceSet::EMPTY,
             lost: DeviceSet::EMPTY,
@@ -105,9 +109,9 @@ impl Books {
         self.drained | self.lost
     }
 
-    /// The devices of `partition` that take new work.
+    /// The devices of `partition` that take new work, though some may be [barred](Books::barred) to a queue.
     pub fn ready(&self, partition: PartitionId) -> DeviceSet {
-        self.layout.members(partition) - self.out() - self.paused
+        self.layout.members(partition) - self.out() - self.stopped()
     }
 
     pub fn condition(&self, device: DeviceId) -> Condition {

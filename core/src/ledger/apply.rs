@@ -42,7 +42,8 @@ impl Ledger {
             }
             Change::Ended { lease, .. } | Change::Held { lease, .. } => self.slot(lease).map(drop),
             Change::Preempted { lease, by, .. } => require(
-                lease_of(lease)?.state == State::Granted && lease_of(by)?.state.is_waiting(),
+                lease_of(lease)?.state == State::Granted
+                    && (by == lease || lease_of(by)?.state.is_waiting()),
             ),
             Change::Overtime { lease } => require(lease_of(lease)?.state == State::Granted),
             Change::Drained { device, .. } => layout
@@ -162,8 +163,10 @@ impl Ledger {
                 let (slot, victim) = (self.slot(lease)?, self.edit(lease, deadline)?);
                 victim.state = State::Preempting;
                 let leaf = victim.request.queue;
-                self.scheduler.truce.note_victim(slot, leaf);
-                self.rebook(self.slot(by)?, |lease| lease.state = State::Claiming);
+                if by != lease {
+                    self.scheduler.truce.note_victim(slot, leaf);
+                    self.rebook(self.slot(by)?, |lease| lease.state = State::Claiming);
+                }
             }
             Change::Overtime { lease } => self.edit(lease, Instant::NEVER)?.state = State::Overtime,
             Change::Drained { device, drained } => {
@@ -295,6 +298,7 @@ impl Ledger {
             _ => return Ok(()),
         }
         layout.reindex();
+        self.books.find_critical();
         self.reshape();
         Ok(())
     }

@@ -196,7 +196,7 @@ impl Ledger {
             )?;
         }
         ensure(
-            (reservations.confirmed & (books.out() | books.paused)).is_empty(),
+            (reservations.confirmed & (books.out() | books.stopped())).is_empty(),
             "only ready devices are reserved",
         )
     }

@@ -68,6 +68,7 @@ impl Ledger {
     /// `check_opened` must have passed.
     pub fn close_config(&mut self, old: &Outline) {
         self.books.layout.reindex();
+        self.books.find_critical();
         if self.books.layout.rates.is_counted {
             self.renew_power();
         }
@@ -107,6 +108,7 @@ impl Ledger {
             && (options.power_budget_mw.is_none()
                 || old.device_power_mw == options.device_power_mw);
         self.books.options = options;
+        self.books.find_critical();
         if !is_same_power {
             self.renew_power();
         }

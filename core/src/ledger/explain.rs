@@ -122,22 +122,22 @@ pub(super) fn blocked_by(room: &Room, request: &Request, block: Block) -> Reason
 
 /// A device that is not ready, if too few of those that could hold `request` are.
 fn unavailable(room: &Room, request: &Request) -> Option<Reason> {
-    let idle = room.books.idle_room(room.partition);
-    if idle.devices == room.devices {
+    let (idle, open) = (
+        room.books.idle_room(room.partition),
+        room.devices_for(request),
+    );
+    if idle.devices == open {
         return None;
     }
     let capable = idle.fitting(request);
-    let (device, ready) = (
-        (capable - room.devices).first()?,
-        (capable & room.devices).len(),
-    );
+    let (device, ready) = ((capable - open).first()?, (capable & open).len());
     (ready < request.count).then_some(Reason::Unavailable { device, ready })
 }
 
 /// The device that comes nearest to having room, among those that have none.
 fn largest_gap(room: &Room, request: &Request) -> Option<Reason> {
     let fitting = room.fitting(request);
-    let short = room.devices - request.excluded - fitting;
+    let short = room.devices_for(request) - request.excluded - fitting;
 
     let devices = room.books.layout.devices_in(short).rev();
     let gaps = devices.filter_map(|device| {

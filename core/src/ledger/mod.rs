@@ -10,6 +10,7 @@ mod explain;
 mod power;
 mod remember;
 mod report;
+mod shed;
 mod update;
 
 pub use self::check::Violation;
@@ -18,6 +19,7 @@ use self::deadlines::Deadlines;
 use crate::books::Books;
 use crate::books::pool::Slot;
 use crate::books::power::{Power, Rates};
+use crate::books::restraint::Restraint;
 use crate::change::{Cause, Change, Step};
 use crate::config::Options;
 use crate::figures::{Condition, Health};
@@ -84,6 +86,7 @@ impl Ledger {
         books.layout.reindex();
         books.options = Options::new();
         (books.layout.rates, books.power) = (Rates::NONE, Power::NONE);
+        books.restraint = Restraint::NONE;
         (books.drained, books.grants) = (DeviceSet::EMPTY, 0);
         DeviceId::all().for_each(|device| books.set_condition(device, Condition::default()));
         (self.deadlines, self.ids_used, self.is_stopped) = (Deadlines::new(), 0, false);

@@ -28,7 +28,7 @@ mod search;
 mod sieve;
 mod truce;
 mod turn;
-mod victims;
+pub mod victims;
 mod walk;
 mod weighing;
 

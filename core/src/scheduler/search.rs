@@ -324,7 +324,8 @@ impl Search {
         let (mut short, mut dear) = ([Slice::ZERO; DEVICES], DeviceSet::EMPTY);
         let mut prices = [(0, Slice::ZERO); DEVICES];
         let mut cleared = before.fitting(request);
-        for id in (((self.occupied & before.devices) - request.excluded) | cleared).iter() {
+        let open = before.devices_for(request) - request.excluded;
+        for id in ((self.occupied & open) | cleared).iter() {
             let device = layout.device(id)?;
             let slice = layout.slice(request, device).unwrap_or(Slice::TOO_MUCH);
             (short[id.index()], prices[id.index()].1) = (slice.minus(before.free(device)), slice);

@@ -67,7 +67,7 @@ impl<'a> Sieve<'a> {
         let request = &entry.lease.request;
         (!self.round.lending || entry.home == self.round.partition)
             && request.wait != Span::ZERO
-            && self.holds.is_first(request, self.ready)
+            && (self.holds).is_first(request, self.ready - self.books.barred(request.queue))
     }
 
     fn may_reserve(&self, entry: &Entry) -> bool {
@@ -106,6 +106,7 @@ impl<'a> Sieve<'a> {
             && (on_host.fits_in(gaps.host)
                 || self.reservations.has(slot)
                 || self.may_borrow_power(entry, on_host))
+            && (request.count == 0 || !(self.ready - books.barred(request.queue)).is_empty())
             && self.is_within_caps(entry)
     }
 

@@ -2,6 +2,7 @@
 
 use super::search::{Outcome, Wanting};
 use super::sieve::may_be_guest;
+use super::victims::preempt;
 use super::{Scheduler, Stage};
 use crate::books::Books;
 use crate::books::fit::{Block, Room};
@@ -10,7 +11,7 @@ use crate::books::pool::Slot;
 use crate::books::table::Entry;
 use crate::change::Change;
 use crate::ids::DeviceSet;
-use crate::lease::{Hold, Lease, State};
+use crate::lease::{Lease, State};
 use crate::resources::Resource;
 use crate::time::{Instant, Span};
 
@@ -237,18 +238,7 @@ impl Scheduler {
         let Some(victim) = self.search.next_victim(books) else {
             return Ok(self.after_eviction(books, slot));
         };
-        let victim = &books.entry(victim).lease;
-        let deadline = match victim.request.hold {
-            Hold::Deadline(_) => victim
-                .deadline
-                .min(now.after(books.layout.config.settings.grace)),
-            Hold::Processes | Hold::Connection => Instant::NEVER,
-        };
-        Err(Change::Preempted {
-            lease: victim.id,
-            by: books.entry(slot).lease.id,
-            deadline,
-        })
+        Err(preempt(books, victim, slot, now))
     }
 
     /// Ends the turn of the request in `slot`.

@@ -8,10 +8,42 @@ use crate::books::Books;
 use crate::books::load::{Footprint, Load};
 use crate::books::pool::{Slot, SlotSet};
 use crate::books::table::Entry;
+use crate::change::Change;
+use crate::lease::Hold;
 use crate::limits::LEASES;
+use crate::time::Instant;
 
 /// How many leases one step sorts in.
 const SORTED_PER_STEP: usize = 48;
+
+/// The lowest goes first: borrowers, then the lowest priority, then the newest.
+#[inline]
+pub fn importance(books: &Books, entry: &Entry) -> impl Ord + use<> {
+    let lease = &entry.lease;
+    let is_at_home = entry.partition == lease.request.partition;
+    (
+        is_at_home,
+        lease.request.priority,
+        books.age(lease),
+        lease.id,
+    )
+}
+
+/// Tells `victim` to stop. Only a lease that is held by its deadline gets one for that.
+pub fn preempt(books: &Books, victim: Slot, by: Slot, now: Instant) -> Change {
+    let (victim, grace) = (
+        &books.entry(victim).lease,
+        books.layout.config.settings.grace,
+    );
+    Change::Preempted {
+        lease: victim.id,
+        by: books.entry(by).lease.id,
+        deadline: match victim.request.hold {
+            Hold::Deadline(_) => victim.deadline.min(now.after(grace)),
+            Hold::Processes | Hold::Connection => Instant::NEVER,
+        },
+    }
+}
 
 /// What has been tried with a candidate. Each mark names the victim that had been chosen last when
 /// it was made, so the marks are also the search's stack. They are packed, to save 1 KiB of RAM.
@@ -90,24 +122,12 @@ impl Victims {
     }
 
     /// Sorts in the new leases among `preemptible`, and says whether one step was enough for all.
-    /// Borrowers go first, then the lowest priority, then the newest.
     pub fn sort(&mut self, books: &Books, preemptible: &SlotSet) -> bool {
         if preemptible.is_within(&self.listed) {
             return true;
         }
         self.order.retain(|&slot| self.listed.contains(slot));
-        let order = |slot| {
-            let Entry {
-                lease, partition, ..
-            } = books.entry(slot);
-            let is_at_home = *partition == lease.request.partition;
-            (
-                is_at_home,
-                lease.request.priority,
-                books.age(lease),
-                lease.id,
-            )
-        };
+        let order = |slot| importance(books, books.entry(slot));
         let new = preemptible
             .iter()
             .filter(|&slot| !self.listed.contains(slot));

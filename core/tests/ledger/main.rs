@@ -10,6 +10,7 @@ mod power;
 mod preemption;
 mod queues;
 mod reservations;
+mod shedding;
 mod story;
 mod update;
 mod weighing;

@@ -32,6 +32,7 @@ mod queries;
 mod record;
 mod requests;
 mod senses;
+mod shedding;
 mod staged;
 mod store;
 mod upload;

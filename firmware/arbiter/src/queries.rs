@@ -10,13 +10,15 @@ use aliquot_wire::{
 use crate::Platform;
 use crate::work::{Job, Work};
 
-/// Figures are numbered: sensors, devices, queues in each partition, power, then waiting leases by id.
+/// Figures are numbered: sensors, devices, queues in each partition, power, sensors that hold work
+/// back, then waiting leases by id.
 const FIRST_DEVICE: usize = MAX_SENSORS;
 const FIRST_QUEUE: usize = FIRST_DEVICE + DeviceId::COUNT;
 /// A power of two, since the processor cannot divide.
 const QUEUE_STRIDE: usize = PartitionId::COUNT.next_power_of_two();
 const POWER: usize = FIRST_QUEUE + QueueId::COUNT * QUEUE_STRIDE;
-const FIRST_LEASE: u64 = POWER as u64 + 1;
+const FIRST_HOLDER: usize = POWER + 1;
+const FIRST_LEASE: u64 = (FIRST_HOLDER + MAX_SENSORS) as u64;
 
 /// Bounds the step that reads history, whose records may all be parts of a snapshot.
 const RECORDS_PER_PAGE: usize = 16;
@@ -85,7 +87,14 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     }
 
     fn fixed_figure(&self, number: usize) -> Option<Figure> {
-        if number == POWER {
+        if let Some(index) = number.checked_sub(FIRST_HOLDER) {
+            let wait_ms = self
+                .senses
+                .shedding
+                .wait_ms(&self.senses.guard, index, self.now_ms)?;
+            (self.line.host.has(Features::SHEDDING))
+                .then_some(Figure::HeldBack(index as u8, wait_ms))
+        } else if number == POWER {
             let power = (self.ledger.power()).filter(|_| self.line.host.has(Features::POWER))?;
             Some(Figure::Unclaimed(power.unclaimed_mw))
         } else if let Some(place) = number.checked_sub(FIRST_QUEUE) {

@@ -89,6 +89,7 @@ impl Standing {
             | Event::Restored { .. }
             | Event::Updated(_)
             | Event::Budget(_)
+            | Event::Shed(_)
             | Event::StillRunning => {}
         }
         if let Some(request) = entry.request {

@@ -8,6 +8,7 @@ use aliquot_sensors::{Guard, Level, Sensor, WhenSilent};
 use crate::Platform;
 use crate::meter::Meter;
 use crate::record::sensor_bit;
+use crate::shedding::Shedding;
 
 const WELL: Condition = Condition {
     health: Health::Ready,
@@ -28,10 +29,13 @@ pub fn device_set(mut bits: u64) -> DeviceSet {
 pub struct Senses {
     pub guard: Guard,
     pub meter: Meter,
+    pub shedding: Shedding,
     /// What the host said of each device.
     reported: [Condition; DeviceId::COUNT],
     /// The devices that the ledger was last told are paused by a sensor.
     paused: u64,
+    /// Those of them where critical work may start.
+    spared: u64,
     asserted: bool,
     /// The brake was on before a reset, and there are no sensors yet to release it.
     held: bool,
@@ -46,8 +50,10 @@ impl Senses {
         Self {
             guard: Guard::new(),
             meter: Meter::new(),
+            shedding: Shedding::new(),
             reported: [WELL; DeviceId::COUNT],
             paused: 0,
+            spared: 0,
             asserted: false,
             held: false,
             started: false,
@@ -59,6 +65,7 @@ impl Senses {
         self.guard.power_on(platform.now_ms());
         self.reported.fill(WELL);
         self.meter = Meter::new();
+        self.shedding.configure(&self.guard, &[]);
         self.trial_until_ms = None;
         (self.asserted, self.held, self.started) = (brake_was_on, brake_was_on, false);
         platform.set_brake(brake_was_on);
@@ -67,6 +74,7 @@ impl Senses {
     /// Takes new sensors. The first after a reset take over the brake: those with a bit in
     /// `recorded` or, if the reset came before that could be recorded, all that can brake.
     pub fn configure(&mut self, sensors: &[Sensor], recorded: u32, now_ms: u64) {
+        self.shedding.configure(&self.guard, sensors);
         self.guard.configure(sensors, now_ms);
         if core::mem::replace(&mut self.started, true) {
             return;
@@ -112,10 +120,20 @@ impl Senses {
     /// Does that, and then tells the ledger what is paused.
     pub fn act(&mut self, ledger: &mut Ledger, platform: &mut impl Platform) {
         self.set_brake(platform);
+        self.shedding.note_reading();
         let paused = self.guard.paused_devices();
-        if core::mem::replace(&mut self.paused, paused) != paused {
+        let spared = match paused {
+            0 => 0,
+            _ => paused & !self.guard.stopped_devices(),
+        };
+        if (self.paused, self.spared) != (paused, spared) {
+            (self.paused, self.spared) = (paused, spared);
             self.tell_all(ledger);
         }
+    }
+
+    pub fn restrain(&self, ledger: &mut Ledger) {
+        ledger.set_restraint(device_set(self.spared), self.shedding.held_back);
     }
 
     pub fn report(&mut self, device: DeviceId, condition: Condition, ledger: &mut Ledger) {
@@ -133,6 +151,7 @@ impl Senses {
     /// Tells the ledger every condition, after it was rebuilt or given other devices.
     pub fn tell_all(&mut self, ledger: &mut Ledger) {
         self.meter.hurry();
+        self.restrain(ledger);
         DeviceId::all().for_each(|device| self.tell(device, ledger));
     }
 

@@ -220,6 +220,7 @@ pub fn take_effect(ledger: &mut Ledger, entry: &Entry, fields: &Fields) -> Resul
     ledger.set_time(entry.at);
     match &entry.event {
         Event::Ledger(change) => ledger.apply_with_power(change, fields.stated_mw()),
+        Event::Shed(shed) => ledger.apply(&shed.change()),
         Event::Updated(lease) => ledger.apply_update(lease),
         Event::Budget(budget_mw) => {
             ledger.set_budget(*budget_mw);
@@ -291,7 +292,7 @@ impl Replay<'_> {
             }
             _ if self.configured => Err(DecodeError::Malformed),
             Part::Config(item) => follows(self.staged.push_item(self.ledger, &item, &fields)),
-            Part::Sensor(sensor) => follows(self.staged.push_sensor(sensor)),
+            Part::Sensor(sensor) => follows(self.staged.push_sensor(fields.complete(sensor))),
             Part::Blob(_) => Ok(()),
         }
     }

@@ -127,7 +127,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 self.staged.push_item(self.ledger, item, fields)
             }
             Part::Sensor(sensor) if upload.stage == Stage::Rules => {
-                self.staged.push_sensor(*sensor)
+                self.staged.push_sensor(fields.complete(*sensor))
             }
             Part::Blob(piece) if upload.stage <= Stage::Blob => {
                 upload.blob_bytes += piece.len();

@@ -12,14 +12,15 @@ use aliquot_core::{Cause, Change, Instant, Ledger, Step, limits};
 use aliquot_journal::Flash;
 use aliquot_sensors::MAX_SENSORS;
 use aliquot_wire::{
-    Entry, Event, Fields, HostBoot, Identity, Limits, MAX_BLOB, Pack, Rejection, RequestId,
-    Versions, saving_interval_ms,
+    Entry, Event, Features, Fields, HostBoot, Identity, Limits, MAX_BLOB, Pack, Rejection,
+    RequestId, Shed, Versions, saving_interval_ms,
 };
 
 use crate::clock::Clock;
 use crate::line::{Line, Phase, Turn};
 use crate::requests::Outcome;
 use crate::senses::Senses;
+use crate::shedding::Due;
 use crate::staged::Staged;
 use crate::store::{Absent, Store, take_effect};
 use crate::upload::Upload;
@@ -292,6 +293,9 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         let Some(clock) = self.running_clock() else {
             return false;
         };
+        if self.relieve(clock.now()) {
+            return true;
+        }
         match self.ledger.step(clock.now()) {
             Step::Idle => return false,
             Step::Busy => {}
@@ -309,6 +313,37 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             }
         }
         true
+    }
+
+    /// Whether there is a host that would end a lease that is shed.
+    fn may_shed(&self) -> bool {
+        self.line.phase == Phase::Started && self.line.host.has(Features::SHEDDING)
+    }
+
+    /// Sheds a lease or lets one back, and says whether there was anything to do.
+    fn relieve(&mut self, now: Instant) -> bool {
+        let Senses {
+            guard, shedding, ..
+        } = &mut *self.senses;
+        match shedding.poll(guard, self.ledger, now, self.now_ms) {
+            Due::Nothing => return false,
+            Due::Restrain => self.senses.restrain(self.ledger),
+            Due::Shed(_) if !self.may_shed() => {}
+            Due::Shed(shed) => self.shed(&shed),
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn shed(&mut self, shed: &Shed) {
+        if self.record(Event::Shed(*shed), None).is_err() {
+            return self.back_off();
+        }
+        let Senses {
+            guard, shedding, ..
+        } = &mut *self.senses;
+        shedding.note(shed, guard, self.ledger, self.now_ms);
+        log!(warn, "lease {=u64} is shed", shed.lease.0);
     }
 
     fn wants_snapshot(&self) -> bool {
@@ -401,6 +436,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         // The core decided this itself. If it refuses all the same, so will the replay, and the host
         // then restores the ledger.
         self.control.stale |= take_effect(self.ledger, &entry, &fields).is_err();
+        self.senses.shedding.note_change();
         match &entry.event {
             Event::Heard => return Ok(()),
             Event::Ledger(change) => log_change(change),
@@ -458,6 +494,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             clock.and_then(|_| {
                 (self.senses.meter).next_deadline_ms(&self.senses.guard, self.ledger)
             }),
+            clock.and_then(|_| self.senses.shedding.next_deadline_ms()),
             self.line.silence_deadline_ms(),
             retry,
             later(self.control.snapshot_retry_ms),

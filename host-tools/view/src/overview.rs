@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use aliquot_client::{Client, Code, Error, GetStatus, LeaseId, PowerStatus, Request, Status};
+use aliquot_client::{
+    Client, Code, Error, GetStatus, LeaseId, PowerStatus, Request, ShedStatus, Status,
+};
 use aliquot_logic::backlog::{Counts, Pile};
 use aliquot_logic::gpu_use::{self, GpuUse, GpuUses};
 use aliquot_logic::past_use::{PastUse, Used};
@@ -37,6 +39,9 @@ pub struct Overview {
     /// The power budget, if there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub power: Option<PowerStatus>,
+    /// The sensors that have a `shed`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shedding: Vec<ShedStatus>,
 }
 
 impl From<&Status> for Overview {

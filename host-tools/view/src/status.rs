@@ -37,7 +37,7 @@ pub fn status(overview: impl Into<Overview>, options: Options) -> String {
         ]
         .concat(),
         devices::table(status, &overview.gpu_uses, width).into_lines(),
-        sensors::table(status, width).into_lines(),
+        sensors::table(status, &overview.shedding, width).into_lines(),
     ];
     if !status.devices.is_empty() {
         let mut tree = queues::table(status, width).into_lines();

@@ -109,6 +109,20 @@ fn an_arbiter_of_version_1_is_told_of_no_power() {
 }
 
 #[test]
+fn an_arbiter_of_version_1_is_told_of_no_shed_and_no_critical_queue() {
+    let mut rules = configuration(1, 1);
+    rules.options.critical[1] = true;
+    let plain = Sensor::new(Source::HostPower, 1);
+    let shed = Some(Reading::from_millis(60_000));
+    rules.sensors.push(Sensor { shed, ..plain });
+    let mut rig = greeted_with(1);
+    rig.call(rules);
+    assert_eq!(rig.link.sensors(), [plain]);
+    assert!(!rig.link.could_begin_to_shed());
+    assert_eq!(rig.board.ledger().unwrap().options(), Default::default());
+}
+
+#[test]
 fn a_later_arbiter_is_driven_in_version_2() {
     let mut rig = greeted_with(9);
     assert!(fields_in_a_session(&mut rig) >= 3);

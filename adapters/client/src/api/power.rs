@@ -1,4 +1,4 @@
-//! The power budget.
+//! The power budget, and shedding.
 
 use std::collections::BTreeMap;
 
@@ -23,4 +23,18 @@ pub struct PowerStatus {
     pub free_mw: u32,
     /// What each of those leases counts for.
     pub leases: BTreeMap<LeaseId, u32>,
+}
+
+/// One of the `shedding` of a status, which has one for each sensor with a `shed`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ShedStatus {
+    /// The sensor's name.
+    pub sensor: String,
+    /// Its threshold, in thousandths of its unit.
+    pub shed: i64,
+    /// It has shed work, and lets no more start that it could shed for at least this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_back_ms: Option<u64>,
 }

@@ -13,6 +13,7 @@ const KEYS: &[&str] = &[
     "address",
     "devices",
     "pause",
+    "shed",
     "brake",
     "margin",
     "hold-down",
@@ -64,6 +65,7 @@ fn sensor(table: &Table<'_>) -> Result<Sensor> {
     })?;
     let sensor = Sensor {
         pause: reading("pause")?,
+        shed: reading("shed")?,
         brake: reading("brake")?,
         margin: reading("margin")?.unwrap_or(default.margin),
         hold_down_ms: hold_down_ms.unwrap_or(default.hold_down_ms),
@@ -75,7 +77,7 @@ fn sensor(table: &Table<'_>) -> Result<Sensor> {
             InvalidSensor::Address => "address",
             InvalidSensor::Shunt => "shunt",
             InvalidSensor::Coefficients => "direct",
-            InvalidSensor::BrakeBelowPause => "brake",
+            InvalidSensor::BrakeBelowPause | InvalidSensor::BrakeBelowShed => "brake",
             InvalidSensor::Margin => "margin",
         };
         table

@@ -10,6 +10,8 @@ pub struct Sensor {
     source: sensors::Source,
     devices: u64,
     pause: Option<Reading>,
+    #[serde(skip)]
+    shed: Option<Reading>,
     brake: Option<Reading>,
     margin: Reading,
     hold_down_ms: u32,

@@ -10,7 +10,7 @@ mod starvation;
 
 use fastrand::Rng;
 
-use self::model::{Model, stated_mw};
+use self::model::{Model, restraint, stated_mw};
 use crate::story::*;
 
 /// How often the paths that matter were taken, so that a workload that misses them is noticed.
@@ -137,8 +137,44 @@ impl Run<'_> {
         self.settle();
     }
 
+    /// A box that is too hot: a device is paused, a lease is shed, or other queues become critical.
+    fn overheat(&mut self) {
+        let (ledger, random) = (&mut self.story.ledger, &mut self.random);
+        let device = random.choice(&ledger.config().devices).unwrap().id;
+        match random.u8(..12) {
+            0..2 => ledger.set_condition(
+                device,
+                Condition {
+                    health: Health::Paused,
+                    foreign_mem: 0,
+                },
+            ),
+            2 => {
+                if let Some(change) = ledger.shed(DeviceSet::of(device), self.story.now) {
+                    Model::of(ledger).check_decision(&change);
+                    self.story.apply(change);
+                }
+            }
+            3 => {
+                let critical = std::array::from_fn(|_| random.bool());
+                self.set_critical(critical);
+            }
+            _ => return,
+        }
+        self.settle();
+    }
+
+    fn set_critical(&mut self, critical: [bool; QueueId::COUNT]) {
+        let (mut options, ledger) = (self.story.ledger.options(), &mut self.story.ledger);
+        options.critical = critical;
+        ledger.set_options(options);
+        let (spared, held_back) = restraint(ledger);
+        ledger.set_restraint(spared, held_back);
+    }
+
     /// With no more arrivals and every device well, whoever is waiting is granted or gives up.
     fn wind_down(&mut self) {
+        self.set_critical([false; QueueId::COUNT]);
         self.story.ledger.set_budget(None);
         while !self.story.ledger.set_measured(&mut [], self.story.now) {}
         for device in self.story.ledger.config().devices.clone() {
@@ -227,7 +263,7 @@ fn powered(story: Story, random: &mut Rng) -> Story {
     story.with_power(random.u32(100..=100 + 200 * devices), kinds)
 }
 
-fn run(mut random: Rng, seen: &mut Seen, has_budget: bool) {
+fn run(mut random: Rng, seen: &mut Seen, has_budget: bool, is_hot: bool) {
     let story =
         Story::with(&draw::config(&mut random)).with_half_life(draw::half_life(&mut random));
     let mut run = Run {
@@ -241,6 +277,9 @@ fn run(mut random: Rng, seen: &mut Seen, has_budget: bool) {
     };
     for step in 0..150 {
         run.act();
+        if is_hot {
+            run.overheat();
+        }
         if step % 50 == 49 {
             run.check_snapshot();
         }
@@ -288,17 +327,22 @@ fn a_crowd_that_arrives_at_once_is_served_by_the_rules() {
 
 #[test]
 fn random_workloads_keep_every_rule() {
-    keep_every_rule(false);
+    keep_every_rule(false, false);
 }
 
 #[test]
 fn random_workloads_keep_every_rule_under_a_power_budget() {
-    keep_every_rule(true);
+    keep_every_rule(true, false);
 }
 
-fn keep_every_rule(has_budget: bool) {
+#[test]
+fn random_workloads_keep_every_rule_on_a_box_that_is_too_hot() {
+    keep_every_rule(false, true);
+}
+
+fn keep_every_rule(has_budget: bool, is_hot: bool) {
     let mut seen = Seen::default();
-    let is_usual = for_seeds(300, |random| run(random, &mut seen, has_budget));
+    let is_usual = for_seeds(300, |random| run(random, &mut seen, has_budget, is_hot));
     println!("{seen:?}");
     let rarest = [
         seen.grants_after_waiting,
@@ -309,5 +353,8 @@ fn keep_every_rule(has_budget: bool) {
     ]
     .into_iter()
     .min();
-    assert!(!is_usual || rarest >= Some(50), "{seen:?}");
+    assert!(
+        !is_usual || rarest >= Some(if is_hot { 20 } else { 50 }),
+        "{seen:?}"
+    );
 }

@@ -28,6 +28,17 @@ pub fn stated_mw(ledger: &Ledger, lease: LeaseId) -> u32 {
     u32::from(states) * (10_000 + lease.0 as u32 * 37_123 % 250_000)
 }
 
+/// While some queues are critical, these devices are spared and these are held back.
+pub fn restraint(ledger: &Ledger) -> (DeviceSet, DeviceSet) {
+    let is_on = ledger.options().critical.contains(&true);
+    let those = |test: fn(usize) -> bool| {
+        DeviceId::all()
+            .filter(|it| is_on && test(it.index()))
+            .collect()
+    };
+    (those(|at| at % 4 != 3), those(|at| at % 3 == 1))
+}
+
 /// The box in a few lines, for the message of a test that fails.
 impl std::fmt::Display for Model<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -147,6 +158,24 @@ impl<'a> Model<'a> {
         (self.ledger.queue_figures_unshared(queue, partition)).unwrap()
     }
 
+    fn is_critical(&self, lease: &Lease) -> bool {
+        let leaf = self.config.queue(lease.request.queue).unwrap();
+        let mut siblings = self
+            .config
+            .queues
+            .iter()
+            .filter(|it| it.parent == leaf.parent);
+        let rules = match leaf.kind {
+            QueueKind::OnDemand => siblings.find(|it| it.kind == QueueKind::Template),
+            _ => Some(leaf),
+        };
+        rules.is_some_and(|it| self.ledger.options().critical[it.id.index()])
+    }
+
+    fn may_be_shed(&self, lease: &Lease) -> bool {
+        self.config.queue(lease.request.queue).unwrap().preemptible && !self.is_critical(lease)
+    }
+
     fn has_room(&self, lease: &Lease, id: DeviceId) -> bool {
         let figures = self.ledger.device_figures(id).unwrap();
         let here = self.holders.iter().filter(|it| it.0.devices.contains(id));
@@ -156,7 +185,13 @@ impl<'a> Model<'a> {
         );
         let size = self.config.device(id).unwrap().gpu_mem;
         let free_mem = size.saturating_sub(used.gpu_mem + figures.condition.foreign_mem);
-        let takes_work = !figures.drained && figures.condition.health == Health::Ready;
+        let (spared, held_back) = restraint(self.ledger);
+        let takes_work = !figures.drained
+            && match figures.condition.health {
+                Health::Ready => !(held_back.contains(id) && self.may_be_shed(lease)),
+                Health::Paused => spared.contains(id) && self.is_critical(lease),
+                Health::Lost => false,
+            };
         takes_work
             && !lease.request.excluded.contains(id)
             && slice.gpu > 0
@@ -296,6 +331,9 @@ impl<'a> Model<'a> {
             Change::Granted {
                 lease: id, devices, ..
             } => assert_eq!(self.objection(lease(id), devices), None, "{id}"),
+            Change::Preempted { lease: id, by, .. } if id == by => {
+                assert!(self.may_be_shed(lease(id)))
+            }
             Change::Preempted {
                 lease: victim, by, ..
             } => self.check_victim(lease(victim), lease(by)),

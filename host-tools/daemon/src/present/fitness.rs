@@ -3,6 +3,7 @@
 use aliquot_client::{Code, Error};
 use aliquot_core::{Amount, Condition, DeviceSet, Health, Ledger, Request};
 use aliquot_logic::asked::Asked;
+use aliquot_sensors::Level;
 
 use super::view::View;
 
@@ -113,7 +114,7 @@ impl View<'_> {
     /// A copy of the ledger that knows how each device is doing, as the arbiter does, but for the memory
     /// in `spared`.
     pub(crate) fn ledger_as_it_stands(&self, spared: &[(String, u32)]) -> Box<Ledger> {
-        let mut ledger = Box::new(self.names.ledger.clone());
+        let (mut ledger, mut spares) = (Box::new(self.names.ledger.clone()), DeviceSet::EMPTY);
         for (id, handle, state) in self.states() {
             let health = match (&state.lost, self.alarm(handle)) {
                 (Some(_), _) => Health::Lost,
@@ -129,7 +130,12 @@ impl View<'_> {
                     foreign_mem,
                 },
             );
+            spares.set(
+                handle,
+                matches!(self.alarm(handle), Some((Level::Paused, _))),
+            );
         }
+        ledger.set_restraint(spares, DeviceSet::EMPTY);
         ledger
     }
 }

@@ -152,11 +152,15 @@ impl View<'_> {
             }
             (EndReason::Preempted, _) => {
                 let claimant = ending.by.as_deref().unwrap_or("another lease");
-                match ending.idle_ms.map(Duration::from_millis).map(rounded) {
-                    Some(idle) => {
+                match (
+                    ending.idle_ms.map(Duration::from_millis).map(rounded),
+                    &ending.shed,
+                ) {
+                    (_, Some(reads)) => format!("it was shed: {claimant} read {reads}"),
+                    (Some(idle), _) => {
                         format!("it did no GPU work for {idle}, and {claimant} waits for its room")
                     }
-                    None => format!(
+                    (None, None) => format!(
                         "it was preempted for {claimant}, whose guarantee or reservation comes first"
                     ),
                 }

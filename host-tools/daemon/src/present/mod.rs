@@ -16,6 +16,7 @@ mod queues;
 mod reason;
 mod refusal;
 mod sensors;
+mod shedding;
 mod status;
 mod view;
 

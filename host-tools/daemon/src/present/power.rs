@@ -25,11 +25,18 @@ impl View<'_> {
 
     /// What `catalog` asks for that the arbiter cannot do, and that the box is not safe without.
     pub(crate) fn too_old_for(&self, catalog: &Catalog) -> Option<String> {
-        let has_budget = catalog.settings().power_budget_mw.is_some();
-        (has_budget && self.arbiter.link().lacks(Features::POWER)).then(|| {
-            "the board's firmware is too old to keep a power budget; `aliquot board flash` updates it"
-                .into()
-        })
+        let (settings, link) = (catalog.settings(), self.arbiter.link());
+        let sheds = settings.sheds() || catalog.options().critical.contains(&true);
+        let what = if settings.power_budget_mw.is_some() && link.lacks(Features::POWER) {
+            "to keep a power budget"
+        } else if sheds && link.lacks(Features::SHEDDING) {
+            "for `shed` and `critical`"
+        } else {
+            return None;
+        };
+        Some(format!(
+            "the board's firmware is too old {what}; `aliquot board flash` updates it"
+        ))
     }
 
     pub(super) fn explain_power(&self, free_mw: u32, need_mw: u32) -> String {

@@ -1,7 +1,9 @@
 //! Why a request waits.
 
+use aliquot_client::DeviceState;
 use aliquot_config::format_amount;
 use aliquot_core::{DeviceId, Reason, Request, Resource, Why};
+use aliquot_sensors::Level;
 
 use super::view::View;
 use super::view::{counted, quantity};
@@ -52,7 +54,7 @@ impl View<'_> {
                 format!("{queue} holds {used}, and this would pass its limit of {ceiling}")
             }
             Reason::Unavailable { device, ready } => {
-                let state = self.device_obstacle(device);
+                let state = self.device_obstacle(device, request);
                 let state = state.unwrap_or_else(|| {
                     format!("{} is paused by a sensor", self.names.device_name(device))
                 });
@@ -126,9 +128,12 @@ impl View<'_> {
         text
     }
 
-    /// "GPU-1a2b is paused: ...", if the device takes no new work.
-    fn device_obstacle(&self, device: DeviceId) -> Option<String> {
+    /// "GPU-1a2b is paused: ...", if the device takes no new work from the queue of `request`.
+    fn device_obstacle(&self, device: DeviceId, request: &Request) -> Option<String> {
         let (state, reason) = self.device_state(device);
+        if state == DeviceState::Ready {
+            return self.holding_back(device, request.queue);
+        }
         let state = format!("{state:?}").to_lowercase();
         reason.map(|reason| format!("{} is {state}: {reason}", self.names.device_name(device)))
     }
@@ -154,7 +159,10 @@ impl View<'_> {
                 );
             }
             if request.count > 0 && !request.excluded.contains(device) {
-                details.extend(self.device_obstacle(device));
+                let is_spared = matches!(self.alarm(device), Some((Level::Paused, _)))
+                    && self.is_critical(request.queue);
+                let obstacle = self.device_obstacle(device, request).filter(|_| !is_spared);
+                details.extend(obstacle.filter(|it| !details.contains(it)));
                 details.extend(self.strangers(device));
             }
         }

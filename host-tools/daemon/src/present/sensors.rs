@@ -21,7 +21,7 @@ impl View<'_> {
             .map(|(id, _)| id)
     }
 
-    fn sensor_name(&self, sensor: &Sensor) -> String {
+    pub(super) fn sensor_name(&self, sensor: &Sensor) -> String {
         let kind = sensor_kind(sensor.source);
         match sensor.source.address() {
             Some(address) => format!("{kind}@{address:#04x}"),
@@ -72,7 +72,10 @@ impl View<'_> {
         let (name, show) = (self.sensor_name(sensor), |reading| show(sensor, reading));
         let threshold = match status.level {
             Level::Braking => sensor.brake.map(|limit| ("brake", limit)),
-            Level::Paused => sensor.pause.or(sensor.brake).map(|limit| ("pause", limit)),
+            Level::Paused => match sensor.pauses_above().or(sensor.brake) {
+                Some(limit) if sensor.shed == Some(limit) => Some(("shed", limit)),
+                limit => limit.map(|limit| ("pause", limit)),
+            },
             Level::Starting | Level::Normal => None,
         };
         match (status.reading, threshold) {
@@ -121,11 +124,11 @@ impl View<'_> {
     }
 }
 
-fn guards(sensor: &Sensor, device: DeviceId) -> bool {
+pub(super) fn guards(sensor: &Sensor, device: DeviceId) -> bool {
     sensor.devices >> device.index() & 1 == 1
 }
 
-fn show(sensor: &Sensor, reading: Reading) -> String {
+pub(super) fn show(sensor: &Sensor, reading: Reading) -> String {
     let millis = reading.to_millis();
     let sign = if millis < 0 { "-" } else { "" };
     let unit = if sensor.source.unit() == Unit::Celsius {

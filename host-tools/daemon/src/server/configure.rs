@@ -41,6 +41,7 @@ pub(super) fn refresh(parts: &mut Parts) -> bool {
     if found.len() == known
         && !link.blob().is_empty()
         && link.has_options(parts.names.catalog.options())
+        && !(settings.sheds() && !link.sensors().is_empty() && link.could_begin_to_shed())
     {
         return false;
     }

@@ -1,6 +1,6 @@
 //! Answers that need the arbiter's own figures, or its sensors' present readings.
 
-use aliquot_client::{Explanation, PowerStatus, Status};
+use aliquot_client::{Explanation, PowerStatus, ShedStatus, Status};
 use aliquot_core::{Instant, Step, UserId};
 use aliquot_link::{Command, Survey};
 use aliquot_logic::backlog::Pile;
@@ -23,6 +23,8 @@ struct Overview {
     past_use: Option<PastUse>,
     #[serde(skip_serializing_if = "Option::is_none")]
     power: Option<PowerStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shedding: Vec<ShedStatus>,
 }
 
 /// Reads the figures and then finishes `look`, or does without them if the arbiter is out of reach.
@@ -56,6 +58,7 @@ pub(super) fn finish(parts: &mut Parts, look: Look, survey: Option<&Survey>) {
     match look {
         Look::Status(asker) => {
             let (mut status, power) = (view.status(&asker), view.power());
+            let shedding = view.shedding();
             let problem = parts.saved.problem.as_ref().map(ToString::to_string);
             status.warnings.extend(problem);
             status.warnings.extend(fencing::guards(parts).fence_problem);
@@ -77,6 +80,7 @@ pub(super) fn finish(parts: &mut Parts, look: Look, survey: Option<&Survey>) {
                     backlog,
                     past_use,
                     power,
+                    shedding,
                 },
             );
         }

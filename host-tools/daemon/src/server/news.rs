@@ -88,6 +88,10 @@ fn follow(parts: &mut Parts, event: link::Event) {
             }
             if let wire::Event::Sensor { index, status } = event {
                 parts.sensors.insert(index.into(), status);
+            } else if let wire::Event::Shed(shed) = event
+                && let Some((sensor, reads)) = parts.view().explain_shed(&shed)
+            {
+                parts.leases.note_shed(shed.lease.0, sensor, reads);
             }
         }
         link::Event::Remember => {

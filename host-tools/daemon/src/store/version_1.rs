@@ -225,6 +225,7 @@ impl Record {
                 out_of_memory: false,
                 reason: old.reason,
                 by: old.by,
+                shed: None,
                 exit_status: old.exit_status,
                 requeuer: None,
                 requeued_as: old.requeued_as.filter(|next| next.0 > id),

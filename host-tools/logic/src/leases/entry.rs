@@ -191,10 +191,13 @@ impl Entry<'_> {
     /// from a stored record.
     pub fn obey(&mut self, claimant: Option<String>) {
         match self.record.lease.state {
-            State::Preempting => self.end(Ending {
-                by: claimant,
-                ..EndReason::Preempted.into()
-            }),
+            State::Preempting => match self.record.shed.take() {
+                Some(shed) => self.end(*shed),
+                None => self.end(Ending {
+                    by: claimant,
+                    ..EndReason::Preempted.into()
+                }),
+            },
             State::Overtime => self.end(EndReason::OutOfTime.into()),
             State::Waiting | State::Claiming | State::Granted => {}
         }

@@ -117,6 +117,17 @@ impl Leases {
         }
     }
 
+    /// The lease is about to be reported as preempted, by `sensor`, which `reads` too much.
+    pub fn note_shed(&mut self, id: u64, sensor: String, reads: String) {
+        if let Some(record) = self.records.get_mut(&id) {
+            record.shed = Some(Box::new(Ending {
+                by: Some(sensor),
+                shed: Some(reads),
+                ..EndReason::Preempted.into()
+            }));
+        }
+    }
+
     /// Notes why a lease waits.
     pub fn note_why(&mut self, id: u64, why: core::Why) {
         if let Some(record) = self.records.get_mut(&id) {

@@ -17,6 +17,8 @@ pub struct Record {
     pub facts: Facts,
     /// Why it waits, as last heard.
     pub why: Option<core::Why>,
+    /// Why it is about to be told to stop, if a sensor has shed it.
+    pub(super) shed: Option<Box<Ending>>,
     /// It has been stored, so its holder may know of it.
     pub(super) is_told: bool,
     /// The connection that gets its notices.
@@ -151,12 +153,15 @@ pub enum Awaiting {
 pub struct Ending {
     /// Why.
     pub reason: EndReason,
-    /// The user who ended it, or the lease that it was preempted for.
+    /// The user who ended it, the lease that it was preempted for, or the sensor that shed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
     /// For how long it had done no GPU work, if that is why it was preempted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_ms: Option<u64>,
+    /// What the sensor read, if one has shed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shed: Option<String>,
     /// What its job exited with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_status: Option<i32>,
@@ -232,6 +237,7 @@ impl Record {
             lease,
             facts,
             why: None,
+            shed: None,
             is_told: false,
             attached: None,
             waiters: Vec::new(),

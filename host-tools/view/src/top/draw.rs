@@ -70,7 +70,7 @@ impl Screen {
     fn panes(&self, now_ms: u64, width: usize, height: usize, gaps: bool) -> Vec<Line<'static>> {
         let tables = Pane::ALL.map(|pane| match pane {
             Pane::Devices => devices::table(&self.status, &self.gpu_uses, width),
-            Pane::Sensors => sensors::table(&self.status, width),
+            Pane::Sensors => sensors::table(&self.status, &self.shedding, width),
             Pane::Queues => queues::table(&self.status, width),
             Pane::Leases => leases::table(&self.status, &self.gpu_uses, width),
             Pane::Events => events(&self.events, now_ms, width),

@@ -1,6 +1,6 @@
 //! What the live view knows, and what each key does.
 
-use aliquot_client::{Event, Explanation, Lease, LeaseId, PowerStatus, Status};
+use aliquot_client::{Event, Explanation, Lease, LeaseId, PowerStatus, ShedStatus, Status};
 use aliquot_logic::backlog::Pile;
 use aliquot_logic::gpu_use::GpuUses;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
@@ -72,6 +72,7 @@ pub(super) enum Dialog {
 pub struct Screen {
     pub(super) status: Status,
     pub(super) power: Option<PowerStatus>,
+    pub(super) shedding: Vec<ShedStatus>,
     pub(super) backlog: Vec<Pile>,
     pub(super) gpu_uses: GpuUses,
     /// The waiting leases that are folded into those.
@@ -115,7 +116,7 @@ impl Screen {
         self.unlisted = overview.fold();
         let status = overview.status;
         (self.backlog, self.gpu_uses) = (overview.backlog, overview.gpu_uses);
-        self.power = overview.power;
+        (self.power, self.shedding) = (overview.power, overview.shedding);
         let chosen = self.chosen_lease();
         events.reverse();
         self.history.record(Some(&status));

@@ -8,6 +8,7 @@ mod pico;
 mod power;
 mod self_test;
 mod sensors;
+mod shedding;
 
 use aliquot_emulators::firmware;
 use aliquot_system_tests::api::{BoardInfo, DeviceState, Status};

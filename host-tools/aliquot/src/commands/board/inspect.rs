@@ -197,6 +197,12 @@ impl Names {
                 "the power budget was set to {}",
                 aliquot_config::format_power(*mw)
             ),
+            Event::Shed(shed) => format!(
+                "sensor {} shed lease {} ({:.1})",
+                shed.sensor + 1,
+                shed.lease,
+                f64::from(shed.reading.to_millis()) / 1000.0
+            ),
             Event::Budget(None) => "the power budget was reset".into(),
             Event::IdsReserved(_) | Event::Heard | Event::StillRunning => return None,
         })
