@@ -29,17 +29,17 @@ fn processes(temporary: &std::path::Path) -> usize {
         .count()
 }
 
+fn story<'a>(demo: &'a Value, job: &str) -> Vec<&'a str> {
+    let steps = demo["steps"].as_array().unwrap().iter();
+    let steps = steps.filter(|step| step["job"] == job);
+    steps.map(|step| step["event"].as_str().unwrap()).collect()
+}
+
 #[test]
 fn it_shows_waiting_borrowing_and_giving_back_and_leaves_nothing() {
     let (rig, temporary) = rig();
     let demo: Value = rig.run("demo --json").json();
-    let story = |job: &str| {
-        let steps = demo["steps"].as_array().unwrap().iter();
-        let steps = steps.filter(|step| step["job"] == job);
-        steps
-            .map(|step| step["event"].as_str().unwrap())
-            .collect::<Vec<_>>()
-    };
+    let story = |job| story(&demo, job);
     assert_eq!(story("pose"), ["waiting", "started", "finished"]);
     assert_eq!(story("sweep-1"), ["started", "finished"]);
     assert_eq!(
@@ -71,6 +71,34 @@ fn it_runs_on_a_board_and_again_on_the_same_one() {
     for _ in 0..2 {
         rig.run("demo").prints("the board at").prints("1 borrowed");
     }
+}
+
+#[test]
+fn the_second_scene_shows_the_budget_and_shedding_on_a_board_that_the_first_can_use_again() {
+    let (board, (rig, temporary)) = (Qemu::start(), rig());
+    let rig = rig.on_board(board.address());
+    let shown = rig.run("demo power").ok();
+    shown
+        .prints("index waits: it needs 300W, and 200W of the 500W power budget is free")
+        .prints("600W of 600W claimed")
+        .prints("retrain was shed, and is back in line: sensor gpu-temperature@amd-demo-0 read 90C")
+        .prints("2 of 2 GPUs are free");
+    assert_eq!(processes(&temporary), 0);
+    rig.run("demo").prints("1 borrowed");
+}
+
+#[test]
+fn in_the_second_scene_the_camera_never_waits() {
+    let demo: Value = Rig::new().run("demo power --json").json();
+    assert_eq!(
+        story(&demo, "camera"),
+        ["started", "finished", "started", "finished"]
+    );
+    assert_eq!(
+        story(&demo, "retrain"),
+        ["started", "preempted", "started", "finished"]
+    );
+    assert_eq!(story(&demo, "index"), ["waiting", "started", "finished"]);
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub struct Launcher {
     pub home: Home,
     program: PathBuf,
     pub board: String,
+    /// The daemon finds its GPUs in [`Launcher::machine`].
+    pub pretends_machine: bool,
     signals: Arc<Signals>,
 }
 
@@ -42,6 +44,7 @@ impl Launcher {
             folder,
             program: context.launch().program,
             board: board.unwrap_or("builtin").into(),
+            pretends_machine: false,
             signals,
         })
     }
@@ -51,6 +54,10 @@ impl Launcher {
         command.args(words).process_group(0).stdin(Stdio::piped());
         command.env("ALIQUOT_HOME", self.home.path());
         command.env("ALIQUOT_BOARD", &self.board);
+        if self.pretends_machine {
+            command.env("ALIQUOT_SYSROOT", self.machine());
+            command.env("ALIQUOT_GPU_INTERVAL_MS", "200");
+        }
         command.stdout(File::create(self.path(&format!("{name}.out")))?);
         command.stderr(File::create(self.path(&format!("{name}.err")))?);
         let signals = Arc::clone(&self.signals);
@@ -97,6 +104,10 @@ impl Launcher {
 
     pub fn path(&self, file: &str) -> PathBuf {
         self.folder.path().join(file)
+    }
+
+    pub fn machine(&self) -> PathBuf {
+        self.path("machine")
     }
 
     pub fn read(&self, file: &str) -> String {

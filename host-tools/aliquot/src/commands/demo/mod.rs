@@ -3,6 +3,7 @@
 //! The script below only starts and finishes jobs. What the demo prints about them is read back
 //! from the daemon and from the jobs themselves.
 
+mod heat;
 mod launcher;
 mod narrator;
 mod stage;
@@ -10,7 +11,13 @@ mod stage;
 use std::process::ExitCode;
 
 use crate::{Context, Failure};
-use stage::Stage;
+use stage::{Setting, Stage};
+
+const SETTING: Setting = Setting {
+    cast: "Two pretend GPUs, and two queues, vision and research, with a guarantee of one each.",
+    config: CONFIG,
+    machine: None,
+};
 
 const CONFIG: &str = r#"
 [[device]]
@@ -36,13 +43,35 @@ preemptible = true
 #[command(after_help = "\
 The demo has a daemon of its own in a temporary folder, so it does not touch yours. It uses the
 built-in arbiter unless --board names a board, which must be blank or left from another demo.")]
-pub struct Args {}
+pub struct Args {
+    /// What to show
+    #[arg(value_enum, default_value_t)]
+    scene: Scene,
+}
 
-pub fn run(_: Args, context: &Context) -> Result<ExitCode, Failure> {
-    let mut stage = Stage::set_up(context, CONFIG)?;
-    exact_fractions(&mut stage)?;
-    borrowing(&mut stage)?;
-    stage.close()?;
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+enum Scene {
+    /// Fractions, waiting, borrowing and giving back
+    #[default]
+    Sharing,
+    /// A power budget, and shedding on a GPU that is too hot
+    Power,
+}
+
+pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
+    match args.scene {
+        Scene::Sharing => {
+            let mut stage = Stage::set_up(context, &SETTING)?;
+            exact_fractions(&mut stage)?;
+            borrowing(&mut stage)?;
+            stage.close("`aliquot demo power` shows a power budget and shedding.")?;
+        }
+        Scene::Power => {
+            let mut stage = Stage::set_up(context, &heat::SETTING)?;
+            heat::play(&mut stage)?;
+            stage.close("examples/edge-box.toml is such a box.")?;
+        }
+    }
     Ok(ExitCode::SUCCESS)
 }
 

@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use aliquot_client::{Gpus, Lease, Status};
+use aliquot_view::{Overview, power_in_words};
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 use serde_json::json;
@@ -31,18 +32,22 @@ impl Step {
         Self::new(job, "waiting", message, Some(lease))
     }
 
-    /// `said` is the job's own account: its share, its devices and its pid.
+    /// `said` is the job's own account: its share and its pid.
     pub fn started(job: &'static str, lease: Lease, said: &str) -> Self {
+        let device = lease.devices.join(",");
         let message = match said.split(' ').collect::<Vec<_>>()[..] {
-            ["1", device, pid] => format!("runs on all of {device}, as process {pid}"),
-            [gpu, device, pid] => format!("runs on {gpu} of {device}, as process {pid}"),
+            ["1", pid] => format!("runs on all of {device}, as process {pid}"),
+            [gpu, pid] => format!("runs on {gpu} of {device}, as process {pid}"),
             _ => format!("runs, and says {said:?}"),
         };
         Self::new(job, "started", message, Some(lease))
     }
 
-    pub fn preempted(job: &'static str, lease: Lease) -> Self {
-        let message = "was stopped to make that room, and is back in line".into();
+    pub fn preempted(job: &'static str, lease: Lease, shed: Option<&str>) -> Self {
+        let message = match shed {
+            Some(why) => format!("was shed, and is back in line: {why}"),
+            None => "was stopped to make that room, and is back in line".into(),
+        };
         Self::new(job, "preempted", message, Some(lease))
     }
 
@@ -66,7 +71,7 @@ pub struct Narrator {
 }
 
 impl Narrator {
-    pub fn begin(json: bool, board: &str) -> Result<Self, Failure> {
+    pub fn begin(json: bool, cast: &str, board: &str) -> Result<Self, Failure> {
         let narrator = Self {
             json,
             colour: output::colour(),
@@ -79,8 +84,7 @@ impl Narrator {
             _ => format!("the board at {board}"),
         };
         narrator.say(&format!(
-            "Two pretend GPUs, and two queues, vision and research, with a guarantee of one each.\n\
-             The jobs are real processes. Every decision is made by {arbiter}."
+            "{cast}\nThe jobs are real processes. Every decision is made by {arbiter}."
         ))?;
         Ok(narrator)
     }
@@ -92,8 +96,11 @@ impl Narrator {
     }
 
     pub fn command(&self, name: &str, request: &str) -> Result<(), Failure> {
-        let line = format!("   $ aliquot run {request} -- {name}");
-        self.say(&self.paint(Style::new().dimmed(), &line))
+        self.aside(&format!("$ aliquot run {request} -- {name}"))
+    }
+
+    pub fn aside(&self, text: &str) -> Result<(), Failure> {
+        self.say(&self.paint(Style::new().dimmed(), &format!("   {text}")))
     }
 
     pub fn step(&mut self, step: Step) -> Result<(), Failure> {
@@ -111,11 +118,11 @@ impl Narrator {
     }
 
     /// Draws each device and the queues' use, and says how long to leave that on the screen.
-    pub fn draw(&mut self, status: &Status) -> Result<Duration, Failure> {
+    pub fn draw(&mut self, overview: &Overview) -> Result<Duration, Failure> {
         if !std::mem::take(&mut self.changed) || self.json {
             return Ok(Duration::ZERO);
         }
-        let mut picture = String::new();
+        let (status, mut picture) = (&overview.status, String::new());
         for device in &status.devices {
             let leases = status.leases.iter();
             let here = leases.filter(|lease| lease.devices.contains(&device.id));
@@ -125,6 +132,9 @@ impl Narrator {
                 "\n   {} {slices}{free}  {} free",
                 device.id, device.gpu_free
             );
+            if let Some(millis) = device.temperature_mc {
+                picture += &format!(", {}C", millis / 1000);
+            }
         }
         let leaves = status.queues.iter().filter(|queue| queue.leaf);
         let uses = leaves.map(|queue| {
@@ -135,10 +145,11 @@ impl Narrator {
                 over => format!("{name} uses {used} ({} borrowed)", Gpus(over)),
             }
         });
-        self.say(&format!(
-            "{picture}\n   {}",
-            uses.collect::<Vec<_>>().join(", ")
-        ))?;
+        let summary = match &overview.power {
+            Some(power) => format!("power: {}", power_in_words(power)),
+            None => uses.collect::<Vec<_>>().join(", "),
+        };
+        self.say(&format!("{picture}\n   {summary}"))?;
         Ok(if io::stdout().is_terminal() {
             PAUSE
         } else {
@@ -146,13 +157,13 @@ impl Narrator {
         })
     }
 
-    pub fn end(&self, status: &Status) -> Result<(), Failure> {
+    pub fn end(&self, status: &Status, more: &str) -> Result<(), Failure> {
         if self.json {
             return output::json(&json!({ "steps": self.steps, "devices": status.devices }));
         }
         let free = Gpus(status.devices.iter().map(|device| device.gpu_free.0).sum());
         self.say(&format!(
-            "\nAll jobs are done, and {free} of {} GPUs are free.\n\
+            "\nAll jobs are done, and {free} of {} GPUs are free. {more}\n\
              Next, on a box with a GPU: aliquot run --gpu 1/2 -- python infer.py",
             status.devices.len()
         ))

@@ -1,17 +1,29 @@
 //! The demo's daemon and jobs. Dropping the stage stops them all and removes their folder.
 
-use std::fs;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use aliquot_client::{
-    Client, ConfigApply, ConfigShow, GetStatus, Lease, LeaseId, LeaseState, Status,
+    Client, ConfigApply, ConfigShow, DeviceState, EventKind, GetEvents, GetStatus, Lease, LeaseId,
+    LeaseState, Status,
 };
+use aliquot_view::Overview;
 
 use super::launcher::{Launcher, Process};
 use super::narrator::{Narrator, Step};
 use crate::{Context, Failure};
 
-/// A job says where it finds itself, and works until its input is closed.
-const JOB: &str = r#"echo "$ALIQUOT_LEASE $ALIQUOT_GPU $CUDA_VISIBLE_DEVICES $$"; exec cat"#;
+/// A job says what it has got, and works until its input is closed.
+const JOB: &str = r#"echo "$ALIQUOT_LEASE $ALIQUOT_GPU $$"; exec cat"#;
+
+/// The box that a scene is played on.
+pub struct Setting {
+    /// What the reader is told of it.
+    pub cast: &'static str,
+    pub config: &'static str,
+    /// Writes the files, under a root of their own, in which the daemon finds its GPUs.
+    pub machine: Option<fn(&Path) -> io::Result<()>>,
+}
 
 pub struct Stage {
     // Fields drop in this order: the jobs, then the daemon, then their folder.
@@ -30,8 +42,12 @@ struct Job {
 }
 
 impl Stage {
-    pub fn set_up(context: &Context, config: &str) -> Result<Self, Failure> {
-        let launcher = Launcher::new(context)?;
+    pub fn set_up(context: &Context, setting: &Setting) -> Result<Self, Failure> {
+        let mut launcher = Launcher::new(context)?;
+        if let Some(build) = setting.machine {
+            build(&launcher.machine())?;
+            launcher.pretends_machine = true;
+        }
         let mut daemon = launcher.spawn("daemon", &["serve"])?;
         let mut client = launcher.until("the daemon to start", || {
             if let Some(status) = daemon.0.try_wait()? {
@@ -46,10 +62,10 @@ impl Stage {
         })?;
         refuse_a_board_in_use(&mut client, &launcher.board)?;
         client.call(ConfigApply {
-            text: config.into(),
+            text: setting.config.into(),
             file: None,
         })?;
-        let narrator = Narrator::begin(context.json, &launcher.board)?;
+        let narrator = Narrator::begin(context.json, setting.cast, &launcher.board)?;
         Ok(Self {
             jobs: Vec::new(),
             client,
@@ -67,9 +83,40 @@ impl Stage {
 
     /// Shows who has what.
     pub fn draw(&mut self) -> Result<(), Failure> {
-        let status = self.client.call(GetStatus {})?;
-        let pause = self.narrator.draw(&status)?;
+        let pause = self.narrator.draw(&Overview::fetch(&mut self.client)?)?;
         self.launcher.sleep(pause)
+    }
+
+    pub fn machine(&self) -> PathBuf {
+        self.launcher.machine()
+    }
+
+    /// Says what the script has done to the box.
+    pub fn aside(&self, text: &str) -> Result<(), Failure> {
+        self.narrator.aside(text)
+    }
+
+    /// Runs another command of `aliquot` to its end.
+    pub fn command(&mut self, arguments: &str) -> Result<(), Failure> {
+        self.aside(&format!("$ aliquot {arguments}"))?;
+        let mut process =
+            (self.launcher).spawn("command", &Vec::from_iter(arguments.split(' ')))?;
+        let status = (self.launcher).until(arguments, || Ok(process.0.try_wait()?))?;
+        status
+            .success()
+            .then_some(())
+            .ok_or_else(|| self.launcher.failed("command"))
+    }
+
+    /// Waits until every sensor has spoken.
+    pub fn await_ready(&mut self) -> Result<(), Failure> {
+        self.until("the sensors", |status, _| {
+            (status
+                .devices
+                .iter()
+                .all(|it| it.state == DeviceState::Ready))
+            .then_some(())
+        })
     }
 
     /// Starts `aliquot run`, and returns once its job runs or is in line.
@@ -118,7 +165,10 @@ impl Stage {
                 (lease.lease != job.started?).then(|| (job.name, lease.clone()))
             })
         })?;
-        self.narrator.step(Step::preempted(name, lease))?;
+        let events = self.client.call(GetEvents::default())?.events;
+        let told = events.iter().rfind(|it| it.kind == EventKind::Preempting);
+        let shed = told.and_then(|it| Some(it.message.split_once("it was shed: ")?.1));
+        self.narrator.step(Step::preempted(name, lease, shed))?;
         Ok(name)
     }
 
@@ -141,11 +191,15 @@ impl Stage {
     }
 
     /// Checks that everything came back.
-    pub fn close(mut self) -> Result<(), Failure> {
+    pub fn close(mut self, more: &str) -> Result<(), Failure> {
+        if Overview::fetch(&mut self.client)?.power.is_some() {
+            // A budget that was set would stay on a board.
+            self.command("power --reset")?;
+        }
         let status = self.until("the last release", |status, _| {
             status.leases.is_empty().then(|| status.clone())
         })?;
-        self.narrator.end(&status)
+        self.narrator.end(&status, more)
     }
 
     fn until<T>(
@@ -173,7 +227,7 @@ fn lease_of<'a>(status: &'a Status, name: &str) -> Option<&'a Lease> {
 fn refuse_a_board_in_use(client: &mut Client, board: &str) -> Result<(), Failure> {
     let config = client.call(ConfigShow {})?.text;
     let settings = aliquot_config::Settings::parse(&config).map_err(Failure::other)?;
-    let demos = settings.devices.iter().any(|device| device.id == "demo-0");
+    let demos = (settings.devices.iter()).any(|it| matches!(&*it.id, "demo-0" | "amd-demo-0"));
     let configured = settings.to_toml() != aliquot_config::Settings::default().to_toml();
     if (configured && !demos) || !client.call(GetStatus {})?.leases.is_empty() {
         let message = format!("the board at {board} is in use, and the demo would overwrite it");
