@@ -52,11 +52,12 @@ fn sections(toml: &str) -> Vec<Section<'_>> {
         lines: Vec::new(),
     }];
     let mut lines = toml.lines().filter(|line| !line.is_empty());
-    let mut sensors = 1..;
+    let (mut sensors, mut fans) = (1.., 1..);
     while let Some(line) = lines.next() {
         let title = match line {
-            "[host]" | "[power]" => line.trim_matches(['[', ']']).to_owned(),
+            "[host]" | "[power]" | "[watchdog]" => line.trim_matches(['[', ']']).to_owned(),
             "[[sensor]]" => format!("sensor {}", sensors.next().unwrap_or_default()),
+            "[[fan]]" => format!("fan {}", fans.next().unwrap_or_default()),
             // Any other table starts with its name or its id.
             _ if line.starts_with('[') => {
                 let name = lines

@@ -4,10 +4,10 @@ use aliquot_core::{
     Config, ConfigItem, Device, DeviceId, Options, Partition, PartitionId, Queue, QueueId,
     QueueKind, Quota, Shares, limits,
 };
-use aliquot_sensors::{MAX_SENSORS, Sensor};
+use aliquot_sensors::{Fitting, MAX_SENSORS, Sensor};
 
 use crate::catalog::{Catalog, Found, KnownDevice, MAX_BLOB_BYTES, handle_of, only_match};
-use crate::settings::{QueueEntry, Reservations, SensorEntry, Settings};
+use crate::settings::{QueueEntry, Reservations, Settings};
 use crate::{ConfigError, name, span, suggest};
 
 /// A configuration that is ready for the arbiter.
@@ -19,6 +19,8 @@ pub struct Compiled {
     pub options: Options,
     /// The sensors. One that the host feeds is listed once for each of its devices.
     pub sensors: Vec<Sensor>,
+    /// The fans, and then the watchdog.
+    pub fittings: Vec<Fitting>,
     /// The names.
     pub catalog: Catalog,
 }
@@ -241,10 +243,12 @@ impl Catalog {
                 format!("the arbiter would refuse this configuration ({error:?})"),
             )
         })?;
+        let sensors = self.sensors()?;
         Ok(Compiled {
             config,
             options: self.options(),
-            sensors: self.sensors()?,
+            fittings: self.fittings(&sensors)?,
+            sensors,
             catalog: self,
         })
     }
@@ -338,7 +342,7 @@ impl Catalog {
         let mut sensors = Vec::new();
         for entry in &self.settings.sensors {
             let bits = self
-                .guarded(entry)?
+                .listed(entry.devices.as_deref(), "this sensor guards", entry.line)?
                 .into_iter()
                 .map(|device| 1_u64 << device.index());
             let guarding = |devices| Sensor {
@@ -359,17 +363,23 @@ impl Catalog {
         Ok(sensors)
     }
 
-    fn guarded(&self, sensor: &SensorEntry) -> Result<Vec<DeviceId>, ConfigError> {
+    /// The devices with these ids, or else all. `subject` begins the complaint about an unknown one.
+    pub(crate) fn listed(
+        &self,
+        ids: Option<&[String]>,
+        subject: &str,
+        line: Option<usize>,
+    ) -> Result<Vec<DeviceId>, ConfigError> {
         let handle = |id: &String| {
             self.device_id(id).ok_or_else(|| {
                 let hint = suggest::hint(id, self.device_names().map(|(id, _)| id));
                 ConfigError::new(
-                    sensor.line,
-                    format!("this sensor guards {id:?}, and there is no such device; {hint}"),
+                    line,
+                    format!("{subject} {id:?}, and there is no such device; {hint}"),
                 )
             })
         };
-        match &sensor.devices {
+        match ids {
             Some(ids) => ids.iter().map(handle).collect(),
             None => Ok(self.devices.iter().map(|device| device.handle).collect()),
         }
@@ -380,6 +390,11 @@ impl Settings {
     /// Whether any sensor has a `shed`.
     pub fn sheds(&self) -> bool {
         self.sensors.iter().any(|it| it.sensor.shed.is_some())
+    }
+
+    /// Whether it has a fan or a watchdog.
+    pub fn has_fittings(&self) -> bool {
+        !self.fans.is_empty() || self.watchdog.is_some()
     }
 
     /// Lays an entitlement over the settings, so that printing them gives what is in force.

@@ -27,6 +27,7 @@ mod catalog;
 mod changes;
 mod compile;
 mod error;
+mod fittings;
 pub mod name;
 mod parse;
 mod print;
@@ -42,6 +43,7 @@ mod units;
 pub use catalog::{BlobError, Catalog, Found, KnownDevice, MAX_BLOB_BYTES};
 pub use compile::{Compiled, compile};
 pub use error::ConfigError;
+pub use fittings::FanEntry;
 pub use resolved::{Resolved, ResolvedQueue};
 pub use sensor_kind::sensor_kind;
 pub use settings::{

@@ -3,8 +3,9 @@
 use std::fmt::Display;
 
 use aliquot_core::Quota;
-use aliquot_sensors::{Sensor, Source};
+use aliquot_sensors::{Sensor, Source, Watchdog};
 
+use crate::fittings::FanEntry;
 use crate::sensor_kind::{quantity, sensor_kind};
 use crate::settings::{DeviceEntry, QueueEntry, Reservations, SensorEntry, Settings};
 use crate::units::Quantity;
@@ -78,6 +79,8 @@ impl Settings {
         self.devices.iter().for_each(|device| out.device(device));
         self.queues.iter().for_each(|queue| out.queue(queue));
         self.sensors.iter().for_each(|sensor| out.sensor(sensor));
+        self.fans.iter().for_each(|fan| out.fan(fan));
+        self.watchdog.iter().for_each(|rules| out.watchdog(rules));
         out.0
     }
 }
@@ -193,6 +196,24 @@ impl Toml {
         for (label, &quota) in &queue.partition_quotas {
             self.quota(&format!("partition.{}.", key(label)), quota, queue.quota);
         }
+    }
+
+    fn fan(&mut self, fan: &FanEntry) {
+        let point = |(degrees, percent)| format!("\"{degrees}C\" = \"{percent}%\"");
+        let points = Vec::from_iter(fan.curve.points().map(point)).join(", ");
+        self.header("[[fan]]");
+        self.value("curve", Some(format!("{{ {points} }}")));
+        self.value("sensor", fan.sensor.map(|it| format!("{it:#04x}")));
+        self.list("devices", fan.devices.as_ref());
+    }
+
+    fn watchdog(&mut self, rules: &Watchdog) {
+        let time = |ms: u32| Some(format_duration(std::time::Duration::from_millis(ms.into())));
+        self.header("[watchdog]");
+        self.text("timeout", time(rules.timeout_ms));
+        self.text("boot", time(rules.boot_ms));
+        self.value("tries", Some(rules.tries));
+        self.text("button", Some(rules.button.word()));
     }
 
     fn sensor(&mut self, entry: &SensorEntry) {

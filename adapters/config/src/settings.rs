@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use aliquot_core::{Placement, Policy, Quota, Shares, Weight};
-use aliquot_sensors::{Sensor, WhenSilent};
+use aliquot_sensors::{Sensor, Watchdog, WhenSilent};
 use serde::{Deserialize, Serialize};
 
+use crate::fittings::FanEntry;
 use crate::name;
 
 /// The largest configuration file.
@@ -59,6 +60,10 @@ pub struct Settings {
     pub queues: Vec<QueueEntry>,
     /// The sensors.
     pub sensors: Vec<SensorEntry>,
+    /// The fans, in the order of the board's headers.
+    pub fans: Vec<FanEntry>,
+    /// `[watchdog]`.
+    pub watchdog: Option<Watchdog>,
 }
 
 /// When a request that is next and does not fit reserves room.
@@ -96,6 +101,8 @@ impl Default for Settings {
             devices: Vec::new(),
             queues: vec![QueueEntry::new(name::DEFAULT)],
             sensors: Vec::new(),
+            fans: Vec::new(),
+            watchdog: None,
         }
     }
 }

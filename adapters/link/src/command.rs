@@ -6,7 +6,7 @@ use aliquot_core::{
     Cause, Config, DeviceFigures, DeviceId, Instant, Lease, LeaseId, Ledger, Options, PartitionId,
     Past, QueueFigures, QueueId, Request, Step, Why,
 };
-use aliquot_sensors::{Sensor, Status};
+use aliquot_sensors::{FanStatus, Fitting, Sensor, Status};
 use aliquot_wire::{Edit, Entry, Figure, Info, List, Rejection};
 
 use crate::{Finding, Trial};
@@ -85,6 +85,8 @@ pub struct Configuration {
     pub options: Options,
     /// The sensors.
     pub sensors: Vec<Sensor>,
+    /// The fans and the watchdog.
+    pub fittings: Vec<Fitting>,
     /// What only the host reads: names, access lists and variables.
     pub blob: Vec<u8>,
 }
@@ -141,6 +143,10 @@ pub struct Survey {
     /// The sensors, by their place, that hold back work after shedding some, and for how many more
     /// milliseconds at least.
     pub held_back: BTreeMap<usize, u32>,
+    /// The fans that the board drives, by header.
+    pub fans: BTreeMap<usize, FanStatus>,
+    /// Whether the watchdog is armed, and its presses in a row, if the board has one.
+    pub watchdog: Option<(bool, u8)>,
 }
 
 impl Survey {
@@ -155,6 +161,8 @@ impl Survey {
                 Figure::Waiting(lease, why) => _ = self.waiting.insert(lease, why),
                 Figure::Unclaimed(power_mw) => self.unclaimed_mw = power_mw,
                 Figure::HeldBack(index, ms) => _ = self.held_back.insert(index.into(), ms),
+                Figure::Fan(index, status) => _ = self.fans.insert(index.into(), status),
+                Figure::Watchdog { is_armed, presses } => self.watchdog = Some((is_armed, presses)),
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use aliquot_core::{Cause, Change, Condition, Instant, LeaseId, Why};
 use aliquot_wire::{
-    Edit, Fields, MAX_BLOB, MAX_LIST, Pack, Purpose, Receipt, Rejection, Reply, Request, RequestId,
-    Revision, V1,
+    Edit, Fields, MAX_BLOB, MAX_LIST, Pack, Presence, Purpose, Receipt, Rejection, Reply, Request,
+    RequestId, Revision, V1,
 };
 use serde::Serialize;
 
@@ -101,6 +101,8 @@ impl Pending {
 pub enum Doing {
     /// Conditions or readings.
     Telling,
+    /// The host's presence.
+    Announcing(Presence),
     Command(Box<Pending>, Progress),
 }
 
@@ -139,6 +141,11 @@ impl Link {
     /// Puts the most urgent request in flight.
     pub(crate) fn send_next(&mut self) {
         let joined = matches!(self.stage, Stage::Tidying | Stage::Ready);
+        if joined && self.owes_presence() {
+            self.transport.send(&Request::Presence(self.presence));
+            self.doing = Some(Doing::Announcing(self.presence));
+            return;
+        }
         if joined && self.send_inputs() {
             self.doing = Some(Doing::Telling);
             return;
@@ -216,7 +223,7 @@ impl Link {
                 self.doubtful = Some(*pending);
             }
             Some(Doing::Command(pending, _)) => self.requeue(*pending),
-            Some(Doing::Telling) | None => {}
+            Some(Doing::Telling | Doing::Announcing(_)) | None => {}
         }
     }
 
@@ -273,7 +280,8 @@ impl Link {
         self.mirror
             .configure(configuration, options, revision)
             .then_some(())?;
-        trim_for(self.features, &mut self.mirror.sensors);
+        trim_for(self.features, &mut self.mirror);
+        self.told_presence = None;
         pending.effect = Effect::Seen;
         // Another device may have taken a handle, and inherits nothing.
         for device in old {
@@ -295,6 +303,9 @@ impl Link {
     /// Returns `None` if the reply makes no sense here.
     pub(crate) fn take_answer(&mut self, doing: Doing, reply: Reply<'_>) -> Option<()> {
         let Doing::Command(mut pending, progress) = doing else {
+            if let Doing::Announcing(presence) = doing {
+                self.told_presence = Some(presence);
+            }
             return (reply == Reply::Done).then_some(());
         };
         let answer = match (reply, progress) {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use aliquot_core::{Cause, Change, Condition, DeviceId, Instant, Lease, LeaseId, Ledger, Options};
-use aliquot_sensors::{Reading, Sensor};
+use aliquot_sensors::{Fitting, Reading, Sensor};
 use aliquot_wire::{
-    self as wire, BoardKind, Feature, Features, Fields, HostBoot, Identity, Info, List,
+    self as wire, BoardKind, Feature, Features, Fields, HostBoot, Identity, Info, List, Presence,
     decode_with_fields, saving_interval_ms,
 };
 
@@ -61,6 +61,9 @@ pub struct Link {
     pub(crate) conditions: BTreeMap<DeviceId, Condition>,
     pub(crate) unsent_conditions: BTreeSet<DeviceId>,
     pub(crate) unsent_readings: BTreeMap<u8, Option<Reading>>,
+    pub(crate) presence: Presence,
+    /// What the arbiter has acknowledged of that, in this session and under this configuration.
+    pub(crate) told_presence: Option<Presence>,
     /// When the owner was last told to store past use, or when the first of it was seen.
     past_saved_ms: Option<u64>,
     tickets: u64,
@@ -91,6 +94,8 @@ impl Link {
             conditions: BTreeMap::new(),
             unsent_conditions: BTreeSet::new(),
             unsent_readings: BTreeMap::new(),
+            presence: Presence::Armed,
+            told_presence: None,
             past_saved_ms: None,
             tickets: 0,
             events: VecDeque::new(),
@@ -180,6 +185,23 @@ impl Link {
         }
     }
 
+    /// Says what the arbiter should make of this host's silence. A new link is [`Presence::Armed`].
+    pub fn set_presence(&mut self, presence: Presence) {
+        self.presence = presence;
+    }
+
+    /// What was last given to [`set_presence`](Self::set_presence).
+    pub const fn presence(&self) -> Presence {
+        self.presence
+    }
+
+    /// Whether the arbiter has yet to acknowledge that, and it may matter.
+    pub fn owes_presence(&self) -> bool {
+        self.told_presence != Some(self.presence)
+            && !self.lacks(Features::VIGIL)
+            && !(self.mirror.sensors.is_empty() && self.mirror.fittings.is_empty())
+    }
+
     /// Takes bytes from the arbiter.
     pub fn handle_bytes(&mut self, mut bytes: &[u8], now_ms: u64) {
         self.now_ms = now_ms;
@@ -251,6 +273,11 @@ impl Link {
         &self.mirror.sensors
     }
 
+    /// The configured fans and watchdog.
+    pub fn fittings(&self) -> &[Fitting] {
+        &self.mirror.fittings
+    }
+
     /// What to store at an [`Event::Remember`].
     pub fn memory(&self) -> Memory {
         self.mirror.memory()
@@ -283,6 +310,7 @@ impl Link {
         let mirror = &self.mirror;
         *configuration.config == *mirror.ledger.config()
             && self.has_options(configuration.options)
+            && configuration.fittings == mirror.fittings
             && (&configuration.sensors, &configuration.blob) == (&mirror.sensors, &mirror.blob)
     }
 
@@ -320,6 +348,7 @@ impl Link {
     fn end_session(&mut self) {
         self.stage = Stage::Greeting;
         self.recovery.early.clear();
+        self.told_presence = None;
         self.interrupt();
         self.update_readiness();
     }
@@ -356,6 +385,10 @@ impl Link {
             wire::Event::Ledger(change) => {
                 self.take_change(&change, fields.stated_mw())?;
                 self.save_past_if_due();
+            }
+            wire::Event::Sampled { .. } => {
+                let unix_ms = Some(self.boot.unix_ms.saturating_add(self.now_ms));
+                self.events.push_back(Event::Board { unix_ms, event });
             }
             wire::Event::StillRunning => self.save_past_if_due(),
             wire::Event::Updated(lease) => {
@@ -457,6 +490,8 @@ impl Link {
             | wire::Event::Configured(_)
             | wire::Event::Updated(_)
             | wire::Event::Budget(_)
+            | wire::Event::Sampled { .. }
+            | wire::Event::HostLeft
             | wire::Event::StillRunning => true,
             _ => false,
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use aliquot_core::{
     Change, Config, ConfigItem, Instant, Lease, LeaseId, Ledger, Options, Past, Span,
 };
-use aliquot_sensors::{Reading, Sensor};
+use aliquot_sensors::{Fitting, Reading, Sensor};
 use aliquot_wire::{BoardKind, Features, Fields, HostBoot, LedgerId, Part, Revision, V1};
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,8 @@ pub struct Memory {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     past: Vec<Past>,
     sensors: Vec<V1<Sensor>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    fittings: Vec<Fitting>,
     blob: Vec<u8>,
     /// The state, less the leases.
     state: Vec<V1<Change>>,
@@ -105,6 +107,7 @@ pub struct Mirror {
     pub marks: Marks,
     pub ledger: Box<Ledger>,
     pub sensors: Vec<Sensor>,
+    pub fittings: Vec<Fitting>,
     pub blob: Vec<u8>,
     /// Stored leases that do not fit the stored configuration. They are the host's all the same.
     pub strays: Vec<Lease>,
@@ -162,6 +165,7 @@ impl Mirror {
             marks,
             ledger,
             sensors: sensors.collect(),
+            fittings: memory.fittings,
             blob: memory.blob,
             strays: leases.into_iter().map(|(lease, _)| lease).collect(),
         }
@@ -183,6 +187,7 @@ impl Mirror {
                 .collect(),
             past: past(&self.ledger).collect(),
             sensors: self.sensors.iter().copied().map(V1).collect(),
+            fittings: self.fittings.clone(),
             blob: self.blob.clone(),
             state: state(&self.ledger)
                 .filter(|it| !is_lease(it))
@@ -210,6 +215,7 @@ impl Mirror {
         // These bring the sums up to date with the devices' sizes and power, and decide nothing.
         let _ = [(); 2].map(|()| self.ledger.step(Instant(0)));
         self.sensors.clone_from(&configuration.sensors);
+        self.fittings.clone_from(&configuration.fittings);
         self.blob.clone_from(&configuration.blob);
         self.marks.revision = revision;
         true
@@ -233,6 +239,7 @@ impl Mirror {
             config: Box::new(self.ledger.config().clone()),
             options,
             sensors: self.sensors.clone(),
+            fittings: self.fittings.clone(),
             blob: self.blob.clone(),
         };
         Upload::new(&configuration, &state, arbiter)

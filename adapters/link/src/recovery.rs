@@ -12,7 +12,7 @@
 use std::collections::BTreeMap;
 
 use aliquot_core::{Cause, Change, Config, Hold, Instant, Lease, LeaseId, Ledger, Options, Past};
-use aliquot_sensors::Sensor;
+use aliquot_sensors::{Fitting, Sensor};
 use aliquot_wire::{
     self as wire, Contents, Entry, Features, Fields, Identity, Info, LedgerId, List, Part, Purpose,
     Rejection, Reply, Request, Summary, Versions,
@@ -78,6 +78,7 @@ pub struct Reading {
     config: Option<Box<Config>>,
     options: Options,
     sensors: Vec<Sensor>,
+    fittings: Vec<Fitting>,
     blob: Vec<u8>,
     past: Vec<Past>,
     budget_mw: Option<u32>,
@@ -260,6 +261,7 @@ impl Link {
             config: (!is_current).then(Box::default),
             options: Options::default(),
             sensors: Vec::new(),
+            fittings: Vec::new(),
             blob: Vec::new(),
             past: Vec::new(),
             budget_mw: None,
@@ -315,9 +317,10 @@ impl Link {
         marks.ids_reserved = marks.ids_reserved.max(reading.summary.ids_reserved.0);
         if reading.config.is_some() {
             (self.mirror.sensors, self.mirror.blob) = (reading.sensors, reading.blob);
+            self.mirror.fittings = reading.fittings;
             self.events.push_back(Event::Configured);
         }
-        trim_for(self.features, &mut self.mirror.sensors);
+        trim_for(self.features, &mut self.mirror);
         self.tell_differences(&known, &causes, adopting);
         if !self.mirror.memory().is_as_good_as(&before) {
             self.events.push_back(Event::Remember);
@@ -456,6 +459,8 @@ impl Reading {
                     self.config.as_mut()?.push(item).ok()?;
                 }
                 Part::Sensor(sensor) => self.sensors.push(fields.complete(sensor)),
+                Part::Fitting(fitting) => self.fittings.push(fitting),
+                Part::Sample(_) | Part::Logbook { .. } => {}
                 Part::Blob(piece) => self.blob.extend(piece),
                 Part::Past(past) => self.past.push(past),
                 Part::Budget(budget_mw) => self.budget_mw = Some(budget_mw),

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use aliquot_core::{Options, Span};
-use aliquot_sensors::Sensor;
 use aliquot_wire::{Features, Fields, MAX_BLOB_PIECE, MAX_LIST, Pack, Part, Request, RequestId};
 
 use crate::Configuration;
+use crate::mirror::Mirror;
 use crate::transport::Transport;
 
 /// `options`, less those that an arbiter with these features is too old for, if they are known.
@@ -25,10 +25,13 @@ pub fn taken_by(arbiter: Option<Features>, mut options: Options) -> Options {
     options
 }
 
-/// Takes from `sensors` what such an arbiter goes without.
-pub fn trim_for(arbiter: Option<Features>, sensors: &mut [Sensor]) {
+/// Takes from `mirror` what such an arbiter goes without.
+pub fn trim_for(arbiter: Option<Features>, mirror: &mut Mirror) {
     if arbiter.is_some_and(|it| !it.has(Features::SHEDDING)) {
-        sensors.iter_mut().for_each(|sensor| sensor.shed = None);
+        (mirror.sensors.iter_mut()).for_each(|sensor| sensor.shed = None);
+    }
+    if arbiter.is_some_and(|it| !it.has(Features::VIGIL)) {
+        mirror.fittings.clear();
     }
 }
 
@@ -46,8 +49,10 @@ impl Upload {
         state: &[(Fields, Part<'static>)],
         arbiter: Features,
     ) -> Self {
+        let fittings = (configuration.fittings.iter()).filter(|_| arbiter.has(Features::VIGIL));
         let parts = (configuration.config.items().map(Part::Config))
             .chain(configuration.sensors.iter().copied().map(Part::Sensor))
+            .chain(fittings.copied().map(Part::Fitting))
             .chain(configuration.blob.chunks(MAX_BLOB_PIECE).map(Part::Blob))
             .map(|part| (Fields::of_part(&part, &configuration.options), part))
             .chain(state.iter().cloned());

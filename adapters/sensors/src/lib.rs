@@ -24,12 +24,14 @@
 #![forbid(unsafe_code)]
 
 mod drivers;
+mod fitting;
 mod guard;
 mod reading;
 mod sensor;
 mod watch;
 
 pub use drivers::NoBus;
+pub use fitting::{Button, Curve, Fan, FanStatus, Fitting, MAX_FANS, MAX_POINTS, Watchdog};
 pub use guard::Guard;
 pub use reading::{Reading, Unit};
 pub use sensor::{InvalidSensor, MAX_SENSORS, Sensor, Source, WhenSilent};

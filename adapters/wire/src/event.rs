@@ -3,10 +3,10 @@
 use core::fmt;
 
 use aliquot_core::{Change, Instant, Lease, LeaseId, Span};
-use aliquot_sensors::{Reading, Status};
+use aliquot_sensors::{FanStatus, Reading, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, Features, MAX_EVENT, Pack, V1, v1};
+use crate::{Bite, Crash, Fault, Features, MAX_EVENT, Pack, Sample, V1, v1};
 
 /// One thing that happened.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +51,34 @@ pub enum Event {
     Budget(Option<u32>),
     /// A lease was told to stop because a sensor reads above its `shed`.
     Shed(Shed),
+    /// A fan has stalled, or turns again.
+    Fan {
+        /// Its header.
+        index: u8,
+        /// Its state.
+        status: FanStatus,
+    },
+    /// The watchdog acted.
+    Watchdog(Bite),
+    /// The flight recorder took a sample.
+    Sampled {
+        /// The sample.
+        sample: Sample,
+        /// The energy since the ledger came to this arbiter, in millijoules. A host that has missed
+        /// samples so misses no energy.
+        energy_mj: u64,
+    },
+    /// The host said that it leaves, so the samples before this are of no more interest.
+    HostLeft,
+    /// The host has booted again without having said that.
+    HostCrashed(Crash),
+    /// One of the last samples before that.
+    Recalled {
+        /// When it was taken, in milliseconds since 1970.
+        unix_ms: u64,
+        /// The sample.
+        sample: Sample,
+    },
 }
 
 /// The shedding of one lease.
@@ -85,6 +113,12 @@ impl Event {
             Self::StillRunning => Features::PAST_USE,
             Self::Budget(_) => Features::POWER,
             Self::Shed(_) => Features::SHEDDING,
+            Self::Fan { .. }
+            | Self::Watchdog(_)
+            | Self::Sampled { .. }
+            | Self::HostLeft
+            | Self::HostCrashed(_)
+            | Self::Recalled { .. } => Features::VIGIL,
             _ => Features::NONE,
         }
     }

@@ -44,6 +44,7 @@ features! {
     5 => SELF_TEST, "self-test", "`aliquot board test`";
     6 => POWER, "power", "a power budget";
     7 => SHEDDING, "shedding", "shedding, and critical queues";
+    8 => VIGIL, "vigil", "fans, a watchdog for the host, and a flight recorder";
 }
 
 impl Features {

@@ -32,6 +32,7 @@ mod info;
 mod message;
 mod pack;
 mod v1;
+mod watch;
 
 pub use event::{
     Entry, Event, HostBoot, LedgerId, RequestId, ResetCause, Revision, Shed, saving_interval_ms,
@@ -45,6 +46,7 @@ pub use info::{Contents, Fault, Info, Receipt, Stack, Summary};
 pub use message::{Edit, Figure, Part, Probe, Purpose, Rejection, Reply, Request};
 pub use pack::{DecodeError, List, Pack, TooLong, decode, decode_with_fields};
 pub use v1::V1;
+pub use watch::{Bite, Crash, Presence, Sample};
 
 /// The most bytes in the list of one message. The largest [`Part`], a queue, takes about 310.
 pub const MAX_LIST: usize = 384;

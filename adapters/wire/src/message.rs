@@ -8,10 +8,10 @@ use aliquot_core::{
     self as ledger, Cause, Change, Condition, ConfigError, ConfigItem, DeviceFigures, DeviceId,
     Hold, LeaseId, PartitionId, Past, QueueFigures, QueueId, Quota, Refusal, Span, Why,
 };
-use aliquot_sensors::{Reading, Sensor, Status};
+use aliquot_sensors::{FanStatus, Fitting, Reading, Sensor, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, HostBoot, Info, LedgerId, List, Revision, V1, v1};
+use crate::{Entry, HostBoot, Info, LedgerId, List, Presence, Revision, Sample, V1, v1};
 
 /// A request. Its reply is [`Reply::Done`] unless another is named, or [`Reply::Rejected`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub enum Request<'a> {
     More,
     /// Begins an upload. Nothing changes until its `Commit`.
     Begin(Purpose),
-    /// Adds to the upload, in this order: configuration and sensors, blob, past use, budget, state.
+    /// Adds to the upload, in this order: configuration, sensors and fittings, blob, past use, budget, state.
     Parts(#[serde(borrow)] List<'a, Part<'a>>),
     /// Makes the upload take effect, whole.
     Commit,
@@ -72,6 +72,9 @@ pub enum Request<'a> {
     Echo(&'a [u8]),
     /// Tries a part of the board. It needs that feature too.
     Probe(Probe),
+    /// Arms or disarms the watchdog, and starts or ends the flight recorder. It holds beyond the
+    /// session, until the arbiter resets. It needs [`Features::VIGIL`](crate::Features::VIGIL).
+    Presence(Presence),
 }
 
 /// A trial of a part of the board. None changes the ledger, or needs one.
@@ -191,6 +194,20 @@ pub enum Part<'a> {
     /// The power budget that was set at run time, in milliwatts. It comes before the state, and only
     /// to a reader with [`Features::POWER`](crate::Features::POWER).
     Budget(u32),
+    /// The next fitting. It comes with the sensors, and like those below only to a reader with
+    /// [`Features::VIGIL`](crate::Features::VIGIL).
+    Fitting(Fitting),
+    /// The next of the flight recorder's last samples. It is not uploaded.
+    Sample(Sample),
+    /// The rest of what the recorder and the watchdog keep. It is not uploaded either.
+    Logbook {
+        /// As in the last [`Event::Sampled`](crate::Event::Sampled).
+        energy_mj: u64,
+        /// The watchdog's presses in a row.
+        presses: u8,
+        /// A new boot of the host would mean that this one has crashed.
+        is_in_flight: bool,
+    },
 }
 
 /// The state of one thing.
@@ -213,6 +230,15 @@ pub enum Figure {
     /// The sensor at this place has shed work, and lets no more start that it could shed. It will
     /// let one lease start in so many milliseconds, or after that when it reads low enough.
     HeldBack(u8, u32),
+    /// The fan on this header.
+    Fan(u8, FanStatus),
+    /// The watchdog, if there is one and the board has its pin.
+    Watchdog {
+        /// Whether it would act on silence.
+        is_armed: bool,
+        /// Its presses in a row.
+        presses: u8,
+    },
 }
 
 /// The answer to a [`Request`].

@@ -413,11 +413,80 @@ fn version_2_is_pinned() {
         pack(&Figure::HeldBack(3, 30_000)),
         Fields::NONE,
     );
+    for (name, bytes) in vigil(reading) {
+        add(name, bytes, Fields::NONE);
+    }
     assert!(
         lines.0 == include_str!("fixtures/v2.txt"),
         "the bytes are now:\n{}",
         lines.0
     );
+}
+
+/// What came with [`Features::VIGIL`].
+fn vigil(reading: Reading) -> Vec<(&'static str, Pack<MAX_MESSAGE>)> {
+    use aliquot_sensors::{Button, Curve, Fan, FanStatus, Fitting, Watchdog};
+    use aliquot_wire::{Bite, Crash, Presence, Sample};
+
+    let fan = Fitting::Fan(Fan {
+        sensors: 5,
+        devices: 6,
+        curve: Curve::new(&[(40, 30), (75, 100)]),
+    });
+    let watchdog = Fitting::Watchdog(Watchdog {
+        timeout_ms: 60_000,
+        boot_ms: 600_000,
+        tries: 3,
+        button: Button::Power,
+    });
+    let status = FanStatus {
+        percent: 40,
+        rpm: 1_200,
+        stalled: true,
+    };
+    let sample = Sample {
+        at: Instant(40_000),
+        hottest: Some((3, reading)),
+        power_mw: Some((212_000, 260_000)),
+    };
+    let (energy_mj, unix_ms, presses) = (9_000_000, 1_800_000_000_000, 2);
+    let logbook = Part::Logbook {
+        energy_mj,
+        presses,
+        is_in_flight: true,
+    };
+    let pressed = Bite::Pressed {
+        attempt: 2,
+        silent_ms: 61_000,
+        sample,
+    };
+    let crash = Crash {
+        running: 9,
+        leases: [LeaseId(u64::MAX); 8],
+    };
+    let is_armed = true;
+    vec![
+        (
+            "request.Presence",
+            pack(&Request::Presence(Presence::Leaving)),
+        ),
+        ("part.Fan", pack(&Part::Fitting(fan))),
+        ("part.Watchdog", pack(&Part::Fitting(watchdog))),
+        ("part.Sample", pack(&Part::Sample(sample))),
+        ("part.Logbook", pack(&logbook)),
+        ("event.Fan", pack(&Event::Fan { index: 1, status })),
+        ("event.Pressed", pack(&Event::Watchdog(pressed))),
+        ("event.Forgave", pack(&Event::Watchdog(Bite::Forgave))),
+        ("event.Sampled", pack(&Event::Sampled { sample, energy_mj })),
+        ("event.HostLeft", pack(&Event::HostLeft)),
+        ("event.HostCrashed", pack(&Event::HostCrashed(crash))),
+        ("event.Recalled", pack(&Event::Recalled { unix_ms, sample })),
+        ("figure.Fan", pack(&Figure::Fan(1, status))),
+        (
+            "figure.Watchdog",
+            pack(&Figure::Watchdog { is_armed, presses }),
+        ),
+    ]
 }
 
 #[test]

@@ -9,6 +9,7 @@ use crate::line::{Line, Phase};
 use crate::senses::Senses;
 use crate::staged::Staged;
 use crate::store::{Absent, Store};
+use crate::vigil::Vigil;
 use crate::walk::Page;
 use crate::work::{Control, Work};
 use crate::{Light, Next, Platform, Start};
@@ -19,6 +20,7 @@ pub struct Tables {
     pub(crate) ledger: Ledger,
     pub(crate) staged: Staged,
     senses: Senses,
+    pub(crate) vigil: Vigil,
     line: Line,
     pub(crate) page: Page,
 }
@@ -30,6 +32,7 @@ impl Tables {
             ledger: Ledger::new(),
             staged: Staged::new(),
             senses: Senses::new(),
+            vigil: Vigil::new(),
             line: Line::new(),
             page: Page::new(),
         }
@@ -61,6 +64,7 @@ impl<T: DerefMut<Target = Tables>, F: Flash, P: Platform> Arbiter<T, F, P> {
     /// Whatever the tables held is forgotten.
     pub fn boot(mut tables: T, flash: F, mut platform: P, start: Start) -> Self {
         tables.senses.reset(start.brake_was_on, &mut platform);
+        tables.vigil = Vigil::new();
         tables.line = Line::new();
         tables.line.announce_restart();
         let mut arbiter = Self {
@@ -135,6 +139,7 @@ impl<T: DerefMut<Target = Tables>, F: Flash, P: Platform> Arbiter<T, F, P> {
             ledger: &mut tables.ledger,
             staged: &mut tables.staged,
             senses: &mut tables.senses,
+            vigil: &mut tables.vigil,
             line: &mut tables.line,
             page: &mut tables.page,
             store: &mut self.store,

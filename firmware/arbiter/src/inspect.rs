@@ -42,7 +42,8 @@ pub fn inspect<'a>(
     mut found: impl FnMut(Found<'_>),
 ) -> Inspection<'a> {
     let mut store = Store::new(Image::new(image));
-    store.load(&mut tables.ledger, &mut tables.staged, &mut || ());
+    let logbook = &mut tables.vigil.logbook;
+    store.load(&mut tables.ledger, &mut tables.staged, logbook, &mut || ());
 
     let (mut cursor, page) = (store.journal.snapshot(), &mut tables.page);
     page.clear();

@@ -23,6 +23,7 @@ macro_rules! log {
 
 mod arbiter;
 mod clock;
+mod fans;
 mod inspect;
 mod line;
 mod meter;
@@ -30,13 +31,16 @@ mod platform;
 mod probe;
 mod queries;
 mod record;
+mod recorder;
 mod requests;
 mod senses;
 mod shedding;
 mod staged;
 mod store;
 mod upload;
+mod vigil;
 mod walk;
+mod watchdog;
 mod work;
 
 pub use arbiter::{Arbiter, Tables};

@@ -74,6 +74,8 @@ pub struct Line {
     owed: Owed,
     refused_session: u32,
     pub corrupt_frames: u32,
+    /// The last [`take_frame`](Self::take_frame) found one, whole or not.
+    pub has_heard: bool,
 
     nonce: u32,
     offer: Offer,
@@ -106,6 +108,7 @@ impl Line {
             owed: Owed::NOTHING,
             refused_session: 0,
             corrupt_frames: 0,
+            has_heard: false,
             nonce: 0,
             offer: Offer::NoGreeting,
             offered_session: 0,
@@ -131,7 +134,9 @@ impl Line {
 
     /// Takes the frame that has arrived, if any, and says whether it began a new session.
     pub fn take_frame(&mut self, now_ms: u64) -> bool {
-        let frame = match self.deframer.take() {
+        let frame = self.deframer.take();
+        self.has_heard = frame.is_some();
+        let frame = match frame {
             None => return false,
             Some(Ok(frame)) => frame,
             Some(Err(FrameError::Foreign { .. })) => {

@@ -18,6 +18,30 @@ pub trait Platform {
     /// Asserts or releases the brake pin. It is called at boot and at each change.
     fn set_brake(&mut self, _asserted: bool) {}
 
+    /// Drives the fan on a header, counted from 0. Until the first call, and after any reset, it must
+    /// run at full speed.
+    fn set_fan(&mut self, _header: usize, _percent: u8) {}
+
+    /// The pulses of that fan's tachometer so far, wrapping, or `None` if there is no such header.
+    /// They must be counted during an erase too.
+    fn fan_pulses(&mut self, _header: usize) -> Option<u16> {
+        None
+    }
+
+    /// Whether the board has a pin for the host's reset or power button.
+    fn has_button(&self) -> bool {
+        false
+    }
+
+    /// Presses or releases that button. A board that resets, or has no power, must leave it released.
+    fn set_button(&mut self, _pressed: bool) {}
+
+    /// Whether the host's kernel has closed the port since the last call. Such a host is alive,
+    /// whatever became of its daemon, so this disarms the watchdog.
+    fn take_hang_up(&mut self) -> bool {
+        false
+    }
+
     /// Called now and then during the one long job, reading the journal.
     fn feed_watchdog(&mut self) {}
 

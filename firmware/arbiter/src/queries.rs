@@ -2,7 +2,7 @@
 
 use aliquot_core::{DeviceId, PartitionId, QueueId};
 use aliquot_journal::{Flash, Kind, MAX_RECORD, SECTOR_SIZE};
-use aliquot_sensors::MAX_SENSORS;
+use aliquot_sensors::{MAX_FANS, MAX_SENSORS};
 use aliquot_wire::{
     Entry, Features, Fields, Figure, Info, MAX_LIST, Pack, Rejection, Reply, decode,
 };
@@ -11,14 +11,16 @@ use crate::Platform;
 use crate::work::{Job, Work};
 
 /// Figures are numbered: sensors, devices, queues in each partition, power, sensors that hold work
-/// back, then waiting leases by id.
+/// back, fans, the watchdog, then waiting leases by id.
 const FIRST_DEVICE: usize = MAX_SENSORS;
 const FIRST_QUEUE: usize = FIRST_DEVICE + DeviceId::COUNT;
 /// A power of two, since the processor cannot divide.
 const QUEUE_STRIDE: usize = PartitionId::COUNT.next_power_of_two();
 const POWER: usize = FIRST_QUEUE + QueueId::COUNT * QUEUE_STRIDE;
 const FIRST_HOLDER: usize = POWER + 1;
-const FIRST_LEASE: u64 = (FIRST_HOLDER + MAX_SENSORS) as u64;
+const FIRST_FAN: usize = FIRST_HOLDER + MAX_SENSORS;
+const WATCHDOG: usize = FIRST_FAN + MAX_FANS;
+const FIRST_LEASE: u64 = WATCHDOG as u64 + 1;
 
 /// Bounds the step that reads history, whose records may all be parts of a snapshot.
 const RECORDS_PER_PAGE: usize = 16;
@@ -47,6 +49,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             self.line.host,
             self.store,
             &self.senses.guard,
+            self.vigil,
             self.ledger,
         );
         // A replay finds out what is wrong with a snapshot that can no longer be read.
@@ -87,7 +90,9 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     }
 
     fn fixed_figure(&self, number: usize) -> Option<Figure> {
-        if let Some(index) = number.checked_sub(FIRST_HOLDER) {
+        if number >= FIRST_FAN {
+            self.fitting_figure(number)
+        } else if let Some(index) = number.checked_sub(FIRST_HOLDER) {
             let wait_ms = self
                 .senses
                 .shedding
@@ -109,6 +114,20 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             let status = self.senses.guard.status(number)?;
             Some(Figure::Sensor(number as u8, status))
         }
+    }
+
+    fn fitting_figure(&self, number: usize) -> Option<Figure> {
+        let figure = match number {
+            WATCHDOG => (self.vigil.watchdog())
+                .filter(|_| self.platform.has_button())
+                .map(|_| Figure::Watchdog {
+                    is_armed: self.vigil.watch.is_armed(),
+                    presses: self.vigil.presses(),
+                }),
+            _ => (self.senses.fans.status(number - FIRST_FAN))
+                .map(|status| Figure::Fan((number - FIRST_FAN) as u8, status)),
+        };
+        figure.filter(|_| self.line.host.has(Features::VIGIL))
     }
 
     pub fn reply_history(&mut self, from: u64) -> Result<(), Rejection> {

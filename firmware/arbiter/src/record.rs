@@ -1,7 +1,7 @@
 //! What the journal's records hold. The order of variants and fields is the format.
 //!
 //! ```text
-//! snapshot   Format | Parts (blob) ... | Parts (sensors, configuration, past use, state) ... | Standing
+//! snapshot   Format | Parts (blob) ... | Parts (sensors, fittings, logbook, configuration, past use, state) ... | Standing
 //! change     Entry
 //! ```
 //!
@@ -90,6 +90,12 @@ impl Standing {
             | Event::Updated(_)
             | Event::Budget(_)
             | Event::Shed(_)
+            | Event::Fan { .. }
+            | Event::Watchdog(_)
+            | Event::Sampled { .. }
+            | Event::HostLeft
+            | Event::HostCrashed(_)
+            | Event::Recalled { .. }
             | Event::StillRunning => {}
         }
         if let Some(request) = entry.request {

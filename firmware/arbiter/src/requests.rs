@@ -44,6 +44,11 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             Request::Open { silence } => {
                 self.line.silence_ms = silence.millis().unwrap_or(0);
                 self.line.host = fields.features.unwrap_or(Features::NONE);
+                // A host that could not disarm the watchdog must not be watched.
+                match self.line.host.has(Features::VIGIL) {
+                    true => self.vigil.watch.meet(),
+                    false => self.vigil.stand_down(),
+                }
                 // A host that names no features is of version 1, and can read no field.
                 let mut answer = Fields::NONE;
                 answer.features = fields.features.and(Some(Features::OURS));
@@ -90,6 +95,10 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             Request::Bootloader => self.leave()?,
             Request::Echo(bytes) => self.line.reply(&Reply::Echo(bytes)),
             Request::Probe(probe) => self.probe(probe)?,
+            Request::Presence(presence) => {
+                self.take_presence(presence);
+                self.line.reply(&Reply::Done);
+            }
         }
         Ok(())
     }
@@ -107,7 +116,11 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             _ if uploading || reading => false,
             Request::Open { .. } | Request::Join(_) => phase == Phase::Opened,
             Request::Read { .. } | Request::Start => phase == Phase::Joined,
-            Request::Begin(_) | Request::Bootloader | Request::Echo(_) | Request::Probe(_) => true,
+            Request::Begin(_)
+            | Request::Bootloader
+            | Request::Echo(_)
+            | Request::Probe(_)
+            | Request::Presence(_) => true,
             Request::Edit(_)
             | Request::Conditions(_)
             | Request::Readings(_)
@@ -212,11 +225,10 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
     pub fn end_a_lease_of_last_boot(&mut self, host: HostBoot) {
         let reserved = self.store.standing.map_or(LeaseId(0), |it| it.ids_reserved);
         let lease = self.ledger.leases().next().map(|lease| lease.id);
-        let event = match lease {
-            Some(lease) => Event::Ledger(Change::Ended {
-                lease,
-                cause: Cause::HostRebooted,
-            }),
+        let cause = Cause::HostRebooted;
+        let end = lease.map(|lease| Event::Ledger(Change::Ended { lease, cause }));
+        let event = match self.crash().or(end).or_else(|| self.recall()) {
+            Some(event) => event,
             None if self.ledger.next_lease_id() <= reserved => {
                 Event::Ledger(Change::IdsUsed { through: reserved })
             }

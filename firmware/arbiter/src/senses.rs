@@ -6,6 +6,7 @@ use aliquot_core::{Condition, DeviceId, DeviceSet, Health, Ledger};
 use aliquot_sensors::{Guard, Level, Sensor, WhenSilent};
 
 use crate::Platform;
+use crate::fans::Fans;
 use crate::meter::Meter;
 use crate::record::sensor_bit;
 use crate::shedding::Shedding;
@@ -28,11 +29,12 @@ pub fn device_set(mut bits: u64) -> DeviceSet {
 #[derive(Clone)]
 pub struct Senses {
     pub guard: Guard,
+    pub fans: Fans,
     pub meter: Meter,
     pub shedding: Shedding,
     /// What the host said of each device.
     reported: [Condition; DeviceId::COUNT],
-    /// The devices that the ledger was last told are paused by a sensor.
+    /// The devices that the ledger was last told are paused by a sensor or a fan.
     paused: u64,
     /// Those of them where critical work may start.
     spared: u64,
@@ -49,6 +51,7 @@ impl Senses {
     pub const fn new() -> Self {
         Self {
             guard: Guard::new(),
+            fans: Fans::new(),
             meter: Meter::new(),
             shedding: Shedding::new(),
             reported: [WELL; DeviceId::COUNT],
@@ -64,7 +67,7 @@ impl Senses {
     pub fn reset(&mut self, brake_was_on: bool, platform: &mut impl Platform) {
         self.guard.power_on(platform.now_ms());
         self.reported.fill(WELL);
-        self.meter = Meter::new();
+        (self.fans, self.meter) = (Fans::new(), Meter::new());
         self.shedding.configure(&self.guard, &[]);
         self.trial_until_ms = None;
         (self.asserted, self.held, self.started) = (brake_was_on, brake_was_on, false);
@@ -121,7 +124,7 @@ impl Senses {
     pub fn act(&mut self, ledger: &mut Ledger, platform: &mut impl Platform) {
         self.set_brake(platform);
         self.shedding.note_reading();
-        let paused = self.guard.paused_devices();
+        let paused = self.guard.paused_devices() | self.fans.paused_devices();
         let spared = match paused {
             0 => 0,
             _ => paused & !self.guard.stopped_devices(),

@@ -4,9 +4,11 @@
 //! force that ledger decides nothing, and if it never is, the old one is read from flash again.
 
 use aliquot_core::{ConfigError, ConfigItem, Ledger, Options, Outline};
-use aliquot_sensors::{MAX_SENSORS, Sensor};
+use aliquot_sensors::{Fitting, MAX_SENSORS, Sensor};
 use aliquot_wire::{Fields, Rejection};
 use heapless::Vec;
+
+use crate::vigil::Fittings;
 
 #[derive(Clone)]
 pub struct Staged {
@@ -14,6 +16,7 @@ pub struct Staged {
     old: Outline,
     options: Options,
     pub sensors: Vec<Sensor, MAX_SENSORS>,
+    pub fittings: Fittings,
 }
 
 impl Staged {
@@ -22,6 +25,7 @@ impl Staged {
             old: Outline::new(),
             options: Options::new(),
             sensors: Vec::new(),
+            fittings: Vec::new(),
         }
     }
 
@@ -29,6 +33,7 @@ impl Staged {
         ledger.open_config(&mut self.old);
         self.options = Options::new();
         self.sensors.clear();
+        self.fittings.clear();
     }
 
     pub fn push_item(
@@ -43,6 +48,10 @@ impl Staged {
 
     pub fn push_sensor(&mut self, sensor: Sensor) -> Result<(), Rejection> {
         self.sensors.push(sensor).or(Err(Rejection::TooLarge))
+    }
+
+    pub fn push_fitting(&mut self, fitting: Fitting) -> Result<(), Rejection> {
+        self.fittings.push(fitting).or(Err(Rejection::TooLarge))
     }
 
     pub fn check(&self, ledger: &Ledger) -> Result<(), ConfigError> {

@@ -10,6 +10,7 @@ use aliquot_wire::{
 };
 
 use crate::record::{FORMAT, OLDEST_FORMAT, Standing, Stored};
+use crate::recorder::Logbook;
 use crate::staged::Staged;
 
 /// An entry adds a time and a request id to its event.
@@ -67,10 +68,17 @@ impl<F: Flash> Store<F> {
 
     /// Rebuilds the ledger from flash, or leaves it empty. The sensors are left in `staged`.
     /// `progress` is called for each sector that is checked, and for each record.
-    pub fn load(&mut self, ledger: &mut Ledger, staged: &mut Staged, progress: &mut dyn FnMut()) {
+    pub fn load(
+        &mut self,
+        ledger: &mut Ledger,
+        staged: &mut Staged,
+        logbook: &mut Logbook,
+        progress: &mut dyn FnMut(),
+    ) {
         ledger.clear();
+        *logbook = Logbook::new();
         staged.begin(ledger);
-        self.standing = self.replay(ledger, staged, progress);
+        self.standing = self.replay(ledger, staged, logbook, progress);
         if self.standing.is_err() {
             ledger.clear();
         }
@@ -81,6 +89,7 @@ impl<F: Flash> Store<F> {
         &mut self,
         ledger: &mut Ledger,
         staged: &mut Staged,
+        logbook: &mut Logbook,
         progress: &mut dyn FnMut(),
     ) -> Result<Standing, Absent> {
         self.journal.mount_with(&mut self.flash, progress)?;
@@ -101,6 +110,7 @@ impl<F: Flash> Store<F> {
         let mut replay = Replay {
             ledger,
             staged,
+            logbook,
             configured: false,
             standing: None,
         };
@@ -237,6 +247,7 @@ fn outlives_the_boot(event: &Event) -> bool {
         event,
         Event::IdsReserved(_)
             | Event::Budget(_)
+            | Event::HostLeft
             | Event::Ledger(Change::Entitled { .. } | Change::Drained { .. })
     )
 }
@@ -245,6 +256,7 @@ fn outlives_the_boot(event: &Event) -> bool {
 struct Replay<'a> {
     ledger: &'a mut Ledger,
     staged: &'a mut Staged,
+    logbook: &'a mut Logbook,
     configured: bool,
     /// Known once the snapshot has been read to its end.
     standing: Option<Standing>,
@@ -257,6 +269,7 @@ impl Replay<'_> {
             (Kind::Change, Some(standing)) => {
                 let (fields, entry) = decode_with_fields(record.bytes)?;
                 standing.absorb(record.number, &entry);
+                self.logbook.absorb(&entry.event);
                 follows(take_effect(self.ledger, &entry, &fields))
             }
             _ => Err(DecodeError::Malformed),
@@ -293,6 +306,11 @@ impl Replay<'_> {
             _ if self.configured => Err(DecodeError::Malformed),
             Part::Config(item) => follows(self.staged.push_item(self.ledger, &item, &fields)),
             Part::Sensor(sensor) => follows(self.staged.push_sensor(fields.complete(sensor))),
+            Part::Fitting(fitting) => follows(self.staged.push_fitting(fitting)),
+            Part::Sample(_) | Part::Logbook { .. } => {
+                self.logbook.restore(&part);
+                Ok(())
+            }
             Part::Blob(_) => Ok(()),
         }
     }

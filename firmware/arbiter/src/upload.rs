@@ -15,6 +15,7 @@ use aliquot_wire::{
 use crate::Platform;
 use crate::line::{Phase, Turn};
 use crate::record::{Standing, Stored};
+use crate::recorder::Logbook;
 use crate::requests::Outcome;
 use crate::store::Absent;
 use crate::walk::Walk;
@@ -50,6 +51,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         }
         if matches!(purpose, Purpose::Restore { .. }) {
             self.ledger.clear();
+            self.vigil.logbook = Logbook::new();
             self.ledger.set_granting(false);
         } else {
             // A new half-life counts from now.
@@ -84,6 +86,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             });
             work.reach(upload, Stage::State)
         })?;
+        self.fit();
         self.senses.configure(&self.staged.sensors, 0, self.now_ms);
         if let Some(Event::Sensor { .. }) = self.control.unstored {
             // Its index is of the old list. The snapshot records who brakes.
@@ -128,6 +131,9 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             }
             Part::Sensor(sensor) if upload.stage == Stage::Rules => {
                 self.staged.push_sensor(fields.complete(*sensor))
+            }
+            Part::Fitting(fitting) if upload.stage == Stage::Rules => {
+                self.staged.push_fitting(*fitting)
             }
             Part::Blob(piece) if upload.stage <= Stage::Blob => {
                 upload.blob_bytes += piece.len();
@@ -196,6 +202,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 Features::OURS,
                 self.store,
                 &self.senses.guard,
+                self.vigil,
                 self.ledger,
             );
             let stored = Stored::Parts(self.page.list());

@@ -7,6 +7,7 @@ use aliquot_wire::{Features, Fields, MAX_LIST, Pack, Part, decode};
 
 use crate::record::Stored;
 use crate::store::Store;
+use crate::vigil::Vigil;
 
 pub type Page = Pack<MAX_LIST>;
 
@@ -16,6 +17,8 @@ pub enum Walk {
     /// The blob is too large for RAM, so it is read from the committed snapshot.
     Blob(Cursor),
     Sensor(usize),
+    Fitting(usize),
+    Logbook(usize),
     Config(usize),
     Past(usize),
     Budget,
@@ -36,6 +39,7 @@ impl Walk {
         reader: Features,
         store: &mut Store<F>,
         guard: &Guard,
+        vigil: &Vigil,
         ledger: &Ledger,
     ) -> Result<(), ReadError> {
         page.clear();
@@ -47,7 +51,7 @@ impl Walk {
         }
         let options = ledger.options();
         while !self.is_complete() {
-            let (part, next) = self.peek(guard, ledger, reader);
+            let (part, next) = self.peek(guard, vigil, ledger, reader);
             if let Some(part) = &part
                 && let fields = Fields::in_ledger(part, ledger, &options)
                 && page.push_with_fields(part, &fields, reader).is_err()
@@ -62,12 +66,22 @@ impl Walk {
     fn peek(
         &self,
         guard: &Guard,
+        vigil: &Vigil,
         ledger: &Ledger,
         reader: Features,
     ) -> (Option<Part<'static>>, Self) {
         match *self {
             Self::Sensor(index) => match guard.sensors().nth(index) {
                 Some(sensor) => (Some(Part::Sensor(*sensor)), Self::Sensor(index + 1)),
+                None if reader.has(Features::VIGIL) => (None, Self::Fitting(0)),
+                None => (None, Self::Config(0)),
+            },
+            Self::Fitting(index) => match vigil.fittings.get(index) {
+                Some(fitting) => (Some(Part::Fitting(*fitting)), Self::Fitting(index + 1)),
+                None => (None, Self::Logbook(0)),
+            },
+            Self::Logbook(index) => match vigil.logbook.part(index) {
+                Some(part) => (Some(part), Self::Logbook(index + 1)),
                 None => (None, Self::Config(0)),
             },
             Self::Config(index) => match ledger.config().item(index) {

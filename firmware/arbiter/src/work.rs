@@ -1,7 +1,8 @@
 //! One step of the arbiter: what it does next, in order of urgency.
 //!
 //! 1. The line is served in every step, so the host sees life even during long work.
-//! 2. A sensor that is due is read, and the brake set, before anything that may erase.
+//! 2. A sensor that is due is read, and the brake set, before anything that may erase. Once a
+//!    second the fans, the flight recorder and the host's watchdog get a step.
 //! 3. A job that takes many steps goes on.
 //! 4. The ledger is stepped until it is settled, and each change is stored.
 //! 5. Only then is the last request answered, or the next one taken. So decisions follow from the
@@ -24,6 +25,7 @@ use crate::shedding::Due;
 use crate::staged::Staged;
 use crate::store::{Absent, Store, take_effect};
 use crate::upload::Upload;
+use crate::vigil::Vigil;
 use crate::walk::{Page, Walk};
 use crate::{Next, Platform, Start};
 
@@ -116,6 +118,7 @@ pub struct Work<'a, F, P> {
     pub ledger: &'a mut Ledger,
     pub staged: &'a mut Staged,
     pub senses: &'a mut Senses,
+    pub vigil: &'a mut Vigil,
     pub line: &'a mut Line,
     pub page: &'a mut Page,
     pub store: &'a mut Store<F>,
@@ -127,7 +130,7 @@ pub struct Work<'a, F, P> {
 impl<F: Flash, P: Platform> Work<'_, F, P> {
     pub fn poll(&mut self) -> Next {
         self.listen();
-        let busy = self.sense() || self.advance();
+        let busy = self.sense() || self.keep_vigil() || self.advance();
         if !busy {
             self.line.flush_notices();
         }
@@ -153,8 +156,11 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
                 self.senses.set_brake(self.platform);
             }
         };
-        self.store.load(self.ledger, self.staged, progress);
+        (self.store).load(self.ledger, self.staged, &mut self.vigil.logbook, progress);
         (self.control.stale, self.now_ms) = (false, self.platform.now_ms());
+        if self.store.standing.is_ok() {
+            self.fit();
+        }
         match &self.store.standing {
             Ok(standing) => {
                 let sensors = &self.staged.sensors;
@@ -194,6 +200,12 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         } else if (self.line.silence_deadline_ms()).is_some_and(|at_ms| at_ms <= self.now_ms) {
             log!(warn, "the host is silent: grants stop");
             self.close();
+        }
+        if self.line.has_heard {
+            self.vigil.watch.hear();
+        }
+        if self.platform.take_hang_up() {
+            self.vigil.watch.arm(false);
         }
         if let Some(clock) = &mut self.control.clock {
             if self.line.phase >= Phase::Joined {
@@ -264,7 +276,7 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         self.control.mark_heard && self.line.has_unheard_notices()
     }
 
-    fn may_write(&self) -> bool {
+    pub fn may_write(&self) -> bool {
         self.store.standing.is_ok() && self.control.upload.is_none()
     }
 
@@ -274,8 +286,10 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             self.begin_compaction();
             return true;
         }
-        if self.control.unstored.is_none() {
-            self.control.unstored = self.own_event();
+        if self.control.unstored.is_none()
+            && let Some(event) = self.own_event()
+        {
+            self.control.unstored = Some(event);
         }
         if let Some(event) = &self.control.unstored {
             match self.record(*event, None) {
@@ -357,6 +371,11 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             let index = index as u8;
             return Some(Event::Sensor { index, status });
         }
+        if self.vigil.has_news
+            && let Some(event) = self.vigil_event()
+        {
+            return Some(event);
+        }
         if self.line.all_heard() && core::mem::take(&mut self.control.mark_heard) {
             return Some(Event::Heard);
         }
@@ -437,10 +456,15 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         // then restores the ledger.
         self.control.stale |= take_effect(self.ledger, &entry, &fields).is_err();
         self.senses.shedding.note_change();
+        self.vigil.logbook.absorb(&entry.event);
         match &entry.event {
-            Event::Heard => return Ok(()),
+            Event::Heard | Event::HostLeft => return Ok(()),
             Event::Ledger(change) => log_change(change),
-            Event::IdsReserved(_) | Event::Updated(_) | Event::Budget(_) | Event::StillRunning => {}
+            Event::IdsReserved(_)
+            | Event::Updated(_)
+            | Event::Budget(_)
+            | Event::StillRunning
+            | Event::Sampled { .. } => {}
             _ => (self.control.mark_heard, fields.record) = (true, Some(number)),
         }
         // An upload's notice goes out whether or not its entry can be stored.
@@ -491,6 +515,8 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         [
             self.senses.guard.next_deadline_ms(),
             self.senses.trial_deadline_ms(),
+            self.tick_deadline_ms(),
+            self.vigil.watch.stroke_deadline_ms(),
             clock.and_then(|_| {
                 (self.senses.meter).next_deadline_ms(&self.senses.guard, self.ledger)
             }),

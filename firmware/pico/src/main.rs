@@ -3,6 +3,7 @@
 #![no_std]
 #![no_main]
 
+mod fans;
 mod flash;
 mod full_speed;
 mod pico;
@@ -16,10 +17,12 @@ use embassy_executor::Spawner;
 use embassy_futures::join::join;
 use embassy_futures::select::{Either, select};
 use embassy_futures::yield_now;
-use embassy_rp::gpio::{Level, Output, OutputOpenDrain};
+use embassy_rp::gpio::{Level, Output, OutputOpenDrain, Pull};
+use embassy_rp::pwm::{Config, InputMode, Pwm};
 use embassy_rp::watchdog::Watchdog;
 use embassy_time::{Duration, Instant, Timer};
 
+use crate::fans::Fans;
 use crate::flash::Flash;
 use crate::pico::{Pico, WATCHDOG_TIMEOUT, Wires};
 use crate::usb::Pipe;
@@ -34,6 +37,7 @@ async fn main(_spawner: Spawner) {
     let last = reset::start(our_watchdog_fired());
     let chip = embassy_rp::init(Default::default());
     let brake = OutputOpenDrain::new(chip.PIN_15, (!last.braking).into());
+    let button = Output::new(chip.PIN_14, Level::Low);
     let mut watchdog = Watchdog::new(chip.WATCHDOG);
     watchdog.start(WATCHDOG_TIMEOUT);
 
@@ -44,10 +48,25 @@ async fn main(_spawner: Spawner) {
     let bus = Bus::new(Wires { sda, scl });
     let led = Output::new(chip.PIN_25, Level::High);
 
+    let (full, edge) = (Fans::at_full_speed, || InputMode::FallingEdge);
+    let drives = [
+        Pwm::new_output_ab(chip.PWM_SLICE0, chip.PIN_16, chip.PIN_17, full()),
+        Pwm::new_output_ab(chip.PWM_SLICE1, chip.PIN_18, chip.PIN_19, full()),
+    ];
+    let count = Config::default;
+    let tachometers = [
+        Pwm::new_input(chip.PWM_SLICE3, chip.PIN_7, Pull::Up, edge(), count()),
+        Pwm::new_input(chip.PWM_SLICE4, chip.PIN_9, Pull::Up, edge(), count()),
+        Pwm::new_input(chip.PWM_SLICE5, chip.PIN_11, Pull::Up, edge(), count()),
+        Pwm::new_input(chip.PWM_SLICE6, chip.PIN_13, Pull::Up, edge(), count()),
+    ];
+
     let mut flash = Flash::new(chip.FLASH);
     let id = flash.unique_id();
     let pico = Pico {
         brake,
+        button,
+        fans: Fans::new(drives, tachometers),
         bus,
         watchdog,
         restarts: false,

@@ -4,9 +4,12 @@ use aliquot_arbiter::Platform;
 use aliquot_runtime::i2c::{Bus, Lines};
 use aliquot_runtime::{log, reset, wiring};
 use aliquot_wire::Stack;
-use embassy_rp::gpio::OutputOpenDrain;
+use embassy_rp::gpio::{Output, OutputOpenDrain};
 use embassy_rp::watchdog::Watchdog;
 use embassy_time::{Duration, Instant};
+
+use crate::fans::Fans;
+use crate::usb;
 
 /// Five times the longest flash erase, which is the longest that the loop can be held up.
 pub const WATCHDOG_TIMEOUT: Duration = Duration::from_secs(2);
@@ -41,6 +44,9 @@ impl Lines for Wires {
 pub struct Pico {
     /// Pulled low to brake, and otherwise left floating.
     pub brake: OutputOpenDrain<'static>,
+    /// High presses the host's button. In a reset the chip pulls every pin down.
+    pub button: Output<'static>,
+    pub fans: Fans,
     pub bus: Bus<Wires>,
     pub watchdog: Watchdog,
     /// The host wants this firmware to start again, and not the bootloader.
@@ -61,6 +67,26 @@ impl Platform for Pico {
     fn set_brake(&mut self, asserted: bool) {
         reset::note_brake(asserted);
         self.brake.set_level((!asserted).into());
+    }
+
+    fn set_fan(&mut self, header: usize, percent: u8) {
+        self.fans.set(header, percent);
+    }
+
+    fn fan_pulses(&mut self, header: usize) -> Option<u16> {
+        self.fans.pulses(header)
+    }
+
+    fn has_button(&self) -> bool {
+        true
+    }
+
+    fn set_button(&mut self, pressed: bool) {
+        self.button.set_level(pressed.into());
+    }
+
+    fn take_hang_up(&mut self) -> bool {
+        usb::take_hang_up()
     }
 
     fn feed_watchdog(&mut self) {

@@ -11,6 +11,7 @@
 //!   maker's workaround borrows GP15, which is the brake, so this only tries again.
 
 use core::cell::Cell;
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use embassy_futures::select::select4;
 use embassy_rp::peripherals::USB;
@@ -19,6 +20,7 @@ use embassy_rp::{Peri, bind_interrupts, pac};
 use embassy_sync::blocking_mutex::raw::NoopRawMutex;
 use embassy_time::{Duration, Timer, with_timeout};
 use embassy_usb::class::cdc_acm::{CdcAcmClass, Receiver, Sender, State};
+use embassy_usb::control::{OutResponse, Request, RequestType};
 use embassy_usb::{Builder, Config, Handler, UsbVersion};
 
 use crate::full_speed::FullSpeed;
@@ -45,6 +47,15 @@ bind_interrupts!(struct Interrupts {
     USBCTRL_IRQ => InterruptHandler<USB>;
 });
 
+static HAS_HUNG_UP: AtomicBool = AtomicBool::new(false);
+
+/// Whether the host has closed the port since the last call. No interrupt touches the flag.
+pub fn take_hang_up() -> bool {
+    let has_hung_up = HAS_HUNG_UP.load(Ordering::Relaxed);
+    HAS_HUNG_UP.store(false, Ordering::Relaxed);
+    has_hung_up
+}
+
 /// Serves USB for ever. What the host sends goes into `input`, and `output` goes to the host.
 pub async fn run(mut usb: Peri<'static, USB>, board_id: u64, input: &Pipe, output: &Pipe) {
     loop {
@@ -69,6 +80,7 @@ async fn serve_until_deaf(usb: Peri<'_, USB>, board_id: u64, input: &Pipe, outpu
     let mut state = State::new();
     let seconds_left = Cell::new(None);
     let mut enumeration = Enumeration(&seconds_left);
+    let mut terminal = Terminal { is_ready: false };
     let mut builder = Builder::new(
         FullSpeed(Driver::new(usb, Interrupts)),
         config,
@@ -77,6 +89,8 @@ async fn serve_until_deaf(usb: Peri<'_, USB>, board_id: u64, input: &Pipe, outpu
         &mut [],
         &mut control,
     );
+    // Before the class, which would keep the request to itself.
+    builder.handler(&mut terminal);
     let (sender, receiver) =
         CdcAcmClass::new(&mut builder, &mut state, PACKET_BYTES as u16).split();
     builder.handler(&mut enumeration);
@@ -88,6 +102,29 @@ async fn serve_until_deaf(usb: Peri<'_, USB>, board_id: u64, input: &Pipe, outpu
         until_unaddressed(&seconds_left),
     )
     .await;
+}
+
+/// Watches for the host to lower DTR, as Linux does when the port's last user has gone. The class's
+/// own flag falls at a bus reset too, which says nothing of the host's health.
+struct Terminal {
+    is_ready: bool,
+}
+
+impl Handler for Terminal {
+    fn reset(&mut self) {
+        self.is_ready = false;
+    }
+
+    fn control_out(&mut self, request: Request, _: &[u8]) -> Option<OutResponse> {
+        const SET_CONTROL_LINE_STATE: u8 = 0x22;
+        if (request.request_type, request.request) == (RequestType::Class, SET_CONTROL_LINE_STATE) {
+            let is_ready = request.value & 1 == 1;
+            if core::mem::replace(&mut self.is_ready, is_ready) && !is_ready {
+                HAS_HUNG_UP.store(true, Ordering::Relaxed);
+            }
+        }
+        None
+    }
 }
 
 /// Counts down, in seconds, from a bus reset until the host gives an address.

@@ -5,7 +5,7 @@ use embedded_storage::nor_flash::{
     ErrorType, NorFlash, NorFlashErrorKind, ReadNorFlash, check_erase, check_write,
 };
 
-const START: usize = 0x2100_0000;
+pub(crate) const START: usize = 0x2100_0000;
 
 /// The journal's flash. As on the real thing, a write can only clear bits.
 pub struct Flash(&'static mut [u8]);

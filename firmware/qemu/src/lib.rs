@@ -5,6 +5,7 @@
 #![no_std]
 
 pub mod clock;
+mod fittings;
 pub mod flash;
 mod mps2;
 mod register;

@@ -5,6 +5,7 @@ use aliquot_runtime::i2c::{Bus, Lines};
 use aliquot_runtime::{log, reset, wiring};
 use aliquot_wire::Stack;
 
+use crate::fittings::{self, Fans};
 use crate::register::registers;
 use crate::{clock, watchdog};
 
@@ -51,12 +52,12 @@ impl Lines for Wires {
     fn pause(&mut self) {}
 }
 
-/// The clock, the brake and the sensors' bus of `mps2-an385`.
-pub struct Mps2(Bus<Wires>);
+/// The clock, the pins and the sensors' bus of `mps2-an385`.
+pub struct Mps2(Bus<Wires>, Fans);
 
 impl Default for Mps2 {
     fn default() -> Self {
-        Self(Bus::new(Wires))
+        Self(Bus::new(Wires), Fans::default())
     }
 }
 
@@ -73,6 +74,24 @@ impl Platform for Mps2 {
 
     fn set_brake(&mut self, asserted: bool) {
         set_brake(asserted);
+    }
+
+    fn set_fan(&mut self, header: usize, percent: u8) {
+        fittings::set_fan(header, percent);
+    }
+
+    fn fan_pulses(&mut self, header: usize) -> Option<u16> {
+        self.1.pulses(header)
+    }
+
+    fn has_button(&self) -> bool {
+        true
+    }
+
+    fn set_button(&mut self, pressed: bool) {
+        if pressed {
+            fittings::count_press();
+        }
     }
 
     fn feed_watchdog(&mut self) {

@@ -13,8 +13,9 @@ use crate::{VERSION, checkout};
 const FIRMWARE: [&str; 3] = ["aliquot-pico.uf2", "aliquot-pico.elf", "aliquot-qemu.elf"];
 
 /// Each file or folder of the source that is shipped, and the folder that it goes in.
-const SHIPPED: [(&str, &str); 7] = [
+const SHIPPED: [(&str, &str); 8] = [
     ("packaging/systemd/.", "lib/systemd/system"),
+    ("packaging/sleep/aliquot", "lib/systemd/system-sleep"),
     ("packaging/udev/70-aliquot.rules", "lib/udev/rules.d"),
     ("README.md", "share/doc/aliquot"),
     ("LICENSE-MIT", "share/doc/aliquot"),
@@ -109,7 +110,8 @@ fn lay_out(sh: &Shell, program: &Path, tree: &Path) -> Result<()> {
     for image in FIRMWARE {
         sh.copy_file(checkout()?.join("target/firmware").join(image), &images)?;
     }
-    for (source, folder) in SHIPPED {
+    // An earlier release, packed for a test of upgrading, lacks some. `check` finds any that ours does.
+    for (source, folder) in SHIPPED.into_iter().filter(|it| sh.path_exists(it.0)) {
         let folder = sh.create_dir(tree.join(folder))?;
         cmd!(sh, "cp --recursive --dereference {source} {folder}")
             .quiet()

@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 const CONFIG: &str = "[[device]]\nid = \"gpu0\"\ngpu-mem = \"24GiB\"\n";
 
 /// One file of each kind that a package promises, under its prefix.
-const PARTS: [&str; 18] = [
+const PARTS: [&str; 19] = [
     "bin/aliquot",
     "lib/systemd/system/aliquot.service",
     "lib/systemd/system/aliquot-fence.socket",
@@ -17,6 +17,7 @@ const PARTS: [&str; 18] = [
     "lib/systemd/system/aliquot-nvidia.service",
     "lib/systemd/system/aliquot-launcher.socket",
     "lib/systemd/system/aliquot-launcher@.service",
+    "lib/systemd/system-sleep/aliquot",
     "lib/udev/rules.d/70-aliquot.rules",
     "share/aliquot/firmware/aliquot-pico.uf2",
     "share/aliquot/firmware/aliquot-pico.elf",

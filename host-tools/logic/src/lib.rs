@@ -17,6 +17,7 @@ pub mod accounts;
 pub mod asked;
 pub mod backlog;
 pub mod caller;
+pub mod fittings;
 pub mod gpu_use;
 mod job_id;
 pub mod keeper;

@@ -6,6 +6,7 @@
 //! This crate is internal to Aliquot, and its API may change in any release.
 #![forbid(unsafe_code)]
 
+mod fittings;
 mod jobs;
 mod overview;
 mod power;
@@ -16,6 +17,7 @@ mod text;
 pub mod top;
 mod units;
 
+pub use fittings::watchdog_in_words;
 pub use jobs::{job_in_words, jobs};
 pub use overview::Overview;
 pub use power::power_in_words;

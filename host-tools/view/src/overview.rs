@@ -6,6 +6,7 @@ use aliquot_client::{
     Client, Code, Error, GetStatus, LeaseId, PowerStatus, Request, ShedStatus, Status,
 };
 use aliquot_logic::backlog::{Counts, Pile};
+use aliquot_logic::fittings::{FanFigures, WatchdogFigures};
 use aliquot_logic::gpu_use::{self, GpuUse, GpuUses};
 use aliquot_logic::past_use::{PastUse, Used};
 use ratatui::style::Stylize;
@@ -42,6 +43,12 @@ pub struct Overview {
     /// The sensors that have a `shed`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shedding: Vec<ShedStatus>,
+    /// The fans that the board drives.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fans: Vec<FanFigures>,
+    /// The board's watchdog, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watchdog: Option<WatchdogFigures>,
 }
 
 impl From<&Status> for Overview {

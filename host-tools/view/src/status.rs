@@ -33,6 +33,7 @@ pub fn status(overview: impl Into<Overview>, options: Options) -> String {
         [
             summary(status, unlisted, width),
             crate::power::lines(overview.power.as_ref(), width),
+            crate::fittings::lines(&overview, width),
             overview::lines(&overview.backlog, width),
         ]
         .concat(),

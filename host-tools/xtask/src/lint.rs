@@ -58,7 +58,7 @@ fn scripts() -> Result<Vec<Command>> {
     let tool = |name: &str, options: &[&str]| with(Command::new(bin.join(name)), options);
     let python = files(Path::new("."), "py")?;
     let mut shell = files(Path::new("."), "sh")?;
-    shell.extend([".ci/run".into(), "tests/fuzz/run".into()]);
+    shell.extend([".ci/run", "tests/fuzz/run", "packaging/sleep/aliquot"].map(Into::into));
     let mypy = [
         "--strict",
         "--ignore-missing-imports",

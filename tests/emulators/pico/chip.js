@@ -5,7 +5,7 @@ import { BasePeripheral, GPIOPinState, Simulator } from 'rp2040js';
 import { FLASH_START } from './flash.js';
 import { ROM_END, callRom, installRom } from './rom.js';
 
-const BRAKE_PIN = 15;
+const [BUTTON_PIN, BRAKE_PIN] = [14, 15];
 const UNIQUE_ID = [0xe6, 0x60, 0x58, 0x38, 0x83, 0x1a, 0x2b, 0x3c];
 const NANOS_PER_CYCLE = 8;
 const WATCHDOG = 0x40058;
@@ -31,6 +31,8 @@ export class Chip {
     this.flash = flash;
     this.hung = false;
     this.onErase = () => {};
+    /** Called at the end of a press of the host's button. @type {(ms: number) => void} */
+    this.onPress = () => {};
     /** @type {'reset' | 'watchdog' | 'bootloader' | 'button' | undefined} */
     this.ended = undefined;
     /** Emulated time when the brake was first asserted. @type {number | null} */
@@ -46,6 +48,7 @@ export class Chip {
       if (state === GPIOPinState.High) throw new Error('the brake pin must be open drain');
       if (this.isBraking) this.brakedAtMs ??= clock.micros / 1000;
     });
+    this.#watchButton();
     this.#watchLog();
     this.#answerUniqueId();
     this.#watchResets();
@@ -81,6 +84,15 @@ export class Chip {
   /** @param {number} address @param {number} length */
   read(address, length) {
     return Uint8Array.from({ length }, (_, index) => this.mcu.readUint8(address + index));
+  }
+
+  /** Even the pin's own pull-up could switch a transistor on, so that counts as a press too. */
+  #watchButton() {
+    let sinceMicros = NaN;
+    this.mcu.gpio[BUTTON_PIN].addListener((state) => {
+      if (!Number.isNaN(sinceMicros)) this.onPress((this.clock.micros - sinceMicros) / 1000);
+      sinceMicros = state === GPIOPinState.High || state === GPIOPinState.InputPullUp ? this.clock.micros : NaN;
+    });
   }
 
   /** What would fault a real chip ends the emulator. It only logs SEV, so that is done here. */

@@ -20,6 +20,7 @@ import timers from 'node:timers/promises';
 import { Chip } from './chip.js';
 import { Controller } from './controller.js';
 import { Drive, INFO_FILE } from './drive.js';
+import { Fan } from './fan.js';
 import { Flash } from './flash.js';
 import { Lm75 } from './lm75.js';
 import { guestAt } from './redirect.js';
@@ -34,6 +35,7 @@ const [folder, guestPath] = process.argv.slice(2);
 const [flashPath, portPath, drivePath] = ['flash', 'port', 'drive'].map((name) => path.join(folder, name));
 const flash = new Flash(flashPath);
 const sensor = new Lm75();
+const fan = new Fan();
 const serial = new SerialHost(portPath);
 const plugIn = guestPath ? guestAt(guestPath) : serial.plugIn;
 /** The run in progress; there is none in the bootloader. @type {Controller | undefined} */
@@ -43,6 +45,8 @@ let wake = () => {};
 let heatedAtMs = NaN;
 /** How often the board has come onto the bus. */
 let attachments = 0;
+/** The length of each press of the host's button. @type {number[]} */
+const pressesMs = [];
 
 /** @type {Record<string, (argument: number) => unknown>} */
 const ORDERS = {
@@ -52,6 +56,14 @@ const ORDERS = {
   attachments: () => attachments,
   temperature: (millidegrees) => (sensor.millidegrees = millidegrees),
   stuck: (stuck) => (sensor.stuck = stuck === 1),
+  'block-fan': (blocked) => (fan.blocked = blocked === 1),
+  fan: () => fan.drive,
+  presses: () => pressesMs,
+  async pass(ms) {
+    const { clock } = (await until(() => board)).chip;
+    const untilMicros = clock.micros + ms * 1000;
+    return until(() => clock.micros >= untilMicros);
+  },
   'hang-usb': async () => ((await until(() => board)).hangsInNextPacket = true),
   'busy-bus': async (resets) => ((await until(() => board)).busyResets = resets),
   'reset-in-transfer': async () => (await until(() => board)).resetInTransfer(),
@@ -105,7 +117,15 @@ async function bootloaderInGuest() {
 }
 
 /** Waits for the chip's next alarm or for input, and lets that much time pass. @param {Chip} chip */
-async function sleep({ clock }) {
+async function sleep(chip) {
+  const { clock } = chip;
+  // A fan's line has an alarm for each edge, and these are too many to wait for one by one.
+  const startNanos = clock.nanos;
+  while (chip.isAsleep && !chip.ended && fan.drive.hertz > 0) {
+    clock.tick(clock.nanosToNextAlarm);
+    if (clock.nanos - startNanos >= 2e6) return timers.setTimeout(1);
+  }
+  if (clock.nanos > startNanos) return;
   const dueNanos = clock.nanosToNextAlarm;
   const start = performance.now();
   const isDue = await new Promise((resolve) => {
@@ -123,6 +143,8 @@ async function sleep({ clock }) {
 /** @param {Chip} chip */
 async function runUntilReset(chip) {
   sensor.attach(chip.mcu);
+  fan.attach(chip.mcu);
+  chip.onPress = (ms) => pressesMs.push(ms);
   const usb = (board = new Controller(chip));
   usb.onWork = () => wake();
   /** @type {(() => void) | void} */

@@ -39,7 +39,6 @@ export class SerialHost {
       has_high_speed: (await usb.descriptor(device, usb.QUALIFIER)) !== null,
     };
     await device.control(usb.setupPacket(0, usb.SET_CONFIGURATION, 1, 0, 0));
-    await device.control(usb.setupPacket(0x21, 0x22, 3, 0, 0)); // raise DTR and RTS
     const bulk = endpoints.filter(({ type }) => type === usb.BULK).map(({ address }) => address);
     const [toDevice, fromDevice] = [Math.min(...bulk), Math.max(...bulk)];
 
@@ -47,9 +46,15 @@ export class SerialHost {
     let client;
     /** @type {Promise<unknown>} */
     let written = Promise.resolve();
+    /** Like Linux, it raises DTR and RTS while the port is open. @param {boolean} isOpen */
+    const setLines = (isOpen) => {
+      written = written.then(() => device.control(usb.setupPacket(0x21, 0x22, isOpen ? 3 : 0, 0, 0)));
+    };
     const server = net.createServer((socket) => {
       client?.destroy();
       client = socket;
+      setLines(true);
+      socket.on('close', () => client === socket && !signal.aborted && setLines(false));
       socket.on('error', () => socket.destroy());
       socket.on('data', (data) => {
         written = written.then(() => device.transfer({ endpoint: toDevice, length: data.length, data }));

@@ -137,6 +137,26 @@ impl Pico {
         self.ask("braked") == true
     }
 
+    /// Holds the fan on the first header still, as it is at first, or lets it go.
+    pub fn block_fan(&mut self, is_blocked: bool) {
+        self.ask(&format!("block-fan {}", u8::from(is_blocked)));
+    }
+
+    /// The `hertz` on that fan's line, and the `percent` that it asks for.
+    pub fn fan_drive(&mut self) -> Value {
+        self.ask("fan")
+    }
+
+    /// The emulated length of each press of the host's button since the power came on.
+    pub fn presses_ms(&mut self) -> Vec<f64> {
+        serde_json::from_value(self.ask("presses")).unwrap()
+    }
+
+    /// Waits until this much emulated time has passed.
+    pub fn pass_ms(&mut self, ms: u32) {
+        self.ask(&format!("pass {ms}"));
+    }
+
     /// Halts the processor until the watchdog resets it. Gives the emulated milliseconds from that
     /// reset to the brake being asserted, if it is by the time that USB is up again.
     pub fn hang(&mut self) -> Option<f64> {

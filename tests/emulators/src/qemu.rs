@@ -1,6 +1,7 @@
 //! The QEMU image on `mps2-an385`.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -13,6 +14,9 @@ use crate::qmp::Qmp;
 
 /// LED 0 here stands for the brake pin.
 const LED_REGISTER: u32 = 0x4002_8000;
+/// The pretend fans and the button's count lie here in the flash's file.
+const FANS: u64 = 1 << 20;
+const PRESSES: u64 = FANS + 8;
 
 /// What the board's UART is joined to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -134,6 +138,31 @@ impl Qemu {
             .as_str()
             .and_then(|text| text.split_whitespace().last());
         word.and_then(|word| word.parse::<u32>().ok()).unwrap() & 1 == 1
+    }
+
+    /// What the fan on a header is driven at.
+    pub fn fan_percent(&self, header: u64) -> u8 {
+        self.byte(FANS + 2 * header)
+    }
+
+    /// Holds that fan still, or lets it go.
+    pub fn block_fan(&mut self, header: u64, is_blocked: bool) {
+        let file = fs::File::options().write(true).open(self.flash_path());
+        (file
+            .unwrap()
+            .write_all_at(&[is_blocked.into()], FANS + 2 * header + 1))
+        .unwrap();
+    }
+
+    /// How often the host's button has been pressed.
+    pub fn presses(&self) -> u8 {
+        self.byte(PRESSES)
+    }
+
+    fn byte(&self, offset: u64) -> u8 {
+        let (file, mut byte) = (fs::File::open(self.flash_path()).unwrap(), [0]);
+        file.read_exact_at(&mut byte, offset).unwrap();
+        byte[0]
     }
 
     /// Waits until a board on [`Line::File`] has printed `last`, and gives all that came before.

@@ -8,7 +8,7 @@ use aliquot_journal::MockFlash;
 use aliquot_wire::{self as wire, BoardKind, ResetCause};
 use embedded_hal::i2c::{self, ErrorKind, I2c, NoAcknowledgeSource, Operation};
 
-/// The clock, the brake pin, and an LM75 at every address.
+/// The clock, the brake, the host's button, two fans, and an LM75 at every address.
 #[derive(Clone, Debug, Default)]
 pub struct Pins {
     /// What the sensor reads, or `None` if it does not answer.
@@ -19,9 +19,51 @@ pub struct Pins {
     pub celsius_while_reading: Option<i8>,
     /// Whether the brake was on before that reading had ended.
     pub braked_while_reading: bool,
-    uptime_ms: u64,
+    /// The fans on the first headers.
+    pub fans: [Fan; 2],
+    /// The board's time at each press and each release of the button.
+    pub button_edges_ms: Vec<u64>,
+    /// The host's kernel has closed the port.
+    pub has_hung_up: bool,
+    /// The board's time at its last step.
+    pub uptime_ms: u64,
     reading_ms: u64,
     thermometers: BTreeMap<u8, Lm75>,
+}
+
+/// A fan of 3,000 rpm that stops below 20%, and starts again only above 50%.
+#[derive(Clone, Copy, Debug)]
+pub struct Fan {
+    /// What it is driven at.
+    pub percent: u8,
+    /// It does not turn, and this is what its tachometer's line seems to say.
+    pub stuck_at_rpm: Option<u64>,
+    is_turning: bool,
+    counted_ms: u64,
+    /// Its turns, times 60,000.
+    turns: u64,
+}
+
+impl Default for Fan {
+    fn default() -> Self {
+        Self {
+            percent: 100,
+            stuck_at_rpm: None,
+            is_turning: true,
+            counted_ms: 0,
+            turns: 0,
+        }
+    }
+}
+
+impl Fan {
+    fn pulses(&mut self, now_ms: u64) -> u16 {
+        self.is_turning = self.percent >= if self.is_turning { 20 } else { 50 };
+        let rpm = u64::from(self.is_turning) * u64::from(self.percent) * 30;
+        let elapsed_ms = now_ms - std::mem::replace(&mut self.counted_ms, now_ms);
+        self.turns += self.stuck_at_rpm.unwrap_or(rpm) * elapsed_ms;
+        (self.turns / 30_000) as u16
+    }
 }
 
 /// The slowest LM75 that its data sheet allows. A read abandons the conversion in progress.
@@ -61,6 +103,31 @@ impl Platform for Pins {
 
     fn set_brake(&mut self, asserted: bool) {
         self.brake = asserted;
+    }
+
+    fn set_fan(&mut self, header: usize, percent: u8) {
+        if let Some(fan) = self.fans.get_mut(header) {
+            fan.percent = percent;
+        }
+    }
+
+    fn fan_pulses(&mut self, header: usize) -> Option<u16> {
+        let now_ms = self.now_ms();
+        Some(self.fans.get_mut(header)?.pulses(now_ms))
+    }
+
+    fn has_button(&self) -> bool {
+        true
+    }
+
+    fn set_button(&mut self, pressed: bool) {
+        if pressed == self.button_edges_ms.len().is_multiple_of(2) {
+            self.button_edges_ms.push(self.uptime_ms);
+        }
+    }
+
+    fn take_hang_up(&mut self) -> bool {
+        std::mem::take(&mut self.has_hung_up)
     }
 
     fn feed_watchdog(&mut self) {
@@ -115,6 +182,7 @@ pub struct Board {
     started_ms: u64,
     received: VecDeque<u8>,
     wake_ms: Option<u64>,
+    stalled_until_ms: u64,
 }
 
 impl Board {
@@ -142,6 +210,7 @@ impl Board {
             started_ms: 0,
             received: VecDeque::new(),
             wake_ms: None,
+            stalled_until_ms: 0,
         }
     }
 
@@ -177,6 +246,7 @@ impl Board {
             Power::Off(_) => power,
         });
         self.pins().brake = false;
+        self.pins().fans = Default::default();
         self.received.clear();
         self.wake_ms = None;
     }
@@ -227,9 +297,14 @@ impl Board {
         }
     }
 
+    /// Keeps it from running until then, as an erase does. Its clock goes on.
+    pub fn stall(&mut self, until_ms: u64) {
+        self.stalled_until_ms = until_ms;
+    }
+
     /// When it next wants to [`run`](Self::run).
     pub fn wake_ms(&self) -> Option<u64> {
-        self.wake_ms
+        self.wake_ms.map(|it| it.max(self.stalled_until_ms))
     }
 
     /// Runs it for this millisecond, if it is awake. If a planned cut strikes, it is off afterwards.
@@ -237,7 +312,7 @@ impl Board {
         let Some(Power::On(arbiter)) = &mut self.power else {
             return;
         };
-        if self.wake_ms.is_none_or(|wake_ms| wake_ms > now_ms) {
+        if self.stalled_until_ms > now_ms || self.wake_ms.is_none_or(|wake_ms| wake_ms > now_ms) {
             return;
         }
         arbiter.platform_mut().uptime_ms = now_ms - self.started_ms;

@@ -170,14 +170,15 @@ fn a_brake_that_the_board_remembers_stays_on_for_the_hold_down() {
 }
 
 #[test]
-fn readings_and_time_write_nothing() {
+fn readings_write_nothing_but_the_recorders_samples() {
     let mut rig = wired();
     rig.wait(1_000);
     let written = rig.board.flash().bytes_written();
     for celsius in 30..80 {
         hold(&mut rig, celsius, 10_000);
     }
-    assert_eq!(rig.board.flash().bytes_written(), written);
+    let samples = 500_000 / 20_000;
+    assert!(rig.board.flash().bytes_written() - written <= samples * 32);
 }
 
 #[test]

@@ -120,6 +120,14 @@ impl Guest {
         self.await_boot();
     }
 
+    /// Suspends it to RAM through systemd, does `meanwhile`, and wakes it.
+    pub fn suspend(&self, meanwhile: impl FnOnce()) {
+        self.run("systemctl start --no-block suspend.target").ok();
+        self.qemu.borrow_mut().await_status("suspended");
+        meanwhile();
+        self.qmp("system_wakeup", json!({}));
+    }
+
     fn await_boot(&self) {
         self.agent.borrow_mut().await_boot().unwrap();
         let state = "systemctl is-system-running --wait || { systemctl --failed; false; }";

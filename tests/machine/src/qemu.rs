@@ -80,7 +80,7 @@ impl Qemu {
         }
     }
 
-    fn await_status(&mut self, status: &str) {
+    pub fn await_status(&mut self, status: &str) {
         let mut has_it = || self.qmp.execute("query-status", json!({}))["status"] == status;
         self.process.until(status, || has_it().then_some(()));
     }

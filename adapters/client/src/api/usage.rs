@@ -40,6 +40,9 @@ pub enum UsageBy {
 pub struct Usage {
     /// The rows, the largest use first.
     pub usage: Vec<UsageRow>,
+    /// All that power sensors measured in the period, with or without a job, if any did.
+    #[serde(skip_serializing_if = "is_default")]
+    pub energy_kwh: Option<f64>,
     /// What the figures leave out or round.
     #[serde(skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
@@ -75,4 +78,7 @@ pub struct UsageRow {
     /// The same for their memory.
     #[serde(skip_serializing_if = "is_default")]
     pub gpu_mem_used_percent: Option<u32>,
+    /// Its part of [`Usage::energy_kwh`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub estimated_kwh: Option<f64>,
 }

@@ -2,6 +2,7 @@
 
 mod devices;
 mod document;
+mod fittings;
 mod queues;
 mod sensors;
 
@@ -30,7 +31,16 @@ const TOP_KEYS: &[&str] = &[
     "history-age",
     "history-size",
 ];
-const TABLES: &[&str] = &["host", "power", "partition", "device", "queue", "sensor"];
+const TABLES: &[&str] = &[
+    "host",
+    "power",
+    "partition",
+    "device",
+    "queue",
+    "sensor",
+    "fan",
+    "watchdog",
+];
 
 impl Settings {
     /// Reads a file in any [encoding](text::decode), and gives its settings and its text.
@@ -82,6 +92,8 @@ fn settings(top: Value<'_>) -> Result<Settings> {
         power_budget_mw: file.read("power", power_budget)?,
         queues: queues::read(&file, &partitions)?.unwrap_or(default.queues),
         sensors: sensors::read(&file, &devices)?,
+        fans: fittings::fans(&file, &devices)?,
+        watchdog: file.read("watchdog", fittings::watchdog)?,
         partitions,
         devices,
     };

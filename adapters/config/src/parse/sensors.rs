@@ -37,7 +37,7 @@ pub fn read(file: &Table<'_>, devices: &[DeviceEntry]) -> Result<Vec<SensorEntry
 }
 
 /// With no device declared, the ids can only be checked against those that are discovered.
-fn guarded(value: Value<'_>, devices: &[DeviceEntry]) -> Result<String> {
+pub fn guarded(value: Value<'_>, devices: &[DeviceEntry]) -> Result<String> {
     let id = value.name(name::device)?;
     let known = devices.iter().map(|device| device.id.as_str());
     if devices.is_empty() || known.clone().any(|known| known == id) {

@@ -11,7 +11,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use aliquot_client::{Code, GetUsage, UsageBy, UsageRow};
+use aliquot_client::{Code, GetUsage, Usage, UsageBy, UsageRow};
 use aliquot_config::{format_duration, text};
 
 use crate::{Context, Failure, moment, output};
@@ -69,7 +69,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     usage.warnings.iter().for_each(output::warning);
     match args.csv {
         true => output::bytes(&csv(&args.by, &usage.usage).map_err(Failure::other)?)?,
-        false => context.show(&usage, || table(&args.by, &usage.usage))?,
+        false => context.show(&usage, || table(&args.by, &usage))?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -83,7 +83,17 @@ fn percents(row: &UsageRow) -> [Option<u32>; 2] {
     [row.gpu_busy_percent, row.gpu_mem_used_percent]
 }
 
-fn table(by: &str, rows: &[UsageRow]) -> String {
+fn table(by: &str, usage: &Usage) -> String {
+    let rows = rows_in_columns(by, &usage.usage);
+    match usage.energy_kwh {
+        Some(kwh) => {
+            format!("{rows}\nsensors measured {kwh:.3} kWh in all; each row's part is an estimate")
+        }
+        None => rows,
+    }
+}
+
+fn rows_in_columns(by: &str, rows: &[UsageRow]) -> String {
     if rows.is_empty() {
         return "no job held a slice in that period".into();
     }
@@ -115,6 +125,7 @@ fn table(by: &str, rows: &[UsageRow]) -> String {
     if is_measured {
         lines[0].extend(["BUSY", "MEM USED"].map(String::from));
     }
+    lines[0].extend(rows[0].estimated_kwh.map(|_| "KWH".into()));
     for row in rows {
         let mut line = used(name(row), row.gpu_seconds);
         line.extend([row.jobs, row.running].map(|count| count.to_string()));
@@ -122,6 +133,7 @@ fn table(by: &str, rows: &[UsageRow]) -> String {
         if is_measured {
             line.extend(percents(row).map(|it| it.map_or("-".into(), |it| format!("{it}%"))));
         }
+        line.extend(row.estimated_kwh.map(|kwh| format!("{kwh:.3}")));
         lines.push(line);
     }
     lines.extend((rows.len() > 1).then(|| used("total", total)));
@@ -134,11 +146,15 @@ fn csv(by: &str, rows: &[UsageRow]) -> anyhow::Result<Vec<u8>> {
     let mut csv = csv::Writer::from_writer(Vec::new());
     let figures = "gpu_hours gpu_seconds jobs running mean_wait_seconds max_wait_seconds \
                    gpu_busy_percent gpu_mem_used_percent";
-    csv.write_record([by].into_iter().chain(figures.split(' ')))?;
+    let energy = rows
+        .first()
+        .and_then(|it| it.estimated_kwh)
+        .map(|_| "estimated_kwh");
+    csv.write_record([by].into_iter().chain(figures.split(' ')).chain(energy))?;
     for row in rows {
         let [busy, memory] =
             percents(row).map(|it| it.map(|it| it.to_string()).unwrap_or_default());
-        csv.write_record([
+        let cells = [
             aliquot_simulate::guarded(name(row)),
             decimal(row.gpu_seconds / 3600.0),
             decimal(row.gpu_seconds),
@@ -148,7 +164,8 @@ fn csv(by: &str, rows: &[UsageRow]) -> anyhow::Result<Vec<u8>> {
             decimal(row.max_wait_seconds),
             busy,
             memory,
-        ])?;
+        ];
+        csv.write_record(cells.into_iter().chain(row.estimated_kwh.map(decimal)))?;
     }
     Ok(csv.into_inner()?)
 }

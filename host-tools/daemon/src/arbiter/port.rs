@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use aliquot_board::Address;
 use aliquot_client::{ArbiterStatus, Code, Error, FlashFigures, LinkFigures};
+use aliquot_link::wire::Presence;
 use aliquot_link::{Answer, Command, Event, Link, Rejection, Ticket, Trouble};
 
 use super::choice::{Choice, StoredChoice};
@@ -20,6 +21,8 @@ const LOOK_GAP_MS: u64 = 2_000;
 const RETRY_MS: u64 = 200;
 /// The same just after it went down, when a board that was only reset is about to be back.
 const EAGER_RETRY_MS: u64 = 25;
+/// How long an arbiter gets to acknowledge that its host may fall silent.
+const ANNOUNCE_MS: u64 = 5_000;
 /// How long a move to another arbiter may take.
 const MOVE_MS: u64 = 30_000;
 
@@ -122,6 +125,22 @@ impl Arbiter {
         ticket
     }
 
+    /// Tells the arbiter what to make of silence, and says whether it knows. It waits for that, since
+    /// the silence may begin as soon as it returns.
+    pub fn announce(&mut self, presence: Presence) -> bool {
+        self.link_mut().set_presence(presence);
+        let until_ms = clock::now_ms() + ANNOUNCE_MS;
+        loop {
+            self.line.wake();
+            self.line.exchange(&mut self.link);
+            let is_in_vain = self.line.address().is_none() || self.link.trouble().is_some();
+            if !self.link.owes_presence() || is_in_vain || until_ms <= clock::now_ms() {
+                return !self.link.owes_presence();
+            }
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+    }
+
     /// Starts to move the ledger to `address`. [`News::Moved`] says how that went.
     pub fn move_to(&mut self, address: Address, force: bool) -> Result<(), Error> {
         if self.moving.is_some() {
@@ -138,6 +157,11 @@ impl Arbiter {
         } else {
             let end = self.line.dial(&choice);
             let end = end.map_err(|problem| Error::new(Code::Unreachable, problem))?;
+            if self.is_ready() {
+                let presence = self.link.presence();
+                self.announce(Presence::Leaving);
+                self.link.set_presence(presence);
+            }
             self.line.switch(Ok(end), &mut self.link);
         }
         self.moving = Some(Move {

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// What `hello` lists, each as the manual describes it.
-pub(crate) const CAPABILITIES: [&str; 12] = [
+pub(crate) const CAPABILITIES: [&str; 13] = [
     "board_test",
     "caps",
     "jobs",
@@ -26,6 +26,7 @@ pub(crate) const CAPABILITIES: [&str; 12] = [
     "shutdown",
     "update",
     "usage",
+    "watchdog",
 ];
 
 /// A line from a client. Even a bad request may have an id to answer to.
@@ -50,6 +51,7 @@ pub(crate) enum Op {
     /// An `acquire`, which is never in [`Op::First`].
     Acquire(Asked),
     SetBudget(SetBudget),
+    SetWatchdog(SetWatchdog),
     ReleaseMany(ReleaseMany),
     /// A `release` with `shutdown`.
     ReleaseAtShutdown(Release),
@@ -84,6 +86,12 @@ pub(crate) struct UpdateLease {
 pub(crate) struct SetBudget {
     /// `None` goes back to the configured one.
     pub budget: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SetWatchdog {
+    pub armed: bool,
 }
 
 impl Op {
@@ -148,6 +156,10 @@ fn parse_newer(mut fields: Map<String, Value>) -> Result<Message, Error> {
         Some("set_budget") => {
             let own = take_own(&mut fields, &["budget"]);
             Some(SetBudget::deserialize(own).map(Op::SetBudget))
+        }
+        Some("set_watchdog") => {
+            let own = take_own(&mut fields, &["armed"]);
+            Some(SetWatchdog::deserialize(own).map(Op::SetWatchdog))
         }
         Some("place") => {
             let own = take_own(&mut fields, &["lease", "with"]);

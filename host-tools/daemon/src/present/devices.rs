@@ -53,6 +53,7 @@ impl View<'_> {
                 lost.unwrap_or_else(|| "it does not answer".into()),
             ),
             (Some((_, reason)), _) => (DeviceState::Paused, reason),
+            _ if let Some(reason) = self.stall(device) => (DeviceState::Paused, reason),
             _ if figures.drained && figures.leases > 0 => (DeviceState::Draining, undo()),
             _ if figures.drained => (DeviceState::Drained, undo()),
             (None, Health::Paused) => (DeviceState::Paused, "a sensor has yet to clear it".into()),

@@ -146,7 +146,7 @@ impl View<'_> {
                 ),
             ),
             wire::Event::Sensor { index, status } => return self.sensor_event(index, status),
-            _ => return None,
+            _ => return self.vigil_event(event),
         };
         Some(plain_event(kind, message))
     }

@@ -19,6 +19,7 @@ mod sensors;
 mod shedding;
 mod status;
 mod view;
+mod vigil;
 
 pub(crate) use dialect::Dialect;
 pub(crate) use diff::difference;

@@ -31,6 +31,8 @@ impl View<'_> {
             "to keep a power budget"
         } else if sheds && link.lacks(Features::SHEDDING) {
             "for `shed` and `critical`"
+        } else if settings.has_fittings() && link.lacks(Features::VIGIL) {
+            "for [[fan]] and [watchdog]"
         } else {
             return None;
         };

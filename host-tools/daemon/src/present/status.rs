@@ -23,6 +23,7 @@ impl View<'_> {
         };
         status.warnings.extend(self.doubt());
         status.warnings.extend(self.too_old_for(self.names.catalog));
+        status.warnings.extend(self.lack_of_pins());
         self.add_gpus(&mut status);
         status
     }

@@ -1,7 +1,7 @@
 //! The board as a piece of hardware: its identity, its flash, its bootloader, and moving to another.
 
-use aliquot_client::{BoardRead, BoardUse, Error, EventKind};
-use aliquot_link::wire::Probe;
+use aliquot_client::{BoardRead, BoardUse, Code, Done, Error, EventKind};
+use aliquot_link::wire::{Presence, Probe};
 use aliquot_link::{Answer, Command, Observation, Trial};
 use aliquot_logic::caller::Asker;
 use aliquot_logic::invalid;
@@ -80,6 +80,28 @@ pub(super) fn move_to(parts: &mut Parts, asker: &Asker, request: &BoardUse) -> R
     let address = request.board.parse().map_err(invalid)?;
     parts.arbiter.move_to(address, request.force)?;
     parts.pending.mover = Some(asker.clone());
+    Ok(())
+}
+
+pub(super) fn set_watchdog(parts: &mut Parts, asker: &Asker, armed: bool) -> Result<(), Error> {
+    asker.require_admin("turn the watchdog on or off")?;
+    let (presence, what) = match armed {
+        true => (Presence::Armed, "turned the watchdog on"),
+        false => (Presence::Disarmed, "turned the watchdog off"),
+    };
+    let is_news = parts.arbiter.link().presence() != presence;
+    let is_known = parts.arbiter.announce(presence);
+    if parts.names.catalog.settings().watchdog.is_some() {
+        if is_news {
+            parts.record(act(EventKind::Config, &asker.peer, what));
+        }
+        if !is_known {
+            let problem = parts.arbiter.unreachable().message;
+            let message = format!("the board will be told when it is back: {problem}");
+            return Err(Error::new(Code::Unreachable, message));
+        }
+    }
+    parts.clients.reply(asker, &Done {});
     Ok(())
 }
 

@@ -4,6 +4,7 @@
 use aliquot_client::{Applied, Code, ConfigApply, Entitle, Error, EventKind};
 use aliquot_config::{Bound, Compiled, Found, Settings, format_power, parse_power};
 use aliquot_core::Quota;
+use aliquot_link::wire::Features;
 use aliquot_link::{Command, Configuration, Edit, Rejection};
 use aliquot_logic::backlog::Pile;
 use aliquot_logic::caller::Asker;
@@ -42,6 +43,7 @@ pub(super) fn refresh(parts: &mut Parts) -> bool {
         && !link.blob().is_empty()
         && link.has_options(parts.names.catalog.options())
         && !(settings.sheds() && !link.sensors().is_empty() && link.could_begin_to_shed())
+        && (settings.has_fittings() != link.fittings().is_empty() || link.lacks(Features::VIGIL))
     {
         return false;
     }
@@ -75,6 +77,7 @@ pub(super) fn upload(parts: &mut Parts, why: Reconfiguration) {
         config,
         options,
         sensors,
+        fittings,
         catalog,
     } = match compiled {
         Ok(compiled) => compiled,
@@ -92,6 +95,7 @@ pub(super) fn upload(parts: &mut Parts, why: Reconfiguration) {
         config,
         options,
         sensors,
+        fittings,
         blob: catalog.to_blob(),
     };
     if parts.arbiter.link().is_in_force(&new) {
@@ -116,6 +120,7 @@ pub(super) fn finish(parts: &mut Parts, why: Reconfiguration, result: Result<boo
             let view = parts.view();
             let mut warnings = view.clamped();
             warnings.extend(fencing::warnings(parts));
+            warnings.extend(view.lack_of_pins());
             if view.names.catalog.devices().is_empty() {
                 warnings.push(view.explain_none());
             }

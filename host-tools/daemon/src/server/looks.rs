@@ -4,6 +4,7 @@ use aliquot_client::{Explanation, PowerStatus, ShedStatus, Status};
 use aliquot_core::{Instant, Step, UserId};
 use aliquot_link::{Command, Survey};
 use aliquot_logic::backlog::Pile;
+use aliquot_logic::fittings::{FanFigures, WatchdogFigures};
 use aliquot_logic::past_use::PastUse;
 use serde::Serialize;
 
@@ -25,6 +26,10 @@ struct Overview {
     power: Option<PowerStatus>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     shedding: Vec<ShedStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    fans: Vec<FanFigures>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    watchdog: Option<WatchdogFigures>,
 }
 
 /// Reads the figures and then finishes `look`, or does without them if the arbiter is out of reach.
@@ -58,7 +63,7 @@ pub(super) fn finish(parts: &mut Parts, look: Look, survey: Option<&Survey>) {
     match look {
         Look::Status(asker) => {
             let (mut status, power) = (view.status(&asker), view.power());
-            let shedding = view.shedding();
+            let (shedding, fans, watchdog) = (view.shedding(), view.fans(), view.watchdog());
             let problem = parts.saved.problem.as_ref().map(ToString::to_string);
             status.warnings.extend(problem);
             status.warnings.extend(fencing::guards(parts).fence_problem);
@@ -81,6 +86,8 @@ pub(super) fn finish(parts: &mut Parts, look: Look, survey: Option<&Survey>) {
                     past_use,
                     power,
                     shedding,
+                    fans,
+                    watchdog,
                 },
             );
         }

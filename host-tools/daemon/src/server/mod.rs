@@ -18,6 +18,7 @@ mod audience;
 mod board;
 mod configure;
 mod effects;
+mod energy;
 mod event_loop;
 mod fencing;
 mod idle;

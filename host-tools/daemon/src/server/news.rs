@@ -9,7 +9,7 @@ use aliquot_link::{self as link, Link, wire};
 use aliquot_logic::leases::Description;
 
 use super::parts::{Parts, log};
-use super::{answers, board, configure, signs};
+use super::{answers, board, configure, energy, signs};
 use crate::arbiter::{News, Patience, StoredChoice};
 use crate::present::{act, plain_event};
 use crate::store::SideFile;
@@ -81,9 +81,16 @@ fn follow(parts: &mut Parts, event: link::Event) {
         }
         link::Event::Ended { lease, cause } => parts.leases.ended(lease.id.0, cause),
         link::Event::Configured => take_catalog(parts),
+        link::Event::Board {
+            event: wire::Event::Sampled { sample, energy_mj },
+            ..
+        } => energy::enter(parts, &sample, energy_mj),
         link::Event::Board { unix_ms, event } => {
             if let Some(told) = parts.view().board_event(event) {
-                let time_ms = unix_ms.unwrap_or(0);
+                let time_ms = match event {
+                    wire::Event::Recalled { unix_ms, .. } => unix_ms,
+                    _ => unix_ms.unwrap_or(0),
+                };
                 parts.record(Event { time_ms, ..told });
             }
             if let wire::Event::Sensor { index, status } = event {

@@ -96,6 +96,7 @@ fn dispatch(parts: &mut Parts, asker: &Asker, message: Message) -> Result<(), Er
         }
         Op::Acquire(asked) => return acquire::acquire(parts, asker, asked),
         Op::SetBudget(asked) => return configure::set_budget(parts, asker, &asked),
+        Op::SetWatchdog(asked) => return board::set_watchdog(parts, asker, asked.armed),
         Op::Usage(request) => return usage::begin(parts, asker, &request),
         Op::Job(request) => return jobs::serve(parts, asker, request),
         Op::Update(asked) => return update::update(parts, asker, asked),

@@ -5,6 +5,7 @@ use std::io;
 use aliquot_board::Address;
 use aliquot_client::{EventKind, Home, Notice};
 use aliquot_core::LeaseId;
+use aliquot_link::wire::Presence;
 use aliquot_link::{Host, HostBoot, Link, Memory};
 use aliquot_logic::backlog::Backlog;
 use aliquot_logic::leases::{Leases, Record};
@@ -127,6 +128,14 @@ pub(super) fn open(
 }
 
 pub(super) fn close(mut parts: Parts) {
+    if !parts.arbiter.announce(Presence::Leaving)
+        && parts.names.catalog.settings().watchdog.is_some()
+    {
+        let message = "the board could not be told that the daemon stops, so its watchdog may \
+                       restart this host; start the daemon again, or take the board's power away";
+        parts.record(plain_event(EventKind::Link, message));
+    }
+    news::pump(&mut parts);
     signs::hear(&mut parts);
     parts.record(plain_event(EventKind::Daemon, "the daemon stopped"));
     parts.machine.gpus.shut_down();

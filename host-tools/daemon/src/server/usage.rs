@@ -31,7 +31,7 @@ pub(super) fn begin(parts: &mut Parts, asker: &Asker, request: &GetUsage) -> Res
             used_percent: view.used_percent(record.id()),
         });
     }
-    let reading = parts.store.read_accounts(tally);
+    let reading = parts.store.read_accounts(tally, request);
     parts.pending.readings.push_back((asker.clone(), reading));
     Ok(())
 }
@@ -41,9 +41,17 @@ pub(super) fn advance(parts: &mut Parts) {
     let mut stop_at = None;
     while let Some((asker, mut reading)) = parts.pending.readings.pop_front() {
         let stop_at = *stop_at.get_or_insert_with(|| Instant::now() + SHARE_OF_A_TURN);
-        match parts.store.read_on(&mut reading) {
-            Ok(true) => parts.clients.reply(&asker, &reading.finish()),
-            Ok(false) => parts.pending.readings.push_back((asker, reading)),
+        let usage = match parts.store.read_on(&mut reading) {
+            Ok(true) => parts.store.finish_reading(reading).map(Some),
+            Ok(false) => {
+                parts.pending.readings.push_back((asker.clone(), reading));
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        };
+        match usage {
+            Ok(Some(usage)) => parts.clients.reply(&asker, &usage),
+            Ok(None) => {}
             Err(error) => {
                 let message = format!("the accounts cannot be read: {error}; try again");
                 (parts.clients).fail(&asker, &Error::new(Code::Unreachable, message));

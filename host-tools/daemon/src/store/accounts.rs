@@ -4,7 +4,7 @@
 //! with the number of the last event that it covers. After a crash, the later events are entered
 //! again. So the accounts lose nothing, and a lease costs no write of its own.
 
-use aliquot_client::{Event, Lease, Usage};
+use aliquot_client::{Event, GetUsage, Lease, Usage};
 use aliquot_logic::accounts::{Page, Stay, Tally};
 use rusqlite::{Connection, OptionalExtension, params};
 
@@ -52,6 +52,7 @@ struct Sheet {
 
 /// A request for `usage` that is being served.
 pub(crate) struct Reading {
+    pub(super) asked: GetUsage,
     tally: Tally,
     /// The ids of the pages in the table that are still to be counted.
     ids: std::ops::Range<i64>,
@@ -223,11 +224,12 @@ impl Accounts {
     }
 
     /// Starts to count the leases that have ended by now. Do not [`trim`](Self::trim) until it is done.
-    pub fn read(&self, mut tally: Tally) -> Reading {
+    pub fn read(&self, mut tally: Tally, asked: GetUsage) -> Reading {
         self.unwritten
             .iter()
             .for_each(|sheet| tally.add(&sheet.page));
         Reading {
+            asked,
             tally,
             ids: 0..self.unwritten[0].id,
             damaged: 0,
@@ -258,7 +260,7 @@ impl Reading {
         Ok(count < BATCH)
     }
 
-    pub fn finish(self) -> Usage {
+    pub(super) fn finish(self) -> Usage {
         let mut usage = self.tally.finish();
         if self.damaged > 0 {
             usage.warnings.push(format!(

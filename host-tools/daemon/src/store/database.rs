@@ -4,12 +4,13 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use aliquot_client::{Ended, Event};
+use aliquot_client::{Ended, Event, GetUsage, Usage};
 use aliquot_logic::accounts::{Stay, Tally};
 use rusqlite::{Connection, OptionalExtension};
 
 use super::accounts::{Accounts, LastSeen, Reading};
 use super::checkpoint::Checkpoints;
+use super::energy::{self, Bill, Meter};
 use super::folder::{Folder, SideFile, check_version};
 use super::rows::{self, Change, LeaseRow, json};
 use super::shelf::{self, EVENTS, OUTCOMES, Pace, Row, Source};
@@ -39,6 +40,8 @@ pub(crate) struct Store {
     events: Unwritten,
     outcomes: Unwritten,
     accounts: Accounts,
+    /// The energy that is yet to be written.
+    bill: Option<Bill>,
     /// The number of this boot of the host.
     boot: u64,
     pace: Pace,
@@ -107,6 +110,7 @@ impl Store {
             events,
             outcomes,
             accounts,
+            bill: None,
             boot,
             pace: Pace::default(),
             trimmed: None,
@@ -153,14 +157,32 @@ impl Store {
     }
 
     /// Starts to add the leases that have ended to `tally`. Go on with [`read_on`](Self::read_on).
-    pub fn read_accounts(&self, tally: Tally) -> Reading {
-        self.accounts.read(tally)
+    pub fn read_accounts(&self, tally: Tally, asked: &GetUsage) -> Reading {
+        self.accounts.read(tally, asked.clone())
     }
 
     /// Counts some more, and says whether that was all.
     pub fn read_on(&mut self, reading: &mut Reading) -> io::Result<bool> {
         let result = reading.step(&self.db);
         self.note_damage(result).map_err(io::Error::other)
+    }
+
+    /// The answer, once [`read_on`](Self::read_on) has counted all.
+    pub fn finish_reading(&mut self, reading: Reading) -> io::Result<Usage> {
+        let (asked, mut usage) = (reading.asked.clone(), reading.finish());
+        let result = energy::enter(&self.db, &asked, &mut usage).map(|()| usage);
+        self.note_damage(result).map_err(io::Error::other)
+    }
+
+    /// Where the energy that has been written ends.
+    pub fn meter(&mut self) -> Option<Meter> {
+        let meter = energy::last_meter(&self.db);
+        self.note_damage(meter).ok()?
+    }
+
+    /// Keeps the energy since that for the next commit. If that fails, the next bill covers it too.
+    pub fn add_energy(&mut self, bill: Bill) {
+        self.bill = Some(bill);
     }
 
     /// Keeps an outcome for the next commit.
@@ -235,7 +257,7 @@ impl Store {
         let is_idle =
             changes.is_empty() && self.events.rows.is_empty() && self.outcomes.rows.is_empty();
         let with_accounts = self.accounts.is_due(clock::now_ms());
-        if is_idle && !with_accounts {
+        if is_idle && !with_accounts && self.bill.is_none() {
             return Ok(());
         }
         let mut result = self.write(changes, with_accounts);
@@ -261,8 +283,10 @@ impl Store {
     }
 
     fn write(&mut self, changes: &[Change], with_accounts: bool) -> rusqlite::Result<()> {
+        let bill = self.bill.take();
         let saved = in_transaction(&self.db, |db| {
             rows::write_leases(db, changes)?;
+            bill.iter().try_for_each(|bill| energy::add(db, bill))?;
             OUTCOMES.add(db, &self.outcomes.rows)?;
             EVENTS.add(db, &self.events.rows)?;
             let saved = with_accounts.then(|| self.accounts.write(db, self.boot));
@@ -340,6 +364,7 @@ fn read(db: &Connection) -> rusqlite::Result<Contents> {
 
 fn trim(db: &Connection, rule: Retention) -> rusqlite::Result<bool> {
     let oldest_ms = clock::unix_ms().saturating_sub(rule.age.as_millis() as u64);
+    energy::expire(db, oldest_ms)?;
     if EVENTS.expire(db, oldest_ms)? | OUTCOMES.expire(db, oldest_ms)? {
         return Ok(true);
     }

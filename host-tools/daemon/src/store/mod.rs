@@ -15,6 +15,7 @@
 mod accounts;
 mod checkpoint;
 mod database;
+mod energy;
 mod folder;
 mod jobs;
 mod rows;
@@ -24,6 +25,7 @@ mod version_1;
 
 pub(crate) use accounts::Reading;
 pub(crate) use database::{Retention, Store};
+pub(crate) use energy::{Bill, Meter};
 pub(crate) use folder::{Folder, SideFile};
 pub(crate) use jobs::{Filter, JobStore};
 pub(crate) use rows::LeaseRow;

@@ -28,6 +28,10 @@ const SCHEMA: &str = "
     CREATE TABLE last_seen (
         id INTEGER PRIMARY KEY, boot INTEGER NOT NULL, boot_ms INTEGER NOT NULL,
         seen_ms INTEGER NOT NULL);
+    CREATE TABLE energy (
+        hour INTEGER, user TEXT, queue TEXT, device TEXT, first_ms INTEGER NOT NULL,
+        last_ms INTEGER NOT NULL, joules REAL NOT NULL, PRIMARY KEY (hour, user, queue, device));
+    CREATE TABLE meter (id INTEGER PRIMARY KEY, total_mj INTEGER NOT NULL, at_ms INTEGER NOT NULL);
     CREATE TABLE sources (
         shelf TEXT, source INTEGER, bytes INTEGER NOT NULL, oldest INTEGER NOT NULL,
         PRIMARY KEY (shelf, source)) WITHOUT ROWID;";

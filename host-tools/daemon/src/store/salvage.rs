@@ -56,7 +56,15 @@ fn refill(from: &Path, db: &Connection) -> rusqlite::Result<()> {
     copy(
         from,
         db,
-        &["leases", "accounts", "last_seen", OUTCOMES.0, EVENTS.0],
+        &[
+            "leases",
+            "accounts",
+            "last_seen",
+            "energy",
+            "meter",
+            OUTCOMES.0,
+            EVENTS.0,
+        ],
     )?;
     OUTCOMES.recount(db)?;
     EVENTS.recount(db)?;

@@ -128,7 +128,7 @@ impl World {
             blob: compiled.catalog.to_blob(),
             config: compiled.config,
             options: compiled.options,
-            sensors: Vec::new(),
+            ..Configuration::default()
         });
         let mut rng = Rng::with_seed(seed);
         Self {

@@ -9,6 +9,7 @@ mod power;
 mod self_test;
 mod sensors;
 mod shedding;
+mod vigil;
 
 use aliquot_emulators::firmware;
 use aliquot_system_tests::api::{BoardInfo, DeviceState, Status};

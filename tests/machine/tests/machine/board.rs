@@ -10,7 +10,7 @@ use crate::reboot::reboot_and_reset_with_jobs;
 const FLASH: &str = "aliquot board flash --timeout 5m /usr/share/aliquot/firmware/aliquot-pico.uf2";
 
 /// Plugs the board in, or in again, and waits until udev has done with this port.
-fn plug_in(guest: &Guest, pico: &mut Pico, port: &str) {
+pub fn plug_in(guest: &Guest, pico: &mut Pico, port: &str) {
     pico.plug_into(guest.usb_socket());
     guest.until(&format!("stat -c %G {port} | grep dialout"));
 }

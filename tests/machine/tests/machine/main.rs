@@ -6,3 +6,4 @@ mod fence;
 mod job;
 mod package;
 mod reboot;
+mod watchdog;

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use aliquot_builtin::{Dump, PastEvent};
 use aliquot_config::Catalog;
 use aliquot_core::{Change, DeviceId, DeviceSet, Lease, QueueId};
-use aliquot_link::wire::{Contents, Event};
+use aliquot_link::wire::{Bite, Contents, Event};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
@@ -204,7 +204,26 @@ impl Names {
                 f64::from(shed.reading.to_millis()) / 1000.0
             ),
             Event::Budget(None) => "the power budget was reset".into(),
-            Event::IdsReserved(_) | Event::Heard | Event::StillRunning => return None,
+            Event::Fan { index, status } if status.stalled => format!("fan {} stalled", index + 1),
+            Event::Fan { index, .. } => format!("fan {} turned again", index + 1),
+            Event::Watchdog(Bite::Pressed { attempt, .. }) => {
+                format!("the watchdog pressed the host's button (try {attempt})")
+            }
+            Event::Watchdog(Bite::GaveUp) => "the watchdog gave up".into(),
+            Event::Sampled { sample, .. } => {
+                let heat = sample.hottest.map(|(_, it)| (it.to_millis().into(), "C"));
+                let power = sample.power_mw.map(|(_, peak)| (f64::from(peak), "W"));
+                let peaks = heat.into_iter().chain(power);
+                let peaks = peaks.map(|(millis, unit)| format!("{:.1}{unit}", millis / 1000.0));
+                format!("at most {}", peaks.reduce(|a, b| a + " and " + &b)?)
+            }
+            Event::HostLeft => "the daemon stopped".into(),
+            Event::HostCrashed(_) => "the host had gone down without stopping the daemon".into(),
+            Event::IdsReserved(_)
+            | Event::Heard
+            | Event::StillRunning
+            | Event::Watchdog(Bite::Forgave)
+            | Event::Recalled { .. } => return None,
         })
     }
 

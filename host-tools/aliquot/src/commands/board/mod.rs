@@ -8,6 +8,7 @@ mod inspect;
 mod logs;
 mod route;
 mod test;
+mod watchdog;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -40,6 +41,7 @@ enum Command {
     Logs(logs::Args),
     Flash(flash::Args),
     Test(test::Args),
+    Watchdog(watchdog::Args),
     Dump(dump::Args),
     Inspect(inspect::Args),
     /// Move the configuration and the leases to another arbiter, with running jobs untouched
@@ -62,6 +64,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         Command::Logs(args) => logs::run(&args, context),
         Command::Flash(args) => flash::run(&args, context),
         Command::Test(args) => test::run(&args, context),
+        Command::Watchdog(args) => watchdog::run(&args, context),
         Command::Dump(args) => dump::run(&args, context),
         Command::Inspect(args) => inspect::run(&args, context),
         Command::Use { target, force } => move_to(&target, force, context),
