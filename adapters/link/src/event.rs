@@ -82,6 +82,15 @@ pub enum Trouble {
 }
 
 impl Trouble {
+    /// What stands in the way of an arbiter that speaks these versions.
+    pub(crate) fn of_versions(versions: Versions) -> Option<Self> {
+        match versions.agreed() {
+            Some(_) => None,
+            None if versions.newest < Versions::OURS.oldest => Some(Self::OldFirmware(versions)),
+            None => Some(Self::OldHost(versions)),
+        }
+    }
+
     /// Whether [`Link::take_over`](crate::Link::take_over) would end it.
     pub const fn can_take_over(self) -> bool {
         matches!(

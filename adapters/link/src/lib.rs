@@ -10,6 +10,7 @@
 mod command;
 mod commands;
 mod event;
+mod fallback;
 mod link;
 mod mirror;
 mod recovery;
@@ -22,6 +23,7 @@ pub use aliquot_wire as wire;
 pub use aliquot_wire::{Edit, Feature, HostBoot, Rejection};
 pub use command::{Answer, Command, Configuration, Failure, Survey, Ticket};
 pub use event::{Event, Trouble};
+pub use fallback::{Fallback, Switch};
 pub use link::{Host, Link};
 pub use mirror::Memory;
 pub use stored::StoredLease;

@@ -10,7 +10,7 @@ use aliquot_wire::{BoardKind, Features, Fields, HostBoot, LedgerId, Part, Revisi
 use serde::{Deserialize, Serialize};
 
 use crate::upload::Upload;
-use crate::{Configuration, StoredLease};
+use crate::{Configuration, StoredLease, Trouble};
 
 /// What a host keeps across its own restarts, besides its leases: which ledger is its own, and
 /// enough to write that ledger again. The default is a new home.
@@ -67,9 +67,14 @@ impl Power {
 }
 
 impl Memory {
-    /// The kind of arbiter that holds this home's ledger, unless the home is new.
+    /// The kind of arbiter that holds this home's ledger or is to get it back, unless the home is new.
     pub fn arbiter(&self) -> Option<BoardKind> {
-        self.marks.home.map(|home| home.board.0)
+        self.marks.home.map(|home| home.own().0)
+    }
+
+    /// Whether the built-in arbiter stands in for that one.
+    pub fn is_standing_in(&self) -> bool {
+        self.marks.home.is_some_and(|home| home.absent.is_some())
     }
 
     /// Whether the two differ in no more than counts, which are not worth a sync.
@@ -100,6 +105,35 @@ pub struct Home {
     pub ledger: LedgerId,
     /// Where it was last seen. A damaged flash cannot say whose it is.
     pub board: (BoardKind, u64),
+    /// The board that the built-in arbiter stands in for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub absent: Option<(BoardKind, u64)>,
+}
+
+impl Home {
+    /// The arbiter where the ledger belongs.
+    pub fn own(&self) -> (BoardKind, u64) {
+        self.absent.unwrap_or(self.board)
+    }
+
+    /// Whether a fallback, or the end of one, has the ledger written to `board` unasked.
+    pub fn falls_to(&self, board: (BoardKind, u64), trouble: Trouble) -> bool {
+        self.absent.is_some_and(|absent| {
+            board.0 == BoardKind::BUILTIN || (board == absent && trouble != Trouble::Foreign)
+        })
+    }
+}
+
+impl Marks {
+    /// The ledger has been seen on `board`. On any real one, a fallback is over.
+    pub fn settle(&mut self, ledger: LedgerId, board: (BoardKind, u64)) {
+        let absent = self.home.and_then(|home| home.absent);
+        self.home = Some(Home {
+            ledger,
+            board,
+            absent: absent.filter(|_| board.0 == BoardKind::BUILTIN),
+        });
+    }
 }
 
 #[derive(Clone)]

@@ -15,11 +15,10 @@ use aliquot_core::{Cause, Change, Config, Hold, Instant, Lease, LeaseId, Ledger,
 use aliquot_sensors::{Fitting, Sensor};
 use aliquot_wire::{
     self as wire, Contents, Entry, Features, Fields, Identity, Info, LedgerId, List, Part, Purpose,
-    Rejection, Reply, Request, Summary, Versions,
+    Rejection, Reply, Request, Summary,
 };
 
 use crate::commands::{Effect, Pending};
-use crate::mirror::Home;
 use crate::upload::{Upload, taken_by, trim_for};
 use crate::{Command, Edit, Event, Link, Trouble};
 
@@ -91,14 +90,13 @@ impl Link {
         let versions = identity.versions;
         (self.identity, self.features) = (Some(identity), None);
         let mut fields = Fields::NONE;
+        if let Some(trouble) = Trouble::of_versions(versions) {
+            return self.report(trouble);
+        }
         match versions.agreed() {
-            None if versions.newest < Versions::OURS.oldest => {
-                return self.report(Trouble::OldFirmware(versions));
-            }
-            None => return self.report(Trouble::OldHost(versions)),
             // Such an arbiter can read no field, and so is not asked what it can do.
             Some(1) => self.features = Some(Features::NONE),
-            Some(_) => fields.features = Some(Features::OURS),
+            _ => fields.features = Some(Features::OURS),
         }
         let silence = self.transport.silence();
         (self.transport).send_with_fields(&Request::Open { silence }, &fields, Features::NONE);
@@ -166,9 +164,9 @@ impl Link {
                 .take_if(|id| *id == summary.id)
                 .is_some()
         {
-            let (ledger, marks) = (summary.id, &mut self.mirror.marks);
-            (marks.home, marks.host) = (Some(Home { ledger, board }), self.boot);
-            marks.told_through = None;
+            let marks = &mut self.mirror.marks;
+            marks.settle(summary.id, board);
+            (marks.host, marks.told_through) = (self.boot, None);
             self.events.push_back(Event::Remember);
         }
         let home = self.mirror.marks.home;
@@ -191,7 +189,8 @@ impl Link {
                 return None;
             }
         };
-        if self.recovery.told && trouble.can_take_over() {
+        let falls_here = home.is_some_and(|home| home.falls_to(board, trouble));
+        if (self.recovery.told || falls_here) && trouble.can_take_over() {
             return self.move_in();
         }
         self.report(trouble);
@@ -236,6 +235,8 @@ impl Link {
     }
 
     fn join(&mut self, summary: &Summary) -> Option<()> {
+        // A copy that was written elsewhere, and never seen there, grows old from now on.
+        self.recovery.written = None;
         self.forget_records_after(self.info.map(|info| info.flash.records));
         if let Some(mut pending) = self.doubtful.take() {
             pending.take_receipt(summary.receipt);
@@ -312,7 +313,7 @@ impl Link {
         let Summary { id, revision, .. } = reading.summary;
         let board = self.identity.map(|it| (it.board.kind, it.board.id))?;
         let marks = &mut self.mirror.marks;
-        marks.home = Some(Home { ledger: id, board });
+        marks.settle(id, board);
         (marks.host, marks.revision) = (self.boot, revision);
         marks.ids_reserved = marks.ids_reserved.max(reading.summary.ids_reserved.0);
         if reading.config.is_some() {
@@ -345,13 +346,17 @@ impl Link {
             !lease.state.is_waiting()
                 && !matches!(lease.request.hold, Hold::Deadline(_))
                 && in_doubt != Some(lease.id)
-                && ledger
-                    .lease(lease.id)
-                    .is_none_or(|it| it.state.is_waiting())
+                && ledger.lease(lease.id).is_none()
+        };
+        // No grant is ever taken back or moved, so even a stored one tells.
+        let granted_elsewhere = |lease: &Lease| {
+            let differs = |it: &Lease| it.state.is_waiting() || it.devices != lease.devices;
+            !lease.state.is_waiting() && ledger.lease(lease.id).is_some_and(differs)
         };
         !self.recovery.restored
             && (found.ids_reserved.0 < self.mirror.marks.ids_reserved
                 || known.keys().any(|&id| id >= found.next_lease)
+                || known.values().any(granted_elsewhere)
                 || (self.recovery.confirmed && known.values().any(ended_unasked)))
     }
 

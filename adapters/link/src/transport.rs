@@ -17,6 +17,8 @@ const LAST_RESEND_MS: u64 = 1_000;
 const SILENCE_MS: u64 = 3_000;
 /// A host that was itself stalled has not given the arbiter a chance yet.
 const CALLS_BEFORE_SILENT: u32 = 8;
+/// More reports in a row than a line can delay.
+const MOST_OLD_REPORTS: u32 = 16;
 
 /// What has crossed the link since it was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +80,8 @@ struct Session {
     is_local: bool,
     unanswered_calls: u32,
     first_unanswered_ms: u64,
+    /// Reports in a row that know of neither the last request nor the one before.
+    old_reports: u32,
 }
 
 /// Requests and replies, and no ledger. A [`Link`](crate::Link) has one, and a command that must
@@ -260,6 +264,7 @@ impl Session {
             is_local: identity.board.kind == BoardKind::BUILTIN,
             unanswered_calls: 0,
             first_unanswered_ms: 0,
+            old_reports: 0,
         }
     }
 
@@ -289,6 +294,13 @@ impl Session {
             return None;
         }
         self.unanswered_calls = 0;
+        // An arbiter with no ledger makes a session of the greeting's nonce. If it restarts and a
+        // late greeting reaches it, it has this session anew, and waits for its first request.
+        let is_old = (self.sequence as u16).wrapping_sub(report.answered) > 1;
+        self.old_reports = if is_old { self.old_reports + 1 } else { 0 };
+        if self.old_reports > MOST_OLD_REPORTS {
+            return Some(Received::Closed);
+        }
         // An old report may end before what has been heard.
         let known = usize::from(self.heard.wrapping_sub(report.first));
         let notices = report.notices.get(known..).unwrap_or_default().to_vec();

@@ -23,7 +23,7 @@ pub struct Hazards {
     /// Out of 100, how often a start is followed by another power cut within a few writes.
     cut_again: u32,
     /// The longest outage is two to this power, in milliseconds.
-    outage: u8,
+    pub outage: u8,
 }
 
 impl Hazards {
@@ -101,7 +101,8 @@ impl World {
         if self.strikes(hazards.host_reboot) {
             self.reboot_host();
         }
-        if self.strikes(hazards.moving) && !self.is_rewriting && self.rig.daemon_runs {
+        let may_move = !self.is_rewriting && self.rig.daemon_runs && self.standby.is_none();
+        if self.strikes(hazards.moving) && may_move {
             self.move_to_the_spare();
         }
     }
@@ -122,7 +123,7 @@ impl World {
         self.rig.board.flash().fail_after(operations, fault);
     }
 
-    fn cut_power(&mut self) {
+    pub(crate) fn cut_power(&mut self) {
         if self.rig.board.is_on() {
             self.rig.board.cut_power();
             self.power_was_cut();

@@ -8,6 +8,7 @@ use aliquot_journal::Fault;
 use aliquot_link::{Answer, Command, Edit, Event, Failure, Memory, Rejection, Ticket};
 use fastrand::Rng;
 
+use crate::fallback::Standby;
 use crate::hazards::{Hazards, draw_board};
 use crate::model::Model;
 use crate::workload::{rules, version_of};
@@ -62,7 +63,7 @@ totals! {
     daemon_restarts,
     /// Reboots of the host.
     host_reboots,
-    /// Moves to another arbiter.
+    /// Moves to another arbiter, asked for or not.
     moves,
     /// Sectors that were erased.
     erases,
@@ -96,8 +97,10 @@ pub struct World {
     pub(crate) model: Model,
     pub(crate) asked: BTreeMap<Ticket, Asked>,
     /// What the daemon has on its disk, besides the model's jobs.
-    memory: Memory,
+    pub(crate) memory: Memory,
     pub(crate) spare: Option<Board>,
+    /// Present if the built-in arbiter may stand in. Whichever is not in use is the spare.
+    pub(crate) standby: Option<Standby>,
     /// The arbiter is damaged or new, so it is right for the host to write the whole ledger.
     pub(crate) is_rewriting: bool,
     /// Frames of these sessions may still be on their way, and say nothing of the arbiter now.
@@ -111,28 +114,45 @@ pub struct World {
 
 /// Runs one seed to its end. If it panics, it prints the command that repeats it.
 pub fn simulate(seed: u64, operations: u64, verbose: bool) -> Totals {
-    struct Repeat(u64, u64);
+    run(seed, operations, verbose, false)
+}
+
+/// The same on a board that keeps dying, with the built-in arbiter standing in for it.
+pub fn simulate_fallback(seed: u64, operations: u64, verbose: bool) -> Totals {
+    run(seed, operations, verbose, true)
+}
+
+fn run(seed: u64, operations: u64, verbose: bool, falls_back: bool) -> Totals {
+    struct Repeat(u64, u64, &'static str);
     impl Drop for Repeat {
         fn drop(&mut self) {
             if std::thread::panicking() {
                 eprintln!(
-                    "repeat this with: cargo run -p aliquot-faults -- --first {} --seeds 1 --operations {} --verbose",
-                    self.0, self.1
+                    "repeat this with: cargo run -p aliquot-faults -- --first {} --seeds 1 --operations {} --verbose{}",
+                    self.0, self.1, self.2
                 );
             }
         }
     }
-    let _repeat = Repeat(seed, operations);
+    let _repeat = Repeat(
+        seed,
+        operations,
+        if falls_back { " --fallback" } else { "" },
+    );
 
     let mut rng = Rng::with_seed(seed);
     let hazards = Hazards::draw(&mut rng);
-    let mut world = World::new(draw_board(&mut rng, 1), rng.u64(..));
+    let mut world = match falls_back {
+        true => World::with_fallback(&mut rng),
+        false => World::new(draw_board(&mut rng, 1), rng.u64(..)),
+    };
     world.verbose = verbose;
     while world.totals.operations < operations {
         let end = operations.min(world.totals.operations + OPERATIONS_PER_ROUND);
         world.hazards = hazards;
         while world.totals.operations < end {
             world.tempt_fate();
+            world.tempt_board();
             world.step();
         }
         world.come_to_rest();
@@ -155,6 +175,7 @@ impl World {
             asked: BTreeMap::new(),
             memory: Memory::default(),
             spare: None,
+            standby: None,
             is_rewriting: true,
             sessions_before_rewrite: 0,
             events_before_death: None,
@@ -220,6 +241,7 @@ impl World {
         let (jobs, link) = (&self.model.jobs, &self.rig.link);
         self.rig.daemon_runs
             && link.is_ready()
+            && !link.is_standing_in()
             && self.asked.is_empty()
             && jobs.values().all(|job| !job.is_dead)
             && self.rig.board.ledger().is_some_and(|ledger| {
@@ -249,7 +271,7 @@ impl World {
     }
 
     fn tick(&mut self, limit_ms: u64) {
-        let limit_ms = limit_ms.min(self.mend());
+        let limit_ms = limit_ms.min(self.stand_by()).min(self.mend());
         let was_on = self.rig.board.is_on();
         let restores = self.rig.link.counters().restores;
         self.rig.tick(limit_ms);
@@ -294,6 +316,7 @@ impl World {
         let leases = jobs.iter().map(|job| job.lease);
         self.rig.start_daemon(self.memory.clone(), leases);
         (self.must_connect, self.sessions_before_rewrite) = (false, 0);
+        self.restart_fallback();
         for job in jobs.iter().filter(|job| job.is_dead) {
             self.end_job(job.lease.id);
         }
@@ -327,6 +350,8 @@ impl World {
             Event::Done(ticket, answer) => self.conclude(ticket, answer),
             Event::Lease(lease) => self.model.update(lease),
             Event::Ended { lease, cause } => self.model.end(lease.id, cause, self.rig.now_ms),
+            // Nobody is there to run `board use`.
+            Event::Trouble(_) if self.standby.is_some() && self.rig.link.has_board() => {}
             Event::Trouble(trouble) if trouble.can_take_over() => {
                 assert!(self.is_rewriting, "{trouble}");
                 self.rig.link.take_over();

@@ -1,6 +1,7 @@
 //! One story for each thing that can happen to a link, a board or a daemon.
 
 use aliquot_arbiter::Light;
+use aliquot_builtin::Dump;
 use aliquot_core::{Cause, Hold, Lease, LeaseId, Reason, Refusal, Span, State};
 use aliquot_faults::{Board, Client, Noise, Rig, configuration, device, request};
 use aliquot_journal::{Fault, Journal, MockFlash};
@@ -444,4 +445,41 @@ fn full_tables_are_read_stored_and_moved_whole() {
     rig.wait_until_ready();
     assert_eq!(leases_of(&rig), leases);
     assert!(rig.link.blob() == full.blob);
+}
+
+#[test]
+fn a_late_greeting_to_a_blank_board_that_has_restarted_does_not_hang_the_link() {
+    let mut rig = Rig::new(blank_board(1), 0);
+    rig.down.tap = Some(Vec::new());
+    while rig.link.counters().requests < 3 {
+        rig.tick(u64::MAX);
+    }
+    let greeting = rig.down.tap.take().unwrap().remove(0);
+    rig.reset_board();
+    rig.set_noise(Noise::UNPLUGGED);
+    rig.board.receive(&greeting, rig.now_ms);
+    rig.wait(10);
+    rig.set_noise(Noise::default());
+    rig.wait_until_ready();
+    assert_eq!(rig.link.counters().sessions, 2);
+}
+
+#[test]
+fn a_copy_that_was_written_and_never_confirmed_is_not_taken_for_the_ledger_later() {
+    let (mut rig, _) = busy();
+    let first = rig.swap_board(blank_board(2));
+    assert_eq!(wait_for_trouble(&mut rig), Trouble::Blank);
+    rig.link.take_over();
+    let is_written =
+        |flash: &MockFlash| matches!(Dump::read(flash.bytes()).contents, Contents::Ledger(_));
+    while !is_written(rig.board.flash()) {
+        rig.tick(u64::MAX);
+    }
+    let second = rig.swap_board(first);
+    rig.wait_until_ready();
+    let (device, drained) = (device(0), true);
+    rig.call(Edit::Drain { device, drained });
+
+    rig.swap_board(second);
+    assert_eq!(wait_for_trouble(&mut rig), Trouble::Superseded);
 }

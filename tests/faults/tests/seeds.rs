@@ -1,8 +1,8 @@
 //! A few hundred seeds of the simulator. `cargo run -p aliquot-faults` runs more.
 
-use aliquot_faults::{Totals, simulate};
+use aliquot_faults::{Totals, simulate, simulate_fallback};
 
-fn run(seeds: std::ops::Range<u64>) {
+fn run(simulate: fn(u64, u64, bool) -> Totals, seeds: std::ops::Range<u64>) {
     let mut totals = Totals::default();
     for seed in seeds {
         totals += simulate(seed, 400, false);
@@ -14,10 +14,15 @@ fn run(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn the_first_seeds_keep_every_promise() {
-    run(0..150);
+    run(simulate, 0..150);
 }
 
 #[test]
 fn the_next_seeds_keep_every_promise() {
-    run(150..300);
+    run(simulate, 150..300);
+}
+
+#[test]
+fn a_board_that_keeps_dying_and_its_stand_in_keep_every_promise() {
+    run(simulate_fallback, 0..200);
 }

@@ -1,6 +1,6 @@
 //! Runs seeds of the fault simulator, and prints what they came to.
 
-use aliquot_faults::{Totals, simulate};
+use aliquot_faults::{Totals, simulate, simulate_fallback};
 use clap::Parser;
 
 /// Runs the real link and the real arbiter through seeded faults, against a plain model.
@@ -15,6 +15,9 @@ struct Args {
     /// How many operations to run for each
     #[arg(long, default_value_t = 500)]
     operations: u64,
+    /// Have the board keep dying, and the built-in arbiter stand in for it
+    #[arg(long)]
+    fallback: bool,
     /// Print every event
     #[arg(long)]
     verbose: bool,
@@ -23,6 +26,11 @@ struct Args {
 fn main() {
     let args = Args::parse();
     let mut totals = Totals::default();
+    let simulate = if args.fallback {
+        simulate_fallback
+    } else {
+        simulate
+    };
     for seed in (args.first..).take(args.seeds as usize) {
         totals += simulate(seed, args.operations, args.verbose);
     }
