@@ -47,8 +47,8 @@ pub use fittings::FanEntry;
 pub use resolved::{Resolved, ResolvedQueue};
 pub use sensor_kind::sensor_kind;
 pub use settings::{
-    Access, DeviceEntry, DeviceNames, Host, Idle, Keyword, MAX_FILE_MIB, Overuse, PartitionEntry,
-    QueueEntry, Reservations, Rules, SensorEntry, Settings, USER_PLACEHOLDER,
+    Access, DeviceEntry, DeviceNames, Fallback, Host, Idle, Keyword, MAX_FILE_MIB, Overuse,
+    PartitionEntry, QueueEntry, Reservations, Rules, SensorEntry, Settings, USER_PLACEHOLDER,
 };
 pub use shares::{Bound, parse_total};
 pub use units::{

@@ -47,6 +47,10 @@ impl Settings {
         out.value("caps", unless(self.caps, default.caps));
         out.value("fence", unless(self.fence, default.fence));
         out.text(
+            "fallback",
+            unless(self.fallback, default.fallback).map(Keyword::word),
+        );
+        out.text(
             "device-names",
             unless(self.device_names, default.device_names).map(Keyword::word),
         );

@@ -40,6 +40,8 @@ pub struct Settings {
     pub caps: bool,
     /// Whether a GPU can be used only under a lease.
     pub fence: bool,
+    /// What decides while the board is dead.
+    pub fallback: Fallback,
     /// How a job's variables name its devices, unless its request says.
     pub device_names: DeviceNames,
     /// What discovery takes off each device's memory, if not its own default.
@@ -91,6 +93,7 @@ impl Default for Settings {
             mps: false,
             caps: false,
             fence: false,
+            fallback: Fallback::default(),
             device_names: DeviceNames::default(),
             reserve_mib: None,
             history_age: Duration::from_hours(400 * 24),
@@ -182,6 +185,16 @@ pub enum Idle {
     Report,
     /// It is ended too, once someone waits for its room.
     End,
+}
+
+/// What decides while the board is dead.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fallback {
+    /// Nothing does.
+    #[default]
+    None,
+    /// The built-in arbiter.
+    Builtin,
 }
 
 /// What is in `CUDA_VISIBLE_DEVICES`.
@@ -414,6 +427,11 @@ impl Keyword for Overuse {
 
 impl Keyword for Idle {
     const WORDS: &'static [(&'static str, Self)] = &[("report", Self::Report), ("end", Self::End)];
+}
+
+impl Keyword for Fallback {
+    const WORDS: &'static [(&'static str, Self)] =
+        &[("none", Self::None), ("builtin", Self::Builtin)];
 }
 
 impl Keyword for DeviceNames {

@@ -68,8 +68,9 @@ const POWER: [Column<PowerStatus, u32>; 3] = [
 ];
 
 #[rustfmt::skip]
-const ARBITER_GAUGES: [Column<ArbiterStatus, u64>; 5] = [
+const ARBITER_GAUGES: [Column<ArbiterStatus, u64>; 6] = [
     ("arbiter_up", "1 while the link is up and both ends agree", |a| a.connected.into()),
+    ("arbiter_fallback", "1 while the built-in arbiter stands in for the board", |a| (a.connected && a.problem.is_some()).into()),
     ("arbiter_braking", "1 while the brake is on", |a| a.braking.into()),
     ("flash_size_bytes", "The size of the journal", |a| a.flash.size_bytes),
     ("flash_used_bytes", "What a boot has to replay", |a| a.flash.used_bytes),

@@ -10,6 +10,7 @@ mod fencer;
 mod holder;
 mod launcher;
 mod moment;
+mod outage;
 mod output;
 mod request;
 mod session;

@@ -57,7 +57,7 @@ pub struct RequestArgs {
     )]
     pub time: Option<String>,
 
-    /// It has no end, so nobody should wait for it to finish
+    /// It has no end, so nobody should wait for it to finish; it waits for a board that is away
     #[arg(long)]
     pub service: bool,
 

@@ -73,9 +73,9 @@ impl Session {
         self.with_client(|client| client.acquire_untyped(request, newer, None))
     }
 
-    /// Asks for a lease, and rides out a short absence of the daemon.
-    pub fn acquire_again(&mut self, request: &Acquire, newer: &Newer) -> Result<Lease, Error> {
-        (self.client).again(|client| client.acquire_untyped(request, newer, None))
+    /// The connection, for a request that rides out a short absence of the daemon by itself.
+    pub fn client(&mut self) -> &mut Client {
+        &mut self.client
     }
 
     /// Sends a request about submitted jobs on the present connection.

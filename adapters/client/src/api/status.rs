@@ -229,7 +229,7 @@ pub struct ArbiterStatus {
     pub board: String,
     /// The link is up and both ends agree. If not, the rest of the status is the last that was known.
     pub connected: bool,
-    /// If it is not, why, and what to do.
+    /// If it is not, why, and what to do. If it is, why the built-in arbiter stands in for a board.
     #[serde(default, skip_serializing_if = "is_default")]
     pub problem: Option<String>,
     /// The brake is on.

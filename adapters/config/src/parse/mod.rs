@@ -26,6 +26,7 @@ const TOP_KEYS: &[&str] = &[
     "mps",
     "caps",
     "fence",
+    "fallback",
     "device-names",
     "reserve",
     "history-age",
@@ -80,6 +81,7 @@ fn settings(top: Value<'_>) -> Result<Settings> {
         mps: file.keyword("mps")?.unwrap_or(default.mps),
         caps: file.keyword("caps")?.unwrap_or(default.caps),
         fence: file.keyword("fence")?.unwrap_or(default.fence),
+        fallback: file.keyword("fallback")?.unwrap_or_default(),
         device_names: file.keyword("device-names")?.unwrap_or_default(),
         reserve_mib: file.parse("reserve", parse_size)?,
         history_age: file

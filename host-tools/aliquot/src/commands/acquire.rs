@@ -1,12 +1,15 @@
 //! `aliquot acquire`
 
 use std::process::ExitCode;
+use std::time::Instant;
 
 use aliquot_client::{Acquire, Client, Code, Error, Hold, Lease, LeaseState, Notice};
 use aliquot_logic::asked::Newer;
 use aliquot_logic::gpu_use::GpuUse;
 
+use crate::outage::{self, Patience};
 use crate::request::RequestArgs;
+use crate::session::Session;
 use crate::{Context, Failure, output};
 
 /// Take a slice that outlives this command, and print its lease
@@ -50,7 +53,20 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         sole: args.pid.is_some(),
         ..args.request.newer()
     };
-    let Granted { lease, gpu_use } = acquire(&mut context.connect()?, &request, &newer)?;
+    let patience = Patience {
+        is_detached: args.detach,
+        is_quiet: false,
+    };
+    let Granted { lease, gpu_use } = outage::ride_out(
+        &mut Session::open(context)?,
+        &request,
+        &patience,
+        |client, request| acquire(client, request, &newer),
+        |until| {
+            std::thread::sleep(until.saturating_duration_since(Instant::now()));
+            Ok(())
+        },
+    )?;
     if !context.json {
         output::note(summary(&lease));
     }

@@ -1,7 +1,7 @@
 //! Which arbiter a home uses.
 //!
 //! Naming an arbiter only says where to look. If what is there does not hold this home's ledger, the
-//! daemon grants nothing, and the ledger moves only on `aliquot board use`.
+//! daemon grants nothing, and the ledger moves only on `aliquot board use`, or if `fallback` is set.
 
 use std::path::Path;
 
@@ -29,6 +29,12 @@ pub(crate) struct StoredChoice {
 }
 
 impl Choice {
+    pub(super) const BUILTIN: Self = Self {
+        address: Address::Builtin,
+        board_id: None,
+        yields: false,
+    };
+
     /// Also says why a board that is plugged in is passed over, if that could surprise.
     pub fn make(
         stored: Option<&StoredChoice>,
@@ -42,6 +48,8 @@ impl Choice {
         let expects_a_board = is_system || asked == Some(Address::Auto);
         let last = stored.and_then(|stored| stored.address.parse().ok());
         let mut passed_over = None;
+        // The built-in arbiter is in use already, and the board must still be looked for.
+        let asked = asked.filter(|it| *it != Address::Builtin || !memory.is_standing_in());
         let address = match (asked.unwrap_or_default(), memory.arbiter(), last) {
             // The memory is lost, so any arbiter would be taken as it is. Only this one has the ledger.
             (_, None, Some(last)) => last,

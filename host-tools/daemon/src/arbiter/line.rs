@@ -6,15 +6,20 @@ use std::path::{Path, PathBuf};
 
 use aliquot_board::{Address, Port};
 use aliquot_builtin::Builtin;
-use aliquot_link::Link;
+use aliquot_link::{Fallback, Link};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
 use super::choice::Choice;
 use crate::clock::{self, Boot};
 
+const ASTRAY: &str = "the board that is plugged in is not the one that this home used";
+const NOT_OPEN: &str = "it is not open yet";
 /// Output for a board that has stopped reading is dropped past this. The link sends it again.
 const MOST_UNSENT_BYTES: usize = 16 << 10;
+
+/// How often a board that the built-in arbiter stands in for is looked for.
+const LOOK_AGAIN_MS: u64 = 1_000;
 
 /// An open way to an arbiter.
 pub(super) enum End {
@@ -28,10 +33,19 @@ pub(super) struct Serial {
     readable: bool,
 }
 
+/// The host's end of what is said on a port.
+trait Speaker {
+    fn handle_bytes(&mut self, bytes: &[u8], now_ms: u64);
+    fn poll_transmit(&mut self, now_ms: u64) -> Option<&[u8]>;
+}
+
 pub(crate) struct Line {
     /// The open end, or why there is none.
     end: Result<End, String>,
     next_wake_ms: Option<u64>,
+    /// The same for the board's port, while the built-in arbiter stands in.
+    watched: Result<Serial, String>,
+    next_look_ms: u64,
     flash: PathBuf,
     boot: Boot,
     registry: Registry,
@@ -41,10 +55,12 @@ pub(crate) struct Line {
 impl Line {
     /// A closed line. A board's port will wake `token`, and the built-in arbiter keeps `flash`.
     pub fn new(flash: PathBuf, boot: Boot, registry: &Registry, token: Token) -> io::Result<Self> {
-        let (end, registry) = (Err("it is not open yet".into()), registry.try_clone()?);
+        let (end, registry) = (Err(NOT_OPEN.into()), registry.try_clone()?);
         Ok(Self {
             end,
             next_wake_ms: None,
+            watched: Err(NOT_OPEN.into()),
+            next_look_ms: 0,
             flash,
             boot,
             registry,
@@ -75,17 +91,21 @@ impl Line {
             let cannot = |error| format!("cannot open {}: {error}", self.flash.display());
             return builtin.map(|it| End::Builtin(Box::new(it))).map_err(cannot);
         }
+        self.open_port(choice).map(End::Board)
+    }
+
+    fn open_port(&self, choice: &Choice) -> Result<Serial, String> {
         let port = Port::open(&choice.address, choice.board_id).map_err(|it| it.to_string())?;
         let interest = Interest::READABLE | Interest::WRITABLE;
         let registered =
             self.registry
                 .register(&mut SourceFd(&port.as_raw_fd()), self.token, interest);
         registered.map_err(|error| format!("cannot watch {}: {error}", port.address()))?;
-        Ok(End::Board(Serial {
+        Ok(Serial {
             port,
             unsent: Vec::new(),
             readable: true,
-        }))
+        })
     }
 
     pub(super) fn switch(&mut self, end: Result<End, String>, link: &mut Link) {
@@ -102,13 +122,68 @@ impl Line {
             return;
         }
         let end = match choice.leads_astray() {
-            true => Err("the board that is plugged in is not the one that this home used".into()),
+            true => Err(ASTRAY.into()),
             false => self.dial(choice),
         };
         self.switch(end, link);
     }
 
+    /// Switches to the built-in arbiter. The board's port stays open, to be watched.
+    pub(super) fn fall_back(&mut self, link: &mut Link, fallback: &mut Fallback) {
+        let builtin = self.dial(&Choice::BUILTIN);
+        if let Ok(End::Board(serial)) = std::mem::replace(&mut self.end, Err(String::new())) {
+            self.watched = Ok(serial);
+            fallback.watch(link, clock::now_ms());
+        }
+        self.next_look_ms = 0;
+        self.switch(builtin, link);
+    }
+
+    /// Stops watching the board, and gives its port if `choice` leads to that.
+    pub(super) fn take_watched(&mut self, choice: Option<&Choice>) -> Result<End, String> {
+        let serial = std::mem::replace(&mut self.watched, Err(NOT_OPEN.into()))?;
+        match choice.is_none_or(|it| it.leads_to(serial.port.address())) {
+            true => Ok(End::Board(serial)),
+            false => Err(NOT_OPEN.into()),
+        }
+    }
+
+    /// Why the board's port is not watched, if it is not.
+    pub(super) fn watch_problem(&self) -> Option<&str> {
+        self.watched.as_ref().err().map(String::as_str)
+    }
+
+    /// Looks for the board at `choice`, and moves bytes between it and `fallback`.
+    pub(super) fn watch(&mut self, choice: &Choice, link: &mut Link, fallback: &mut Fallback) {
+        let now_ms = clock::now_ms();
+        if self.watched.is_err() && now_ms >= self.next_look_ms {
+            self.next_look_ms = now_ms + LOOK_AGAIN_MS;
+            self.watched = match choice.leads_astray() {
+                true => Err(ASTRAY.into()),
+                false => (self.open_port(choice)).inspect(|_| fallback.watch(link, now_ms)),
+            };
+        }
+        if let Ok(serial) = &mut self.watched
+            && serial.exchange(fallback, now_ms).is_err()
+        {
+            self.watched = Err(serial.gone());
+            fallback.unwatch();
+        }
+    }
+
+    /// When [`watch`](Self::watch) is next due, if the port does not announce it.
+    pub(super) fn next_watch_ms(&self, fallback: &Fallback) -> Option<u64> {
+        match &self.watched {
+            Ok(serial) if serial.readable => Some(0),
+            Ok(_) => fallback.poll_timeout(),
+            Err(_) => Some(self.next_look_ms),
+        }
+    }
+
     pub fn wake(&mut self) {
+        if let Ok(serial) = &mut self.watched {
+            serial.readable = true;
+        }
         if let Ok(End::Board(serial)) = &mut self.end {
             serial.readable = true;
         }
@@ -138,7 +213,7 @@ impl Line {
             Ok(End::Board(serial)) => match serial.exchange(link, now) {
                 Ok(()) => self.next_wake_ms = link.poll_timeout(),
                 Err(_) => {
-                    let problem = format!("the board at {} went away", serial.port.address());
+                    let problem = serial.gone();
                     self.switch(Err(problem), link);
                 }
             },
@@ -147,9 +222,33 @@ impl Line {
     }
 }
 
+impl Speaker for Link {
+    fn handle_bytes(&mut self, bytes: &[u8], now_ms: u64) {
+        self.handle_bytes(bytes, now_ms);
+    }
+
+    fn poll_transmit(&mut self, now_ms: u64) -> Option<&[u8]> {
+        self.poll_transmit(now_ms)
+    }
+}
+
+impl Speaker for Fallback {
+    fn handle_bytes(&mut self, bytes: &[u8], now_ms: u64) {
+        self.handle_bytes(bytes, now_ms);
+    }
+
+    fn poll_transmit(&mut self, now_ms: u64) -> Option<&[u8]> {
+        self.poll_transmit(now_ms)
+    }
+}
+
 impl Serial {
+    fn gone(&self) -> String {
+        format!("the board at {} went away", self.port.address())
+    }
+
     /// An error means that the board is gone.
-    fn exchange(&mut self, link: &mut Link, now_ms: u64) -> io::Result<()> {
+    fn exchange(&mut self, link: &mut impl Speaker, now_ms: u64) -> io::Result<()> {
         // A line that never falls silent must not keep the clients waiting.
         for _ in 0..16 {
             let mut bytes = [0; 4096];

@@ -2,6 +2,7 @@
 //!
 //! [`aliquot_link::Link`] does the protocol and the reconciliation. Here it gets a port and a clock.
 
+mod advice;
 mod choice;
 mod line;
 mod port;

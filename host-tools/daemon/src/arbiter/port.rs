@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use aliquot_board::Address;
 use aliquot_client::{ArbiterStatus, Code, Error, FlashFigures, LinkFigures};
 use aliquot_link::wire::Presence;
-use aliquot_link::{Answer, Command, Event, Link, Rejection, Ticket, Trouble};
+use aliquot_link::{Answer, Command, Event, Fallback, Link, Rejection, Switch, Ticket, Trouble};
 
+use super::advice;
 use super::choice::{Choice, StoredChoice};
 use super::line::Line;
 use crate::clock;
@@ -33,6 +34,8 @@ pub(crate) enum Patience {
     Look,
     /// For as long as a reset of the board takes.
     Request,
+    /// The same, but hardly longer than this many milliseconds.
+    Within(u64),
     /// For ever, since it must happen.
     Endless,
 }
@@ -47,8 +50,10 @@ pub(crate) enum Failure {
 
 /// What the port has to tell.
 pub(crate) enum News {
-    /// The link is ready, on the arbiter to look for next time.
-    Ready(StoredChoice),
+    /// The link is ready, on the arbiter to look for next time unless that only stands in.
+    Ready(Option<StoredChoice>),
+    /// The link has left the board for the built-in arbiter, or the other way round, for this reason.
+    Switched(String),
     /// It is not, for this reason.
     Down(String),
     /// It is still not, so those who wait for it may have waited long enough.
@@ -64,8 +69,10 @@ pub(crate) enum News {
 /// A move to another arbiter that is under way.
 struct Move {
     force: bool,
-    /// Where to go back to, until the ledger starts to be written to the new arbiter.
-    back: Option<Choice>,
+    /// Where to go back to, if it fails.
+    back: Choice,
+    /// The ledger has started to be written to the new arbiter.
+    is_writing: bool,
     until_ms: u64,
 }
 
@@ -74,6 +81,12 @@ pub(crate) struct Arbiter {
     line: Line,
     choice: Choice,
     moving: Option<Move>,
+    fallback: Fallback,
+    is_configured_to_fall_back: bool,
+    /// The host's copy has every lease that may be in use.
+    is_copy_whole: bool,
+    /// The link was given up for the board that is back, and has yet to say so.
+    is_returning: bool,
     /// When each command that will not wait for ever was asked.
     impatient: BTreeMap<Ticket, (u64, Patience)>,
     /// Since when the link has not been ready, as far as its events have been passed on.
@@ -89,8 +102,12 @@ pub(crate) struct Arbiter {
 }
 
 impl Arbiter {
-    pub fn new(link: Link, line: Line, choice: Choice) -> Self {
+    pub fn new(link: Link, line: Line, choice: Choice, is_copy_whole: bool) -> Self {
         Self {
+            fallback: Fallback::new(&link),
+            is_configured_to_fall_back: false,
+            is_copy_whole,
+            is_returning: false,
             link,
             line,
             choice,
@@ -114,6 +131,55 @@ impl Arbiter {
     pub fn link_mut(&mut self) -> &mut Link {
         self.has_new_work = true;
         &mut self.link
+    }
+
+    /// Says whether the configuration lets the built-in arbiter stand in for a dead board.
+    pub fn allow_fallback(&mut self, is_allowed: bool) {
+        self.is_configured_to_fall_back = is_allowed;
+    }
+
+    fn may_fall_back(&self) -> bool {
+        self.is_configured_to_fall_back
+            && self.is_copy_whole
+            && self.choice.address != Address::Builtin
+    }
+
+    fn is_on_fallback(&self) -> bool {
+        self.fallback.is_on_builtin() && self.moving.is_none()
+    }
+
+    /// Where the line should lead now.
+    fn target(&self) -> &Choice {
+        match self.is_on_fallback() {
+            true => &Choice::BUILTIN,
+            false => &self.choice,
+        }
+    }
+
+    /// Falls back or returns if that is due, and says whether it was.
+    fn switch(&mut self, now_ms: u64) -> bool {
+        if self.fallback.is_on_builtin() {
+            (self.line).watch(&self.choice, &mut self.link, &mut self.fallback);
+        }
+        let is_allowed = self.may_fall_back();
+        let why = match self.fallback.advance(&mut self.link, is_allowed, now_ms) {
+            None => return false,
+            Some(Switch::ToBuiltin) => {
+                let name = self.choice.address.to_string();
+                let cause = advice::cause(&name, &self.link, &self.line);
+                self.line.fall_back(&mut self.link, &mut self.fallback);
+                format!("falling back to the built-in arbiter, with jobs untouched: {cause}")
+            }
+            Some(Switch::ToBoard) => {
+                self.is_returning = self.link.is_ready();
+                let end = self.line.take_watched(None);
+                self.line.switch(end, &mut self.link);
+                format!("the board at {} is back, and gets the ledger", self.name())
+            }
+        };
+        self.news.push_back(News::Switched(why));
+        (self.down_since_ms, self.has_new_work) = (Some(now_ms), true);
+        true
     }
 
     /// Sends `command`. Exactly one [`News::Done`] comes for it.
@@ -155,7 +221,8 @@ impl Arbiter {
         if self.line.address().is_some_and(|it| choice.leads_to(it)) {
             self.link.connect(now_ms);
         } else {
-            let end = self.line.dial(&choice);
+            self.fallback.unwatch();
+            let end = (self.line.take_watched(Some(&choice))).or_else(|_| self.line.dial(&choice));
             let end = end.map_err(|problem| Error::new(Code::Unreachable, problem))?;
             if self.is_ready() {
                 let presence = self.link.presence();
@@ -164,9 +231,11 @@ impl Arbiter {
             }
             self.line.switch(Ok(end), &mut self.link);
         }
+        let _ = self.line.take_watched(None);
         self.moving = Some(Move {
             force,
-            back: Some(std::mem::replace(&mut self.choice, choice)),
+            back: std::mem::replace(&mut self.choice, choice),
+            is_writing: false,
             until_ms: now_ms + MOVE_MS,
         });
         self.down_since_ms.get_or_insert(now_ms);
@@ -178,9 +247,13 @@ impl Arbiter {
     /// Call [`poll_news`](Self::poll_news) afterwards.
     pub fn exchange(&mut self) {
         let now_ms = clock::now_ms();
+        // The owner stores a switch before the next arbiter is spoken to.
+        if self.moving.is_none() && self.switch(now_ms) {
+            return;
+        }
         let retried_since_ms = self.down_since_ms.filter(|_| now_ms >= self.next_retry_ms);
         if retried_since_ms.is_some() {
-            self.line.reopen(&self.choice, &mut self.link);
+            self.line.reopen(&self.target().clone(), &mut self.link);
         }
         self.has_new_work = false;
         self.line.exchange(&mut self.link);
@@ -213,13 +286,21 @@ impl Arbiter {
     fn take(&mut self, event: Event) -> Option<News> {
         match event {
             Event::Ready => {
-                self.reconnects += u64::from(self.has_been_ready && self.moving.is_none());
-                (self.down_since_ms, self.has_been_ready) = (None, true);
+                let is_again = std::mem::replace(&mut self.has_been_ready, true);
+                (self.down_since_ms, self.is_copy_whole) = (None, true);
+                if self.is_on_fallback() {
+                    return Some(News::Ready(None));
+                }
+                self.reconnects += u64::from(is_again && self.moving.is_none());
                 self.choice.board_id = self.link.identity().map(|it| it.board.id);
-                self.news
-                    .extend(self.moving.take().map(|_| News::Moved(Ok(()))));
-                Some(News::Ready(self.choice.stored()))
+                if self.moving.take().is_some() {
+                    self.link.forget_absent_board();
+                    self.fallback = Fallback::new(&self.link);
+                    self.news.push_back(News::Moved(Ok(())));
+                }
+                Some(News::Ready(Some(self.choice.stored())))
             }
+            Event::Lost if std::mem::take(&mut self.is_returning) => None,
             Event::Trouble(trouble) if self.moving.is_some() => {
                 self.move_past(trouble);
                 None
@@ -267,7 +348,11 @@ impl Arbiter {
         }
         for (ticket, (since_ms, patience)) in std::mem::take(&mut self.impatient) {
             // Some commands do run on an arbiter that is in trouble, so they get their time.
-            let has_had_time = patience == Patience::Look || now_ms >= since_ms + GAP_MS;
+            let has_had_time = match patience {
+                Patience::Look => true,
+                Patience::Within(ms) => now_ms >= since_ms + ms.min(GAP_MS),
+                _ => now_ms >= since_ms + GAP_MS,
+            };
             if !has_had_time || self.is_worth_waiting_for(since_ms, patience) {
                 self.impatient.insert(ticket, (since_ms, patience));
                 continue;
@@ -288,7 +373,7 @@ impl Arbiter {
         };
         let is_spare = matches!(trouble, Trouble::Blank | Trouble::Superseded);
         if is_spare || (moving.force && trouble.can_take_over()) {
-            moving.back = None;
+            moving.is_writing = true;
             self.link_mut().take_over();
         } else if trouble.can_take_over() {
             let message = format!("{name}: {trouble}; --force overwrites it");
@@ -301,8 +386,11 @@ impl Arbiter {
     fn give_up_move(&mut self, code: Code, message: String) {
         self.news
             .push_back(News::Moved(Err(Error::new(code, message))));
-        if let Some(back) = self.moving.take().and_then(|moving| moving.back) {
-            self.choice = back;
+        self.fallback = Fallback::new(&self.link);
+        // A fallback ends as soon as the ledger is seen on a board.
+        let can_go_back = |it: &Move| !it.is_writing || self.link.is_standing_in();
+        if let Some(moving) = self.moving.take().filter(can_go_back) {
+            self.choice = moving.back;
             (self.line).switch(Err("it is being opened again".into()), &mut self.link);
             (self.down_since_ms, self.next_retry_ms) = (Some(clock::now_ms()), 0);
         }
@@ -311,7 +399,7 @@ impl Arbiter {
     /// `builtin`, or the board's port.
     pub fn name(&self) -> String {
         let address = self.line.address();
-        address.unwrap_or(&self.choice.address).to_string()
+        address.unwrap_or(&self.target().address).to_string()
     }
 
     pub fn is_ready(&self) -> bool {
@@ -329,28 +417,27 @@ impl Arbiter {
     /// Why the arbiter is not ready, and what to do about it.
     pub fn problem(&self) -> Option<String> {
         self.down_since_ms?;
-        let name = self.name();
-        Some(match (self.link.trouble(), self.line.problem()) {
-            (Some(trouble), _)
-                if trouble.can_take_over() && self.choice.address == Address::Builtin =>
-            {
-                format!(
-                    "{name}: {trouble}. Its ledger is {}; put back the file or the board that this home \
-                 used, or write the daemon's copy of the ledger there with `aliquot board use builtin`",
-                    self.line.flash().display()
-                )
-            }
-            (Some(trouble), _) if trouble.can_take_over() => format!(
-                "{name}: {trouble}; go back to the arbiter that this home used, or move the ledger \
-                 to this one with `aliquot board use {name}`"
-            ),
-            (Some(trouble), _) => format!("{name}: {trouble}"),
-            (None, Some(problem)) if self.choice.address == Address::Builtin => problem.to_owned(),
-            (None, Some(problem)) => {
-                format!("{problem}; to go on without it, run `aliquot board use builtin`")
-            }
-            (None, None) => format!("the arbiter at {name} does not answer"),
-        })
+        let mut problem = advice::not_ready(&self.name(), &self.link, &self.line);
+        if self.is_configured_to_fall_back && !self.is_copy_whole {
+            problem += ". The daemon does not fall back by itself, since it has lost records of \
+                        leases that only the board has: end their jobs before you go on without it";
+        }
+        Some(problem)
+    }
+
+    /// The board that the built-in arbiter stands in for.
+    pub fn absent_board(&self) -> Option<&Address> {
+        (self.is_on_fallback()).then_some(&self.choice.address)
+    }
+
+    /// That it does, and why.
+    pub fn standing_in(&self) -> Option<String> {
+        (self.absent_board()).map(|it| advice::standing_in(it, &self.fallback, &self.line))
+    }
+
+    /// Whether the arbiter in use has no pins.
+    pub fn is_builtin(&self) -> bool {
+        self.target().address == Address::Builtin
     }
 
     pub fn unreachable(&self) -> Error {
@@ -372,10 +459,21 @@ impl Arbiter {
                 self.heard.1.min(since_ms + GAP_MS).max(down_ms) + LOOK_GAP_MS
             }
             Patience::Look => gap_from(down_ms),
+            Patience::Within(ms) => {
+                return self.is_worth_waiting_for(since_ms, Patience::Look)
+                    || (clock::now_ms() < since_ms.saturating_add(ms)
+                        && self.is_worth_waiting_for(since_ms, Patience::Request));
+            }
+            Patience::Request if self.is_about_to_fall_back() => return true,
             Patience::Request => gap_from(down_ms.max(since_ms)),
             Patience::Endless => return true,
         };
         self.moving.is_some() || (self.link.trouble().is_none() && clock::now_ms() < until_ms)
+    }
+
+    fn is_about_to_fall_back(&self) -> bool {
+        !self.fallback.is_on_builtin()
+            && (self.link.is_standing_in() || (self.may_fall_back() && self.link.has_board()))
     }
 
     pub fn port_is_ready(&mut self) {
@@ -391,7 +489,8 @@ impl Arbiter {
     pub fn next_wake_ms(&self) -> Option<u64> {
         let now = (self.has_new_work || self.line.has_input()).then_some(0);
         let retry = self.down_since_ms.map(|_| self.next_retry_ms);
-        [now, retry, self.line.next_wake_ms()]
+        let watch = (self.is_on_fallback()).then(|| self.line.next_watch_ms(&self.fallback));
+        [now, retry, watch.flatten(), self.line.next_wake_ms()]
             .into_iter()
             .flatten()
             .min()
@@ -409,7 +508,7 @@ impl Arbiter {
         ArbiterStatus {
             board: self.name(),
             connected: self.is_ready(),
-            problem: self.problem(),
+            problem: self.problem().or_else(|| self.standing_in()),
             braking: info.is_some_and(|info| info.braking),
             link: LinkFigures {
                 frames_sent: counters.requests + counters.retransmissions,

@@ -18,6 +18,7 @@ mod refusal;
 mod sensors;
 mod shedding;
 mod status;
+mod unread;
 mod view;
 mod vigil;
 

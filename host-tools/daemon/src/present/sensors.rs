@@ -9,12 +9,12 @@ use super::view::View;
 
 impl View<'_> {
     /// Each configured sensor, with its state if the arbiter has told it.
-    fn sensors(&self) -> impl Iterator<Item = (&Sensor, Option<Status>)> {
+    pub(super) fn sensors(&self) -> impl Iterator<Item = (&Sensor, Option<Status>)> {
         let sensors = self.arbiter.link().sensors().iter().enumerate();
         sensors.map(|(index, sensor)| (sensor, self.sensors.get(&index).copied()))
     }
 
-    fn guarded(&self, sensor: &Sensor) -> impl Iterator<Item = &str> {
+    pub(super) fn guarded(&self, sensor: &Sensor) -> impl Iterator<Item = &str> {
         let devices = self.names.catalog.device_names();
         devices
             .filter(|&(_, handle)| guards(sensor, handle))
@@ -79,6 +79,9 @@ impl View<'_> {
             Level::Starting | Level::Normal => None,
         };
         match (status.reading, threshold) {
+            _ if sensor.source.address().is_some() && self.arbiter.is_builtin() => {
+                format!("the built-in arbiter cannot read sensor {name}")
+            }
             _ if status.silent => format!("sensor {name} does not answer"),
             (None, _) => format!("sensor {name} has given no reading yet"),
             (Some(now), None) => format!("sensor {name} reads {}", show(now)),
@@ -106,6 +109,10 @@ impl View<'_> {
         let devices = self.guarded(sensor).collect::<Vec<_>>().join(", ");
         let (kind, what) = match status.level {
             Level::Starting => return None,
+            Level::Braking if status.silent && self.arbiter.absent_board().is_some() => (
+                EventKind::Brake,
+                "there is no brake to put on, and new work is paused",
+            ),
             Level::Braking => (EventKind::Brake, "the brake is on"),
             _ if was_braking => (EventKind::Brake, "the brake is off"),
             Level::Paused => (EventKind::Device, "new work is paused"),

@@ -21,6 +21,8 @@ impl View<'_> {
             arbiter: self.arbiter.status(),
             warnings: self.clamped(),
         };
+        status.warnings.extend(self.arbiter.standing_in());
+        status.warnings.extend(self.unread_sensors());
         status.warnings.extend(self.doubt());
         status.warnings.extend(self.too_old_for(self.names.catalog));
         status.warnings.extend(self.lack_of_pins());

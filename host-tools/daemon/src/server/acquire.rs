@@ -1,6 +1,7 @@
 //! Serving `acquire`.
 
 use aliquot_client::{Acquire, Code, Error, Hold};
+use aliquot_config::parse_duration;
 use aliquot_core::{QueueId, Reason, Refusal, Request, Resource, UserId};
 use aliquot_link::{Answer, Command, Rejection};
 use aliquot_logic::asked::Asked;
@@ -83,6 +84,22 @@ pub(super) fn acquire(parts: &mut Parts, asker: &Asker, mut asked: Asked) -> Res
         Purpose::Submit(asker.client, request),
     );
     Ok(())
+}
+
+/// The longest that a request will wait, if it says and that is more than nothing.
+pub(super) fn timeout_ms(asked: &Acquire) -> Option<u64> {
+    let timeout = parse_duration(asked.timeout.as_deref()?).ok()?;
+    timeout.as_millis().try_into().ok().filter(|&ms| ms > 0)
+}
+
+/// Takes the whole seconds for which a request has waited for the arbiter off its timeout.
+pub(super) fn count_wait(asked: &mut Asked, since_ms: u64) {
+    if let Some(timeout_ms) = timeout_ms(asked)
+        && let waited_s @ 1.. = clock::now_ms().saturating_sub(since_ms) / 1_000
+    {
+        let left_ms = timeout_ms.saturating_sub(waited_s * 1_000).max(1);
+        asked.first.timeout = Some(format!("{left_ms}ms"));
+    }
 }
 
 fn describe(

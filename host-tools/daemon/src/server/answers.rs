@@ -62,6 +62,11 @@ pub(super) fn take(parts: &mut Parts, purpose: Purpose, answer: Result<Answer, F
         }
         Purpose::UpdateOffer(lease) if answer.is_err() => parts.backlog.offer_again(lease),
         Purpose::UpdateOffer(_) => {}
+        Purpose::Serve(asker, Errand::BoardRead | Errand::Bootloader | Errand::BoardTest)
+            if parts.arbiter.absent_board().is_some() =>
+        {
+            parts.clients.fail(&asker, &board::absence(parts));
+        }
         // Not `Unreachable`, to which `board flash` would answer with the BOOTSEL button.
         Purpose::Serve(asker, Errand::Bootloader) if rejection == Some(Rejection::Braking) => {
             (parts.clients).fail(&asker, &Error::new(Code::Other, BoardBootloader::BRAKING));
@@ -108,10 +113,7 @@ fn reply(parts: &mut Parts, asker: &Asker, errand: Errand, answer: Answer) {
             }
             parts.clients.reply(asker, &Applied { changed, warnings });
         }
-        Errand::BoardInfo => {
-            let info = parts.view().board_info();
-            parts.clients.reply(asker, &info);
-        }
+        Errand::BoardInfo => board::describe(parts, asker),
         Errand::BoardRead => {
             let hex = match answer {
                 Answer::Flash(bytes) => hex::encode(bytes),

@@ -19,7 +19,13 @@ pub(super) fn info(parts: &mut Parts, asker: &Asker) {
             Purpose::Serve(asker.clone(), Errand::BoardInfo),
         );
     }
-    let info = parts.view().board_info();
+    describe(parts, asker);
+}
+
+/// Replies with what is known of the arbiter, and with the sensors that it cannot read.
+pub(super) fn describe(parts: &mut Parts, asker: &Asker) {
+    let mut info = serde_json::json!(parts.view().board_info());
+    info["warnings"] = parts.view().unread_sensors().into();
     parts.clients.reply(asker, &info);
 }
 
@@ -79,6 +85,7 @@ pub(super) fn move_to(parts: &mut Parts, asker: &Asker, request: &BoardUse) -> R
     asker.require_admin("change the arbiter")?;
     let address = request.board.parse().map_err(invalid)?;
     parts.arbiter.move_to(address, request.force)?;
+    parts.sensors.clear();
     parts.pending.mover = Some(asker.clone());
     Ok(())
 }
@@ -105,9 +112,18 @@ pub(super) fn set_watchdog(parts: &mut Parts, asker: &Asker, armed: bool) -> Res
     Ok(())
 }
 
+/// What was meant for a board is not for the arbiter that stands in for it.
+pub(super) fn absence(parts: &Parts) -> Error {
+    Error::new(
+        Code::Unreachable,
+        parts.arbiter.standing_in().unwrap_or_default(),
+    )
+}
+
 /// A board whose ledger is of no use can still be read, tested and flashed.
 fn require_contact(parts: &Parts) -> Result<(), Error> {
     match parts.arbiter.link().info() {
+        _ if parts.arbiter.absent_board().is_some() => Err(absence(parts)),
         Some(_) => Ok(()),
         None => parts.arbiter.require_ready(),
     }

@@ -121,6 +121,7 @@ pub(super) fn finish(parts: &mut Parts, why: Reconfiguration, result: Result<boo
             let mut warnings = view.clamped();
             warnings.extend(fencing::warnings(parts));
             warnings.extend(view.lack_of_pins());
+            warnings.extend(view.sensors_without_board());
             if view.names.catalog.devices().is_empty() {
                 warnings.push(view.explain_none());
             }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use aliquot_client::{Event, EventKind};
+use aliquot_client::{Event, EventKind, Notice};
 use aliquot_config::{Catalog, Settings, compile};
 use aliquot_core::Lease;
 use aliquot_link::{self as link, Link, wire};
@@ -35,6 +35,10 @@ fn hear(parts: &mut Parts, news: News) {
             parts.record(plain_event(EventKind::Link, problem));
             parts.pending.must_retry = true;
         }
+        News::Switched(why) => {
+            parts.sensors.clear();
+            parts.record(plain_event(EventKind::Link, why));
+        }
         News::StillDown => {
             // A keeper that seems stuck may only be waiting for the arbiter, and its death would
             // free nothing now.
@@ -43,6 +47,9 @@ fn hear(parts: &mut Parts, news: News) {
                 && !parts.arbiter.is_worth_waiting_for(0, Patience::Request)
             {
                 parts.leases.excuse_releases(&parts.arbiter.unreachable());
+            }
+            if !parts.arbiter.is_ready() && !parts.arbiter.is_worth_waiting_for(0, Patience::Look) {
+                time_out_waits(parts);
             }
             parts.pending.must_retry = true;
         }
@@ -61,6 +68,14 @@ fn hear(parts: &mut Parts, news: News) {
             }
         }
         News::Link(event) => follow(parts, event),
+    }
+}
+
+/// Ends the waits that the arbiter would have ended by now, were it in reach.
+fn time_out_waits(parts: &mut Parts) {
+    let cause = parts.arbiter.unreachable();
+    for (client, ended) in parts.leases.time_out_waits(&cause) {
+        parts.clients.notify(client, &Notice::Ended(ended));
     }
 }
 
@@ -124,10 +139,19 @@ fn follow(parts: &mut Parts, event: link::Event) {
     }
 }
 
-fn link_is_up(parts: &mut Parts, choice: StoredChoice) {
-    let message = format!("the arbiter is ready ({})", parts.arbiter.name());
+fn link_is_up(parts: &mut Parts, choice: Option<StoredChoice>) {
+    let ready = || format!("the arbiter is ready ({})", parts.arbiter.name());
+    let message = parts.arbiter.standing_in().unwrap_or_else(ready);
     parts.record(plain_event(EventKind::Link, message));
-    if parts.saved.choice.as_ref() != Some(&choice) {
+    if parts.arbiter.is_builtin() {
+        for warning in parts.view().unread_sensors() {
+            parts.record(plain_event(EventKind::Device, warning));
+        }
+    }
+    if std::mem::take(&mut parts.saved.lacks_records) {
+        parts.store.folder.set_lacks_records(false);
+    }
+    if let Some(choice) = choice.filter(|it| parts.saved.choice.as_ref() != Some(it)) {
         match parts.store.folder.save(SideFile::Board, &choice) {
             Ok(()) => parts.saved.choice = Some(choice),
             Err(error) => log(format_args!(

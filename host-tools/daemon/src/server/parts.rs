@@ -85,6 +85,8 @@ pub(super) struct Saved {
     pub choice: Option<StoredChoice>,
     /// The last lease that may have been handed over, once the arbiter has said which it has.
     pub handed_over: Option<u64>,
+    /// The home is marked as having lost records of leases.
+    pub lacks_records: bool,
     /// Why the files could not be written, the last time that it was tried.
     pub problem: Option<Error>,
     /// More of the past is due to be deleted.
@@ -113,6 +115,8 @@ impl Parts {
         let patience = match purpose {
             Purpose::Free(..) => Patience::Endless,
             Purpose::Survey(_) => Patience::Look,
+            Purpose::Submit(_, request) => (request.wait.millis().filter(|&ms| ms > 0))
+                .map_or(Patience::Request, Patience::Within),
             _ => Patience::Request,
         };
         let ticket = self.arbiter.call(command.into(), patience);

@@ -25,13 +25,16 @@ use crate::limits::EVENT_PAGE;
 use crate::present::{Dialect, difference};
 
 /// Serves a request that came at `since_ms` or, if it needs an arbiter that is not ready, puts it aside.
-pub(super) fn serve(parts: &mut Parts, since_ms: u64, mut asker: Asker, message: Message) {
+pub(super) fn serve(parts: &mut Parts, since_ms: u64, mut asker: Asker, mut message: Message) {
     if let Op::Acquire(asked) = &message.op {
         parts.leases.asks(&asker.peer, asked.key.as_deref());
     }
     if must_wait(parts, since_ms, &message.op) {
         parts.pending.deferred.push((since_ms, asker, message));
     } else {
+        if let Op::Acquire(asked) = &mut message.op {
+            acquire::count_wait(asked, since_ms);
+        }
         asker.is_admin = parts.names.is_admin(&asker.peer);
         if let Err(error) = dispatch(parts, &asker, message) {
             parts.clients.fail(&asker, &error);
@@ -48,7 +51,10 @@ fn must_wait(parts: &Parts, since_ms: u64, op: &Op) -> bool {
         Op::First(ConfigApply(_) | ConfigDiff(_) | BoardRead(_) | BoardBootloader(_)) => {
             Patience::Request
         }
-        Op::Acquire(_) | Op::Update(_) | Op::SetBudget(_) | Op::BoardTest(_) => Patience::Request,
+        Op::Acquire(asked) => {
+            acquire::timeout_ms(asked).map_or(Patience::Request, Patience::Within)
+        }
+        Op::Update(_) | Op::SetBudget(_) | Op::BoardTest(_) => Patience::Request,
         Op::Job(JobRequest::Submit(_) | JobRequest::UpdateJob(_)) => Patience::Look,
         Op::First(request) if subject(request).is_some_and(|id| may_turn_up(parts, id)) => {
             Patience::Request
@@ -268,6 +274,7 @@ fn greet(parts: &mut Parts, asker: &Asker) {
         .partition(|it| it.is_present);
     reply["board_features"] = present.iter().map(|it| it.name).collect();
     reply["board_update_adds"] = absent.iter().map(|it| it.gives).collect();
+    reply["stands_in_for"] = json!(parts.arbiter.absent_board().map(ToString::to_string));
     reply["guards"] = json!(fencing::guards(parts));
     reply["ledger"] = json!(parts.ledger_name());
     parts.clients.reply(asker, &reply);

@@ -1,6 +1,7 @@
 //! Acting on what the machine tells: processes that have gone, and the readings of the GPUs.
 
 use aliquot_client::{Done, EndReason, Event, EventKind};
+use aliquot_config::Fallback;
 use aliquot_core::{Condition, DeviceId, Health};
 use aliquot_sensors::{Reading, Sensor, Source};
 
@@ -47,6 +48,7 @@ pub(super) fn hear(parts: &mut Parts) {
 pub(super) fn configure(parts: &mut Parts) {
     let catalog = &parts.names.catalog;
     parts.leases.set_grace(catalog.settings().grace);
+    (parts.arbiter).allow_fallback(catalog.settings().fallback == Fallback::Builtin);
     parts.machine.configure(catalog, parts.fence.is_possible());
     parts.fence.touch();
     (parts.lost_devices).retain(|id| parts.machine.gpus.device(id).is_some());

@@ -42,6 +42,7 @@ pub(super) fn open(
     let (boot, most_clients) = (Boot::this()?, limits::clients().map_err(io::Error::other)?);
     let (mut store, rows) = Store::open(folder, boot.number())?;
     let folder = &mut store.folder;
+    let has_lost_records = !folder.warnings.is_empty();
     let memory: Memory = folder.load(SideFile::Memory)?.unwrap_or_default();
     let stored_choice = folder.load(SideFile::Board)?;
     let made = folder.load(SideFile::Queues)?.unwrap_or_default();
@@ -78,6 +79,10 @@ pub(super) fn open(
             memory.display()
         ))
     })?;
+    if has_lost_records && link.has_board() {
+        folder.set_lacks_records(true);
+    }
+    let is_copy_whole = !(link.has_board() && (has_lost_records || folder.lacks_records()));
     let line = Line::new(folder.file("ledger.flash"), boot, registry, PORT)?;
     let (choice, passed_over) = Choice::make(stored_choice.as_ref(), board, &memory, home);
 
@@ -88,7 +93,7 @@ pub(super) fn open(
         launches: Launches::new(registry, LAUNCHES)?,
         job_store: JobStore::open(&store.folder)?,
         names: Names { catalog, made },
-        arbiter: Arbiter::new(link, line, choice),
+        arbiter: Arbiter::new(link, line, choice, is_copy_whole),
         machine,
         clients: Clients::listen(home, registry, LISTENER, most_clients)?,
         metrics,
@@ -102,6 +107,7 @@ pub(super) fn open(
         saved: Saved {
             memory: Some(memory),
             choice: stored_choice,
+            lacks_records: !is_copy_whole,
             ..Saved::default()
         },
         is_stopping: false,

@@ -124,6 +124,11 @@ pub(super) fn store(parts: &mut Parts) {
     if let (Some(problem), None) = (&problem, &parts.saved.problem) {
         log(problem);
     }
+    // A grant may have been told and not stored, so the next daemon must ask the board.
+    if problem.is_some() != parts.saved.problem.is_some() && !parts.saved.lacks_records {
+        let lacks = problem.is_some() && parts.arbiter.link().has_board();
+        parts.store.folder.set_lacks_records(lacks);
+    }
     parts.saved.problem = problem;
 }
 

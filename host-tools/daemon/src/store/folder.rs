@@ -15,6 +15,7 @@ use serde_json::value::RawValue;
 pub(super) const VERSION: u32 = 2;
 /// How long a daemon that is on its way out, or in, may hold the lock without listening.
 const HANDOVER: Duration = Duration::from_secs(10);
+const LACKS_RECORDS: &str = "records-lost";
 
 /// The folder of state, held against other daemons.
 pub(crate) struct Folder {
@@ -126,6 +127,20 @@ impl Folder {
             Some(id) => self.lock.write_all_at(mark(id).as_bytes(), 0),
             None => self.lock.set_len(0),
         }
+    }
+
+    /// Whether records of leases were lost or could not be stored, and that has not been made good.
+    pub fn lacks_records(&self) -> bool {
+        self.file(LACKS_RECORDS).exists()
+    }
+
+    /// Sets that. It need not be synced, since no lease outlives the boot.
+    pub fn set_lacks_records(&self, lacks: bool) {
+        let path = self.file(LACKS_RECORDS);
+        let _ = match lacks {
+            true => fs::write(path, ""),
+            false => fs::remove_file(path),
+        };
     }
 
     /// Reads what [`save`](Self::save) wrote. A file that cannot be read is set aside, with a warning.

@@ -1,12 +1,13 @@
 //! Following the arbiter: what it did while no daemon ran, and what it does now.
 
-use aliquot_client::{Code, EndReason, Error, Hold};
+use aliquot_client::{Code, EndReason, Ended, Error, Hold, LeaseId};
 use aliquot_core::{self as core, Cause};
 
 use super::effect::{Closed, Effect, ToMachine};
 use super::entry::RETRY_MS;
 use super::record::{Awaiting, Description, Ending, Facts, Phase, Record, Tether, Timer, Want};
 use super::table::Leases;
+use crate::caller::ClientId;
 
 /// How long a holder whose process cannot be watched has to attach again.
 const ABSENCE_MS: u64 = 60_000;
@@ -174,6 +175,38 @@ impl Leases {
                 }
             }
         });
+    }
+
+    /// Gives up the waits whose timeout has passed while the arbiter is out of reach, for this
+    /// `cause`. Their leases close only when it is back, so this gives the holders to tell now.
+    pub fn time_out_waits(&mut self, cause: &Error) -> Vec<(ClientId, Ended)> {
+        let mut holders = Vec::new();
+        self.entries(|mut entry| {
+            let (id, record) = (entry.record.id(), &mut *entry.record);
+            let due_ms = (record.lease.request.wait.millis())
+                .map(|wait_ms| record.facts.asked_ms.saturating_add(wait_ms));
+            if !matches!(record.facts.phase, Phase::Waiting)
+                || due_ms.is_none_or(|due_ms| due_ms > entry.shared.now_ms)
+            {
+                return;
+            }
+            let ended = Ended {
+                lease: LeaseId(id),
+                reason: EndReason::TimedOut,
+                message: format!("its timeout passed, and nothing is granted now: {cause}"),
+                ..Ended::default()
+            };
+            let mut holder = record.listener();
+            record.attached = None;
+            for (asker, _) in record.take_waiters(|want| *want == Want::Grant) {
+                holder.take_if(|it| *it == asker.client);
+                let message = format!("lease {id} ended: {}", ended.message);
+                entry.push(Effect::Fail(asker, Error::new(Code::NoRoom, message)));
+            }
+            holders.extend(holder.map(|client| (client, ended)));
+            entry.abandon(EndReason::TimedOut.into());
+        });
+        holders
     }
 
     pub(super) fn close(&mut self, id: u64, ending: Ending, at_ms: Option<u64>) {

@@ -20,7 +20,7 @@ pub(crate) fn table(status: &Status, shedding: &[ShedStatus], width: usize) -> T
     let rows = status.sensors.iter().map(|sensor| {
         let all = status.devices.len() > 1 && sensor.devices.len() == status.devices.len();
         let shed = shedding.iter().find(|it| it.sensor == sensor.name);
-        row(sensor, shed).text(if all {
+        row(sensor, shed, status.arbiter.connected).text(if all {
             "all devices".to_owned()
         } else {
             sensor.devices.join(", ")
@@ -29,7 +29,7 @@ pub(crate) fn table(status: &Status, shedding: &[ShedStatus], width: usize) -> T
     Table::new(&COLUMNS, rows, width)
 }
 
-fn row(sensor: &SensorStatus, shed: Option<&ShedStatus>) -> Row {
+fn row(sensor: &SensorStatus, shed: Option<&ShedStatus>, is_current: bool) -> Row {
     let reading = sensor
         .temperature_mc
         .map(i64::from)
@@ -51,6 +51,7 @@ fn row(sensor: &SensorStatus, shed: Option<&ShedStatus>) -> Row {
         .maybe(shed.map(|it| unit(it.shed)))
         .maybe(sensor.brake.map(unit))
         .cell(match sensor.state {
+            SensorState::Ok if !is_current => "stale".yellow(),
             SensorState::Ok if shed.is_some_and(|it| it.held_back_ms.is_some()) => {
                 "holding back".yellow()
             }

@@ -1,9 +1,11 @@
 //! The firmware images under emulation. Nothing here has run on a physical board.
 
 mod commands;
+mod fallback;
 mod faults;
 mod instructions;
 mod limits;
+mod outage;
 mod pico;
 mod power;
 mod self_test;

@@ -195,7 +195,8 @@ fn running_build(
     let address = match route {
         Route::Daemon(client) => {
             let info = client.call_again(GetBoardInfo {})?;
-            return Ok(info.answers.then_some((info.arbiter.board, info.build)));
+            let is_back = info.answers && info.kind != "builtin";
+            return Ok(is_back.then_some((info.arbiter.board, info.build)));
         }
         Route::Direct(Address::Auto) => {
             match usb::list()

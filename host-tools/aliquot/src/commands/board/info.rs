@@ -28,7 +28,14 @@ pub fn run(context: &Context) -> Result<(), Failure> {
             .collect();
         lines.join("\n")
     })?;
-    if info.kind == "builtin" && !aliquot_board::usb::list().is_empty() {
+    if let Some(problem) = info
+        .arbiter
+        .problem
+        .as_ref()
+        .filter(|_| info.arbiter.connected)
+    {
+        output::warning(problem);
+    } else if info.kind == "builtin" && !aliquot_board::usb::list().is_empty() {
         output::note("a board is plugged in and is not used; `aliquot board use auto` moves to it");
     }
     match &info.arbiter.problem {

@@ -14,8 +14,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use aliquot_board::{Address, UDEV_RULE, usb};
-use aliquot_client::BoardUse;
-use serde_json::json;
+use aliquot_client::{BoardUse, Client, GetBoardInfo, GetStatus, Request, SensorState};
+use serde_json::{Value, json};
 
 use crate::{Context, Failure, output};
 
@@ -105,16 +105,35 @@ fn list(context: &Context) -> Result<(), Failure> {
 
 fn move_to(target: &Address, force: bool, context: &Context) -> Result<(), Failure> {
     let board = target.to_string();
-    let info = context.connect()?.call(BoardUse { board, force })?;
+    let mut client = context.connect()?;
+    let info = client.call(BoardUse { board, force })?;
+    let warnings = unread_sensors(&mut client, info.kind == "builtin").unwrap_or_default();
+    warnings.iter().for_each(output::warning);
     let given = context.board.as_deref().and_then(|text| text.parse().ok());
     if given.is_some_and(|given: Address| given != *target && given != Address::Auto) {
         output::hint(format_args!(
             "ALIQUOT_BOARD or --board still names the old arbiter; unset it, or set it to {target}"
         ));
     }
-    context.show(&info, || {
+    let mut shown = json!(info);
+    shown["warnings"] = warnings.into();
+    context.show(&shown, || {
         format!("the arbiter is now {}", info.arbiter.board)
     })
+}
+
+/// What the daemon has to say of the sensors that its new arbiter cannot read.
+fn unread_sensors(client: &mut Client, is_builtin: bool) -> Result<Vec<String>, Failure> {
+    /// A board has heard from a sensor, or has given up on it, within this.
+    const FIRST_READINGS: Duration = Duration::from_secs(3);
+    if !is_builtin {
+        wait(FIRST_READINGS, || {
+            let sensors = client.call(GetStatus {})?.sensors;
+            Ok((sensors.iter().all(|it| it.state != SensorState::Silent)).then_some(()))
+        })?;
+    }
+    let info: Value = client.call_untyped(&Request::from(GetBoardInfo {}), false)?;
+    Ok(serde_json::from_value(info["warnings"].clone()).unwrap_or_default())
 }
 
 /// Polls until `attempt` gives a value, or `timeout` has passed.

@@ -1,7 +1,8 @@
 //! The way to a board that may or may not be in use.
 
 use aliquot_board::{Address, OpenError};
-use aliquot_client::{Client, GetBoardInfo, Hello};
+use aliquot_client::{Client, GetBoardInfo, Hello, Request};
+use serde_json::Value;
 
 use crate::{Context, Failure};
 
@@ -19,11 +20,15 @@ pub fn route(context: &Context, is_in_bootloader: bool) -> Result<Route, Failure
         address => address,
     };
     if let Ok(mut client) = Client::connect(&context.home()?) {
-        let used = client.call(Hello {})?.board;
+        let hello: Value = client.call_untyped(&Request::from(Hello {}), false)?;
+        // A daemon that has fallen back holds its board's port, or takes it as soon as it is there.
+        let absent = hello["stands_in_for"].as_str();
+        let used = absent.or(hello["board"].as_str()).unwrap_or_default();
         let is_meant =
             used != "builtin" && (address == Address::Auto || used == address.to_string());
         // If the daemon's board is up, the one in its bootloader is another.
-        if is_meant && !(is_in_bootloader && client.call(GetBoardInfo {})?.arbiter.connected) {
+        let may_be_another = is_in_bootloader && absent.is_none();
+        if is_meant && !(may_be_another && client.call(GetBoardInfo {})?.arbiter.connected) {
             return Ok(Route::Daemon(Box::new(client)));
         }
     }

@@ -141,13 +141,17 @@ fn board(arbiter: &ArbiterStatus, report: &mut Report) {
         "builtin" => "the built-in arbiter".to_owned(),
         port => format!("the board at {port}"),
     };
-    if arbiter.connected {
-        report.pass("board", format!("{name} answers"));
-    } else {
-        let problem = arbiter.problem.as_deref().unwrap_or("the link is down");
-        let fix = "check the cable and `aliquot board list`; to go on without the board, run \
-                   `aliquot board use builtin`";
-        report.fail("board", format!("{name}: {problem}"), fix);
+    let fix = "check the cable and `aliquot board list`";
+    match (arbiter.connected, &arbiter.problem) {
+        (true, None) => report.pass("board", format!("{name} answers")),
+        (true, Some(standing_in)) => {
+            let fix = format!("{fix}; `aliquot board use builtin` gives the board up for good");
+            report.fail("board", standing_in, fix);
+        }
+        (false, problem) => {
+            let problem = problem.as_deref().unwrap_or("the link is down");
+            report.fail("board", format!("{name}: {problem}"), fix);
+        }
     }
     let (bad, good) = (arbiter.link.bad_frames, arbiter.link.frames_received);
     if bad > 10 && bad * 100 > good {
@@ -166,7 +170,18 @@ fn sensors(status: &Status, report: &mut Report) {
     for sensor in &status.sensors {
         let name = &sensor.name;
         let cooling = "check the cooling and the load; `aliquot status` has the reading";
+        let is_wired = !sensor.kind.starts_with("gpu-");
         match sensor.state {
+            _ if !status.arbiter.connected => {
+                let message = format!("{name} has no current reading: the arbiter is out of reach");
+                report.fail("sensor", message, "bring the arbiter back first");
+            }
+            SensorState::Silent if is_wired && status.arbiter.board == "builtin" => {
+                let fix = "use the board that it is wired to, or remove its [[sensor]]; \
+                           with `when-silent = \"ignore\"` its devices take work unguarded";
+                let message = format!("{name} gives no reading: only a board can read it");
+                report.fail("sensor", message, fix);
+            }
             SensorState::Ok => report.pass("sensor", format!("{name} is within its limits")),
             SensorState::Paused => report.warn("sensor", format!("{name} pauses grants"), cooling),
             SensorState::Braking => report.fail("sensor", format!("{name} is braking"), cooling),
@@ -182,6 +197,7 @@ fn sensors(status: &Status, report: &mut Report) {
 fn attached_boards(daemon: Option<&Daemon>, report: &mut Report) {
     let arbiter = daemon.map(|daemon| &daemon.status.arbiter);
     let is_builtin = arbiter.is_some_and(|arbiter| arbiter.board == "builtin");
+    let is_standing_in = arbiter.is_some_and(|it| it.connected && it.problem.is_some());
     if !is_builtin && arbiter.is_some_and(|arbiter| arbiter.connected) {
         return;
     }
@@ -190,7 +206,7 @@ fn attached_boards(daemon: Option<&Daemon>, report: &mut Report) {
         if access(&board.path, Access::READ_OK | Access::WRITE_OK).is_err() {
             let fix = aliquot_board::OpenError::NotPermitted(board.path.clone());
             report.warn("permissions", format!("{path} is closed to you"), fix);
-        } else if is_builtin {
+        } else if is_builtin && !is_standing_in {
             let message = format!("a board is plugged in at {path}, and is not used");
             report.warn("board", message, "run `aliquot board use auto`");
         }

@@ -11,11 +11,12 @@ use aliquot_job::{Caught, KEEPER_NAME, Launch, Limits, Placed, Running, Signal, 
 use aliquot_logic::keeper::{Action, Call, Company, Input, Keeper, Plan, Report, Stamp};
 use rustix::process::{self, Pid};
 
-use super::front::{Front, Gone, Phase};
+use super::front::{Front, Gone, Phase, status_after};
 use super::report::Reporter;
 use super::sleep::sleep_until;
 use super::warden::Warden;
 use super::{Args, detach, guest, program, systemd};
+use crate::outage::{self, Patience};
 use crate::session::Session;
 use crate::{Context, Failure, output};
 
@@ -73,7 +74,21 @@ pub fn keep(
         command: program::shown(&args.command),
         ..args.request.to_acquire()
     };
-    let lease = (surroundings.session).acquire_again(&request, &args.request.newer())?;
+    let patience = Patience {
+        is_detached: args.detach,
+        is_quiet: args.quiet || context.json,
+    };
+    let newer = args.request.newer();
+    let lease: Lease = outage::ride_out(
+        &mut surroundings.session,
+        &request,
+        &patience,
+        |client, request| client.again(|it| it.acquire_untyped(request, &newer, None)),
+        |until| {
+            program::check(&args.command)?;
+            sleep_in_no_line(&surroundings.signals, surroundings.front.as_ref(), until)
+        },
+    )?;
     if args.detach {
         // While it waits, it must outlive the login too.
         surroundings.place(lease.lease, Company::Keepers);
@@ -127,6 +142,22 @@ pub fn keep_task(
         give_up_ms: None,
     };
     surroundings.serve(Keeper::new(plan, lease, 0))
+}
+
+/// Sleeps while the keeper has no lease, so that any signal but a child's ends it.
+fn sleep_in_no_line(
+    signals: &Signals,
+    front: Option<&Front>,
+    until: Instant,
+) -> Result<(), Failure> {
+    sleep_until([Some(signals.as_fd()), front.map(AsFd::as_fd)], Some(until));
+    let own = || std::iter::from_fn(|| signals.take()).find(|it| it.signal != Signal::CHILD);
+    let signal = match front.map_or(Ok(None), Front::take) {
+        Ok(caught) => caught.or_else(own).map(|it| it.signal),
+        Err(Gone) => Some(Signal::KILL),
+    };
+    let gave_up = |signal| Failure::new(status_after(signal), "gave up waiting for the arbiter");
+    signal.map(gave_up).map_or(Ok(()), Err)
 }
 
 /// Gets out of the way of signals that are sent to the caller's process group, and says which group
