@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: "The board is unreachable. Running jobs go on, and no new one starts."
 
+      - alert: AliquotFallback
+        expr: aliquot_arbiter_fallback == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The built-in arbiter stands in for the board, whose sensors are not read."
+
       - alert: AliquotBraking
         expr: aliquot_arbiter_braking == 1
         labels: { severity: critical }
