@@ -76,3 +76,11 @@ fn a_slip_is_named_with_its_line() {
     let blind = fittings("[[device]]\nid = 'a'\n[[fan]]\ncurve = { 40C = '30%' }");
     assert!(blind.unwrap_err().message.contains("add a [[sensor]]"));
 }
+
+#[test]
+fn a_watchdog_is_refused_beside_a_fallback() {
+    let error = fittings("fallback = 'builtin'\n[watchdog]").unwrap_err();
+    assert!(error.message.contains("remove one of them"), "{error}");
+    assert_eq!(error.line, Some(2));
+    assert!(fittings("fallback = 'none'\n[watchdog]").is_ok());
+}

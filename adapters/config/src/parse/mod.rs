@@ -103,6 +103,14 @@ fn settings(top: Value<'_>) -> Result<Settings> {
         queues::default_queue(value, &settings)
     })?;
     queues::check_idle(&settings)?;
+    if let Some(watchdog) = file.get("watchdog")
+        && settings.fallback == crate::Fallback::Builtin
+    {
+        return Err(watchdog.error(
+            "[watchdog] cannot go with fallback = \"builtin\": a board that had only lost its link \
+             would reset the host that goes on without it; remove one of them",
+        ));
+    }
     Ok(settings)
 }
 

@@ -54,7 +54,8 @@ impl View<'_> {
     /// That the configuration counts on pins which the arbiter lacks.
     pub(crate) fn lack_of_pins(&self) -> Option<String> {
         let kind = self.arbiter.link().identity()?.board.kind;
-        (kind == BoardKind::BUILTIN && self.names.catalog.settings().has_fittings()).then(|| {
+        let is_by_choice = kind == BoardKind::BUILTIN && self.arbiter.standing_in().is_none();
+        (is_by_choice && self.names.catalog.settings().has_fittings()).then(|| {
             "the built-in arbiter has no pins, so [[fan]] and [watchdog] do nothing; `aliquot board \
              use auto` moves to a board"
                 .into()
