@@ -158,9 +158,9 @@ fn a_request_for_a_paused_device_is_told_which_sensor_it_is() {
     let rig = rig_with(&format!(
         "{ONE_GPU}[[sensor]]\nkind = \"lm75\"\naddress = 0x49\npause = \"80C\""
     ));
-    let reason = "gpu0 is paused: sensor lm75@0x49";
-    rig.run("acquire --no-wait").fails(75, reason);
-    rig.run("acquire --detach").ok().says(reason);
+    let (paused, sensor) = ("gpu0 is paused: ", "sensor lm75@0x49");
+    rig.run("acquire --no-wait").fails(75, paused).says(sensor);
+    rig.run("acquire --detach").ok().says(paused).says(sensor);
 }
 
 #[test]

@@ -27,10 +27,12 @@ fn a_newer_word_goes_only_to_a_client_that_knows_it() {
             "ledger",
             "out_of_memory",
             "place",
+            "power",
             "release_many",
             "shutdown",
             "update",
-            "usage"
+            "usage",
+            "watchdog"
         ])
     );
     for (client, hold) in [(&mut old, "manual"), (&mut new, "unknown")] {
