@@ -109,3 +109,22 @@ fn too_many_watts_shed_a_job_that_did_not_ask_to_come_back_and_others_are_held_b
     assert!(status["shedding"][1]["held_back_ms"].as_u64() > Some(0));
     assert!(next.granted().finish().success());
 }
+
+#[test]
+fn in_the_manuals_edge_box_a_retrain_that_draws_too_much_gives_way_to_the_camera() {
+    let (mut board, rig) = edge_box();
+    let example = include_str!("../../../../examples/edge-box.toml");
+    let meter = "\"pmbus\"\naddress = 0x10\ndirect = { m = 3160, r = -3 }";
+    let example = example.replace("\"ina226\"\naddress = 0x40\nshunt = \"2mOhm\"", meter);
+    assert_eq!(rig.apply(&example).ok().stderr, "");
+    let retrain = rig.job("--gpu 1/2").granted();
+    board.set_power(110);
+    eventually("the watts to be measured", || {
+        let status: Value = rig.run("status --json").json();
+        (status["power"]["unclaimed_mw"] == 40_000).then_some(())
+    });
+    let camera = rig.job("--queue camera --gpu 1/2 --power 45W");
+    rig.until_state(retrain.lease, None);
+    board.set_power(10);
+    assert!(camera.granted().finish().success());
+}
