@@ -28,6 +28,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
+    if args.budget.as_deref() == Some("reset") {
+        return Err(Error::new(Code::Invalid, "\"reset\" is no budget; use --reset").into());
+    }
     let mut client = context.connect()?;
     if !(client.again(|it| it.capabilities())?.capabilities).contains(&"power".into()) {
         let message = "the daemon that runs is too old for a power budget; restart it with \
@@ -39,6 +42,15 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         let _: Applied = client.again(|it| it.call_untyped(&request, false))?;
     }
     let power = client.again(Overview::fetch)?.power;
+    if args.budget.is_some()
+        && power
+            .as_ref()
+            .is_some_and(|it| it.budget_mw > it.configured_mw)
+    {
+        crate::output::warning(
+            "that is more than the configured budget, and so may overload the supply",
+        );
+    }
     context.show(&json!({ "power": power }), || match &power {
         Some(power) => power_in_words(power),
         None => "there is no power budget; [power] in the configuration sets one".into(),

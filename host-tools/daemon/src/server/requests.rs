@@ -260,7 +260,9 @@ fn greet(parts: &mut Parts, asker: &Asker) {
         shared: mode & 0o011 != 0,
         user: asker.peer.user.clone(),
         admin: asker.is_admin,
-        board: parts.arbiter.name(),
+        // A fallback ends by itself, so it is no reason to advise `board use`.
+        board: (parts.arbiter.absent_board())
+            .map_or_else(|| parts.arbiter.name(), ToString::to_string),
         metrics: parts.metrics.as_ref().map(|it| it.address().to_string()),
         ..Greeting::default()
     };

@@ -58,6 +58,8 @@ fn the_box_goes_on_loudly_and_the_board_gets_the_new_ledger_back() {
     rig.run("events")
         .prints("falling back to the built-in arbiter");
     rig.run("board info").ok().says("stands in");
+    assert_eq!(rig.run("status").ok().stderr, "");
+    assert!(!rig.run("events").stdout.contains("board use builtin"));
     rig.run("board dump flash.bin").fails(69, "stands in");
     rig.run("board test").fails(69, "stands in");
     rig.write("image.uf2", fs::read(firmware("aliquot-pico.uf2")).unwrap());

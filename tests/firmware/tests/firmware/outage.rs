@@ -146,3 +146,21 @@ fn moving_to_a_board_that_lacks_a_sensor_says_what_pauses() {
     let moved = rig.run(&format!("board use {}", board.address())).ok();
     moved.says("the board cannot read sensor lm75@0x48, so new work is paused on gpu0");
 }
+
+#[test]
+fn cancel_stops_a_job_and_does_not_wait_for_the_board() {
+    let mut board = Qemu::start();
+    let rig = configured(&board.address(), ONE_GPU);
+    rig.run("submit --gpu 1 -- sleep 1000").ok();
+    rig.until("it runs", |status| {
+        status.leases.iter().any(|it| it.pid.is_some())
+    });
+    board.kill();
+    rig.until("the board is gone", |status| !status.arbiter.connected);
+    rig.run("cancel j1").fails(69, "the jobs are being stopped");
+    board.restart();
+    eventually("it to be cancelled", || {
+        (rig.run("jobs --all").stdout.contains("cancelled") && rig.status().leases.is_empty())
+            .then_some(())
+    });
+}

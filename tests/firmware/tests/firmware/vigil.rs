@@ -52,6 +52,9 @@ fn a_fan_follows_its_curve_and_a_stalled_one_pauses_its_device() {
     let job = rig.job("--gpu 1/2").waiting();
     (rig.run(&format!("why {}", job.lease)).ok()).prints("fan 1 has stalled");
     (rig.run("events").ok()).prints("fan 1 has stalled, so new work is paused for gpu0");
+    let doctor = rig.run("doctor");
+    assert!(doctor.stdout.contains("its tachometer wire"), "{doctor:#?}");
+    assert_eq!(doctor.status, Some(1));
     board.block_fan(0, false);
     assert!(job.granted().finish().success());
     rig.run("events").ok().prints("fan 1 turns again");
