@@ -30,8 +30,8 @@ pub const GIVEN: usize = 1;
 pub const HIDDEN: usize = 2;
 /// The part of what was counted that the driver can take back unasked: pools, and graphs' memory.
 pub const ELASTIC: usize = 3;
-/// The part that the driver's figure for the process may leave out: managed memory.
-pub const MANAGED: usize = 4;
+/// The part that the driver's figure for the process may leave out: managed memory, and calls under way.
+pub const UNSEEN: usize = 4;
 pub const CELL_WORDS: usize = 5;
 
 /// Where things are in the tally of a lease with this many devices.
@@ -67,7 +67,7 @@ pub struct Cell {
     pub given: u64,
     pub hidden: i64,
     pub elastic: u64,
-    pub managed: u64,
+    pub unseen: u64,
 }
 
 impl Cell {
@@ -80,7 +80,7 @@ impl Cell {
             taken: word(TAKEN),
             hidden: word(HIDDEN) as i64,
             elastic: word(ELASTIC),
-            managed: word(MANAGED),
+            unseen: word(UNSEEN),
         }
     }
 
@@ -91,8 +91,8 @@ impl Cell {
     pub fn corrected(self, earlier: Self, figure: u64) -> i64 {
         let beyond = |taken: u64, given: u64| figure.wrapping_sub(taken.wrapping_sub(given)) as i64;
         let least = beyond(self.taken, earlier.given);
-        let managed = self.managed.max(earlier.managed);
-        let most = beyond(earlier.taken, self.given).saturating_add_unsigned(managed);
+        let unseen = self.unseen.max(earlier.unseen);
+        let most = beyond(earlier.taken, self.given).saturating_add_unsigned(unseen);
         // Whatever a driver says, what only the process can give back stays counted.
         let floor = (self.elastic as i64).wrapping_neg();
         self.hidden.max(least).min(most).max(floor)

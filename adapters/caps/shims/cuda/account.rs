@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::driver::{self, OUT_OF_MEMORY, Ordinal, SUCCESS, Status};
-use crate::layout::{ELASTIC, GIVEN, HIDDEN, MANAGED, TAKEN};
+use crate::layout::{ELASTIC, GIVEN, HIDDEN, TAKEN, UNSEEN};
 use crate::pools;
 use crate::process::Process;
 
@@ -54,9 +54,11 @@ impl Account {
         if status != SUCCESS {
             self.refund(bytes);
         }
+        self.settle(bytes);
         status
     }
 
+    /// If this gives true, [`settle`](Self::settle) once the driver has the bytes or they are refunded.
     #[inline]
     pub fn reserve(self, bytes: u64) -> bool {
         bytes == 0 || self.try_to_reserve(bytes) == Some(true) || self.insist(bytes)
@@ -70,12 +72,20 @@ impl Account {
         if self.used().saturating_add(bytes) > self.cap() {
             return Some(false);
         }
+        // A measurement by another thread must not take them for hidden memory that has gone.
+        self.word(UNSEEN).fetch_add(bytes, SeqCst);
         self.word(TAKEN).fetch_add(bytes, SeqCst);
         if self.used() <= self.cap() {
             return Some(true);
         }
         self.refund(bytes);
+        self.settle(bytes);
         None
+    }
+
+    #[inline]
+    pub fn settle(self, bytes: u64) {
+        self.word(UNSEEN).fetch_sub(bytes, SeqCst);
     }
 
     /// Frees what the driver too would free before it refused, and tries again.
@@ -104,7 +114,7 @@ impl Account {
 
     /// Notes a change in how much of what is counted is managed memory.
     pub fn count_managed(self, bytes: i64) {
-        self.word(MANAGED).fetch_add(bytes as u64, SeqCst);
+        self.word(UNSEEN).fetch_add(bytes as u64, SeqCst);
     }
 
     /// Notes that a pool or the graphs, which had `old` bytes, have `new`. So many were reserved for it.

@@ -90,6 +90,7 @@ pub unsafe fn allocate_rows(
                 account.refund(least);
                 return OUT_OF_MEMORY;
             }
+            account.settle(bytes - least);
             remember(account, *out, bytes, false);
         }
         SUCCESS

@@ -192,6 +192,7 @@ pub unsafe fn allocate(
         let status = real();
         // A pool grows in large steps, and its free blocks may all be too small.
         let (_, has_grown_more) = charge(account, pool, least);
+        account.settle(least);
         if status != SUCCESS || !has_grown_more || account.is_within_cap() {
             return status;
         }

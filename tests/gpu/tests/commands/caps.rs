@@ -160,6 +160,18 @@ fn the_cap_is_for_all_processes_and_threads_together() {
 }
 
 #[test]
+fn a_call_that_is_under_way_while_another_thread_measures_gives_no_room() {
+    let capped = Capped::new();
+    let (_, command) = capped.lease();
+    for _ in 0..100 {
+        let mut taker = Taker::start(&mut command());
+        assert!(taker.takes(ROOM_MIB - 64));
+        assert_eq!(taker.ask("fill 16"), "64");
+        taker.kill();
+    }
+}
+
+#[test]
 fn a_process_that_is_killed_at_any_moment_leaks_nothing_and_blocks_nobody() {
     let capped = Capped::new();
     let (_, command) = capped.lease();
