@@ -193,11 +193,14 @@ const MINUTE_MS: u64 = 60 * SECOND_MS;
 const HOUR_MS: u64 = 60 * MINUTE_MS;
 const DAY_MS: u64 = 24 * HOUR_MS;
 
-/// Parses a duration such as `90s`, `1.5h`, `1h30m`, `2 days` or `01:30:00`, to the millisecond.
+/// Parses a duration such as `90s`, `1.5h`, `1h30m`, `2 days`, `01:30:00` or Slurm's
+/// `1-12:00:00`, to the millisecond.
 ///
 /// A bare number is seconds, as it is for `timeout` and `sleep`.
 pub fn parse_duration(text: &str) -> Result<Duration, BadValue> {
-    let parts = if text.contains(':') {
+    let parts = if text.trim().contains('-') && !text.trim().starts_with('-') {
+        days_ms
+    } else if text.contains(':') {
         clock_ms
     } else {
         units_ms
@@ -207,6 +210,26 @@ pub fn parse_duration(text: &str) -> Result<Duration, BadValue> {
         ms if ms > 100 * 365 * DAY_MS => Err(bad("the longest is 100 years")),
         ms => Ok(Duration::from_millis(ms)),
     }
+}
+
+/// Slurm's `days-hours:minutes` and `days-hours:minutes:seconds`. Its `days-hours` is refused,
+/// since `03-01` could be a date.
+fn days_ms(text: &str) -> Result<u64, String> {
+    let (days, clock) = text.split_once('-').unwrap_or_default();
+    let parts: Vec<&str> = [days].into_iter().chain(clock.split(':')).collect();
+    let is_number = |(index, part): (usize, &&str)| {
+        let is_allowed = |c: char| c.is_ascii_digit() || (c == '.' && index == 3);
+        !part.is_empty() && part.chars().all(is_allowed)
+    };
+    if !(3..=4).contains(&parts.len()) || !parts.iter().enumerate().all(is_number) {
+        return Err("with a dash it is days-hours:minutes:seconds".into());
+    }
+    let with_units = parts.iter().zip(["d", "h", "m", "s"]);
+    units_ms(
+        &with_units
+            .flat_map(|(part, unit)| [*part, unit])
+            .collect::<String>(),
+    )
 }
 
 fn clock_ms(text: &str) -> Result<u64, String> {

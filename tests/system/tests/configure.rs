@@ -140,6 +140,21 @@ fn import_prints_toml_and_lists_what_it_drops() {
 }
 
 #[test]
+fn config_check_rounds_an_unwieldy_share_only_for_people() {
+    let rig = Rig::new();
+    rig.write("box.toml", "[[queue]]\nname = 'a'\nlimit = '19.9998%'");
+    let table = rig.run("config check box.toml --total gpu=8").ok().stdout;
+    assert!(table.contains(" 1.6 ") && !table.contains('/'), "{table}");
+    let exact: Value = rig.run("config check box.toml --total gpu=8 --json").json();
+    assert!(
+        exact["queues"][1]["limit"]["gpu"]
+            .as_str()
+            .unwrap()
+            .contains('/')
+    );
+}
+
+#[test]
 fn simulate_compares_configurations_and_writes_a_page() {
     let rig = Rig::new();
     rig.write("one.toml", ONE_GPU);

@@ -148,7 +148,7 @@ impl Names {
         let slice = match request.gpu.0 {
             0 if request.gpu_mem > 0 => aliquot_config::format_size(request.gpu_mem.into()),
             0 => "1".into(),
-            _ => request.gpu.to_string(),
+            units => aliquot_config::short::gpus(units.into()),
         };
         let count = if request.count > 1 {
             format!("{} x ", request.count)

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use aliquot_client::{Amounts, Shares};
 use aliquot_config::{
-    Catalog, Host, Resolved, ResolvedQueue, format_amount, name, parse_total, resource_name, text,
+    Catalog, Host, Resolved, ResolvedQueue, name, parse_total, resource_name, short, text,
 };
 use aliquot_core::{PartitionId, Resource, Resources};
 use serde::Serialize;
@@ -127,7 +127,7 @@ fn table(queues: &[Queue<'_>]) -> String {
         .collect();
     let row = |label: String, kind: &str, amounts: Amounts, of_parent: Option<Shares>| {
         let amounts = Resources::from(amounts);
-        let amounts = counted.iter().map(|&it| format_amount(it, amounts[it]));
+        let amounts = counted.iter().map(|&it| short::amount(it, amounts[it]));
         let share = of_parent
             .filter(|_| total.gpu > 0)
             .map(|shares| format!("{:.1}%", f64::from(shares.gpu_ppm) / 1e4));

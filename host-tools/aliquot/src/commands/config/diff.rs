@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use aliquot_client::{Amounts, Bounds, ConfigDiff, Difference, QueueChange};
-use aliquot_config::{format_amount, resource_name, text};
+use aliquot_config::{resource_name, short, text};
 use aliquot_core::{Demand, Resource};
 
 use super::{Loaded, accounts};
@@ -78,7 +78,7 @@ fn table(queues: &[QueueChange]) -> String {
     for queue in queues {
         for resource in Resource::ALL {
             let amount =
-                |amounts: Amounts| format_amount(resource, Demand::from(amounts)[resource]);
+                |amounts: Amounts| short::amount(resource, Demand::from(amounts)[resource]);
             let pair = |part: fn(&Bounds) -> Amounts| {
                 [&queue.before, &queue.after].map(|it| it.as_ref().map(part).map(amount))
             };
