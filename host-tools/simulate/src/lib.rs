@@ -28,4 +28,4 @@ pub use engine::{Fault, simulate};
 pub use html::html_report;
 pub use outcome::{NeverRan, QueueOutcome, Run};
 pub use summary::text_report;
-pub use trace::{Job, MAX_TRACE_MIB, Name, Trace, TraceError, guarded};
+pub use trace::{Job, MAX_TRACE_MIB, Name, Rename, Trace, TraceError, guarded};

@@ -191,6 +191,19 @@ fn simulate_compares_configurations_and_writes_a_page() {
 }
 
 #[test]
+fn simulate_asks_what_a_strange_column_is() {
+    let rig = Rig::new();
+    rig.write("two.toml", TWO_GPUS);
+    rig.write("jobs.csv", "submit,duration,cards\n0,60,2\n0,60,2\n");
+    rig.run("simulate jobs.csv --config two.toml")
+        .fails(2, "gpu=cards");
+    let results: Value = rig
+        .run("simulate jobs.csv --config two.toml --column gpu=cards --json")
+        .json();
+    assert_eq!(results["runs"][0]["span_s"], 120.0);
+}
+
+#[test]
 fn simulate_replays_the_boxs_own_history() {
     let rig = Rig::with_config(&two_teams(""));
     rig.run("run --queue vision --gpu 1/3 -- true").ok();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use aliquot_config::{Compiled, Found, Host, parse_total, text};
 use aliquot_core::{Amount, Resources, limits};
-use aliquot_simulate::{MAX_TRACE_MIB, Run, Trace, html_report, simulate, text_report};
+use aliquot_simulate::{MAX_TRACE_MIB, Rename, Run, Trace, html_report, simulate, text_report};
 use serde::Serialize;
 
 use super::config::Loaded;
@@ -17,11 +17,12 @@ use crate::{Context, Failure, output};
 ///
 /// The real scheduler decides, and nothing on this box is touched. A trace is a CSV file with the
 /// columns submit and duration and any of job, queue, user, gpu, gpu-mem, count, cpu, mem,
-/// priority, time, service and partition; or Alibaba's pod list; or the output of
-/// `aliquot events --json`.
+/// priority, time, service and partition; the output of `aliquot events --json` or of Slurm's
+/// sacct; the Standard Workload Format; or a log of Philly, Helios, Acme or Alibaba.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   aliquot simulate week.csv --config now.toml --config new.toml --report out.html
+  aliquot simulate theirs.csv --config new.toml --column gpu=cards --column submit=created
   aliquot events --json | aliquot simulate - --config new.toml --total gpu=8,gpu-mem=192GiB")]
 pub struct Args {
     /// The jobs, or - for standard input
@@ -31,6 +32,10 @@ pub struct Args {
     /// A configuration to try; give several to compare them
     #[arg(short, long, value_name = "FILE", required = true, value_hint = clap::ValueHint::FilePath)]
     config: Vec<PathBuf>,
+
+    /// Read the trace's column THEIRS as OURS, such as gpu=cards; skip=THEIRS leaves it out
+    #[arg(long, value_name = "OURS=THEIRS")]
+    column: Vec<Rename>,
 
     /// Use equal devices with these totals in place of each file's devices and host
     #[arg(long, value_name = "AMOUNTS", value_parser = parse_total)]
@@ -57,7 +62,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     let file = args.trace.display();
     let in_file = |error: &dyn std::fmt::Display| Failure::usage(format!("{file}: {error}"));
     let text = text::read(&args.trace, MAX_TRACE_MIB).map_err(|error| in_file(&error))?;
-    let trace = Trace::parse(&text).map_err(|error| in_file(&error))?;
+    let trace = Trace::parse_with(&text, &args.column).map_err(|error| in_file(&error))?;
     drop(text);
     trace.notes.iter().for_each(output::note);
 

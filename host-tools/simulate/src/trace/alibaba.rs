@@ -2,27 +2,34 @@
 
 use aliquot_config::parse_gpu;
 
-use super::table::Kind::{Number, Text};
-use super::table::{Column, Row, Table};
-use super::{Job, Trace, TraceError, parse_ms, parse_whole};
+use super::cells::{parse_ms, parse_whole};
+use super::columns::Column;
+use super::columns::Kind::{Number, Text};
+use super::layout::Layout;
+use super::remarks::{Remark, Remarks};
+use super::table::{Row, Table};
+use super::{Job, Trace, TraceError};
 
-pub const COLUMNS: &[Column] = &[
-    Column::required(&["num-gpu"], Number),
-    Column::required(&["gpu-milli"], Number),
-    Column::required(&["creation-time"], Number),
-    Column::required(&["scheduled-time"], Number),
-    Column::required(&["deletion-time"], Number),
-    Column::optional(&["name"], Text),
-    Column::optional(&["qos"], Text),
-    Column::optional(&["cpu-milli"], Number),
-    Column::optional(&["memory-mib"], Number),
-    // These two say nothing that a replay needs, so they go without a note.
-    Column::optional(&["gpu-spec"], Text),
-    Column::optional(&["pod-phase"], Text),
-];
+pub const LAYOUT: Layout = Layout {
+    columns: &[
+        Column::required("num-gpu", &["num-gpu"], Number),
+        Column::required("gpu-milli", &["gpu-milli"], Number),
+        Column::required("creation-time", &["creation-time"], Number),
+        Column::required("scheduled-time", &["scheduled-time"], Number),
+        Column::required("deletion-time", &["deletion-time"], Number),
+        Column::optional("job", &["name"], Text),
+        Column::optional("queue", &["qos"], Text),
+        Column::optional("user", &[], Text),
+        Column::optional("cpu-milli", &["cpu-milli"], Number),
+        Column::optional("memory-mib", &["memory-mib"], Number),
+        Column::optional("gpu-spec", &["gpu-spec"], Text),
+        Column::skipped(&["pod-phase"]),
+    ],
+    read,
+};
 
 /// Takes the GPU tasks that ran. Each arrives when it was created, and runs as long as it did.
-pub fn read(table: &Table<'_>, trace: &mut Trace) -> Result<(), TraceError> {
+fn read(table: &Table<'_>, trace: &mut Trace, remarks: &mut Remarks) -> Result<(), TraceError> {
     let (mut without_gpu, mut never_ran) = (0, 0);
     table.for_each_row(|row| {
         match (
@@ -32,6 +39,7 @@ pub fn read(table: &Table<'_>, trace: &mut Trace) -> Result<(), TraceError> {
             (0, _) => without_gpu += 1,
             (_, None) => never_ran += 1,
             (count, Some(start_ms)) => {
+                remarks.add_if(row.text("gpu-spec").is_some(), Remark::Model);
                 let job = job(row, count, start_ms, trace)?;
                 trace.jobs.push(job);
             }
@@ -56,12 +64,13 @@ fn job(row: &Row<'_>, count: u32, start_ms: u64, trace: &mut Trace) -> Result<Jo
         .required("deletion-time", parse_ms)?
         .checked_sub(start_ms);
     Ok(Job {
-        name: row.text("name").unwrap_or_default().to_owned(),
+        name: row.text("job").unwrap_or_default().to_owned(),
         line: row.line,
         submit_ms: row.required("creation-time", parse_ms)?,
         duration_ms: duration_ms
             .ok_or_else(|| row.error("deletion-time", "it is before the scheduled time"))?,
-        queue: row.text("qos").map(|qos| trace.intern(qos)),
+        queue: row.text("queue").map(|name| trace.intern(name)),
+        user: row.text("user").map(|name| trace.intern(name)),
         gpu: Some(
             gpu.ok_or_else(|| row.error("gpu-milli", format!("{milli} is not from 1 to 1000")))?,
         ),

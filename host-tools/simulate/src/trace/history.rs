@@ -6,7 +6,7 @@ use aliquot_client::{Event, EventKind, Lease};
 use aliquot_core::Amount;
 use serde::Deserialize;
 
-use super::{Job, Trace, TraceError};
+use super::{Job, Trace, TraceError, check_entry};
 
 /// An event on a line of its own, or a page of them as the socket gives it.
 #[derive(Deserialize)]
@@ -75,6 +75,7 @@ fn for_each_event(text: &str, mut each: impl FnMut(usize, Event)) -> Result<(), 
         let json = &text[start..values.byte_offset()];
         line += json.matches('\n').count();
         start = values.byte_offset();
+        check_entry(json, line)?;
         match serde_json::from_str::<Page>(json)
             .map_err(|error| bad(line, error))?
             .events

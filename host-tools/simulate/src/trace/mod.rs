@@ -1,27 +1,37 @@
 //! Reads a trace: the jobs that a simulation replays.
 
 mod alibaba;
+mod cells;
+mod columns;
 mod export;
+mod helios;
 mod history;
+mod layout;
 mod number;
+mod philly;
 mod plain;
+mod remarks;
+mod sacct;
+mod swf;
 mod table;
 mod timestamp;
 
+pub use columns::Rename;
 pub use export::guarded;
 
 use std::collections::HashMap;
 use std::fmt::Display;
 
 use aliquot_client::Event;
-use aliquot_config::text::quoted;
 use aliquot_core::Amount;
 use unicode_normalization::UnicodeNormalization;
 
-use table::Table;
+use remarks::Remarks;
 
 /// The largest trace file, which is some four million jobs.
 pub const MAX_TRACE_MIB: u32 = 512;
+/// The largest object in a trace that is JSON, where a line may be the whole file.
+const MAX_ENTRY_MIB: usize = 16;
 
 /// Jobs in order of arrival. The first arrives at time 0.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -78,14 +88,25 @@ impl TraceError {
 }
 
 impl Trace {
-    /// Reads our own CSV, the Alibaba format, or the output of `aliquot events --json`.
+    /// Reads a trace in any layout that is known, which it tells from the content.
     pub fn parse(text: &str) -> Result<Self, TraceError> {
-        let mut trace = Self::default();
-        if text.trim_start().starts_with('{') {
-            history::read(text, &mut trace)?;
-        } else {
-            trace.read_table(text)?;
+        Self::parse_with(text, &[])
+    }
+
+    /// The same for a table in which some columns have other names.
+    pub fn parse_with(text: &str, renames: &[Rename]) -> Result<Self, TraceError> {
+        let (mut trace, mut remarks) = (Self::default(), Remarks::default());
+        match (text.trim_start().starts_with('{'), philly::entries(text)) {
+            (false, None) => layout::read(text, renames, &mut trace, &mut remarks)?,
+            _ if !renames.is_empty() => {
+                return Err(TraceError(
+                    "this is JSON, which has no columns; leave out --column".into(),
+                ));
+            }
+            (_, Some(entries)) => philly::read(text, entries, &mut trace, &mut remarks)?,
+            (true, None) => history::read(text, &mut trace)?,
         }
+        trace.notes.extend(remarks.notes());
         if trace.jobs.is_empty() {
             let reasons: String = trace.notes.iter().map(|note| format!("; {note}")).collect();
             return Err(TraceError(format!("there are no jobs to replay{reasons}")));
@@ -114,20 +135,6 @@ impl Trace {
         &self.names[name.0 as usize]
     }
 
-    fn read_table(&mut self, text: &str) -> Result<(), TraceError> {
-        let ours = Table::find(text, plain::COLUMNS);
-        let known = ours.as_ref().map_or(0, Table::known_count);
-        let theirs =
-            Table::find(text, alibaba::COLUMNS).filter(|table| table.known_count() > known);
-        let (table, read): (_, fn(&Table<'_>, &mut Self) -> _) = match (theirs, ours) {
-            (Some(table), _) => (table, alibaba::read),
-            (None, Some(table)) => (table, plain::read),
-            (None, None) => return Err(no_header(text)),
-        };
-        self.notes.extend(table.ignored());
-        read(&table, self)
-    }
-
     /// An accent may be typed as part of its letter or after it; both are one name.
     fn intern(&mut self, text: &str) -> Name {
         if let Some(&name) = self.index.get(text) {
@@ -153,29 +160,14 @@ impl Trace {
     }
 }
 
-fn no_header(text: &str) -> TraceError {
-    const EXAMPLE: &str = "a trace starts with a header such as job,queue,submit,duration,gpu";
-    match text
-        .lines()
-        .enumerate()
-        .find(|(_, line)| !line.trim().is_empty())
-    {
-        Some((index, line)) => {
-            TraceError::at(index + 1, format!("{EXAMPLE}, not {}", quoted(line)))
-        }
-        None => TraceError(format!("the file is empty; {EXAMPLE}")),
+fn check_entry(json: &str, line: usize) -> Result<(), TraceError> {
+    match json.len() > MAX_ENTRY_MIB << 20 {
+        true => Err(TraceError::at(
+            line,
+            format!(
+                "this entry is larger than the limit of {MAX_ENTRY_MIB} MiB; give each job or event its own"
+            ),
+        )),
+        false => Ok(()),
     }
-}
-
-fn parse_ms(text: &str) -> Result<u64, aliquot_config::BadValue> {
-    aliquot_config::parse_duration(text).map(|duration| duration.as_millis() as u64)
-}
-
-fn parse_whole<T: std::str::FromStr>(text: &str) -> Result<T, String> {
-    text.parse().map_err(|_| {
-        format!(
-            "{} is not a whole number in range (for example 2)",
-            quoted(text)
-        )
-    })
 }

@@ -1,58 +1,119 @@
 //! Our own CSV: a column for each flag of a request, plus `submit` and `duration`.
 
 use aliquot_config::text::quoted;
-use aliquot_config::{parse_cpu, parse_draw, parse_gpu, parse_size};
+use aliquot_config::{parse_cpu, parse_draw, parse_size, suggest};
+use aliquot_core::Amount;
 use aliquot_core::limits::LEASE_POWER_MW;
 
+use super::cells::{parse_devices, parse_ms, parse_whole};
+use super::columns::Kind::{Number, Text};
+use super::columns::{Column, may_count_gpus, scales_gpus};
 use super::export::unguarded;
-use super::table::Kind::{Number, Text};
-use super::table::{Column, Row, Table};
-use super::{Job, Trace, TraceError, parse_ms, parse_whole, timestamp};
+use super::layout::Layout;
+use super::remarks::Remarks;
+use super::table::{Row, Table};
+use super::timestamp::Clock;
+use super::{Job, Trace, TraceError};
 
-pub const COLUMNS: &[Column] = &[
-    Column::required(
-        &[
-            "submit",
-            "submit-time",
-            "submitted",
-            "arrival",
-            "arrival-time",
-        ],
-        Number,
-    ),
-    Column::required(&["duration", "runtime", "run-time"], Number),
-    Column::optional(&["job", "name", "id", "lease"], Text),
-    Column::optional(&["queue"], Text),
-    Column::optional(&["user"], Text),
-    Column::optional(&["partition"], Text),
-    Column::optional(&["gpu", "gpus"], Number),
-    Column::optional(&["gpu-mem"], Number),
-    Column::optional(&["count"], Number),
-    Column::optional(&["cpu", "cpus"], Number),
-    Column::optional(&["mem", "memory"], Number),
-    Column::optional(&["power"], Number),
-    Column::optional(&["priority"], Number),
-    Column::optional(&["time"], Number),
-    Column::optional(&["service"], Text),
+const SUBMIT: &[&str] = &[
+    "submit",
+    "submit-time",
+    "submitted",
+    "arrival",
+    "arrival-time",
+];
+const GPU: &[&str] = &[
+    "gpu",
+    "gpus",
+    "num-gpu",
+    "num-gpus",
+    "gpu-num",
+    "gpu-count",
+    "n-gpu",
+    "n-gpus",
+    "ngpu",
+    "ngpus",
+];
+const CPU: &[&str] = &[
+    "cpu",
+    "cpus",
+    "num-cpu",
+    "num-cpus",
+    "cpu-num",
+    "cpu-count",
+    "ncpus",
 ];
 
-pub fn read(table: &Table<'_>, trace: &mut Trace) -> Result<(), TraceError> {
-    let mut has_dates = None;
+pub const LAYOUT: Layout = Layout {
+    columns: &[
+        Column::required("submit", SUBMIT, Number),
+        Column::required("duration", &["duration", "runtime", "run-time"], Number),
+        Column::optional("job", &["job", "name", "id", "lease"], Text),
+        Column::optional("queue", &["queue"], Text),
+        Column::optional("user", &["user"], Text),
+        Column::optional("partition", &["partition"], Text),
+        Column::optional("gpu", GPU, Number),
+        Column::optional("gpu-mem", &["gpu-mem"], Number),
+        Column::optional("count", &["count"], Number),
+        Column::optional("cpu", CPU, Number),
+        Column::optional("mem", &["mem", "memory"], Number),
+        Column::optional("power", &["power"], Number),
+        Column::optional("priority", &["priority"], Number),
+        Column::optional("time", &["time"], Number),
+        Column::optional("service", &["service"], Text),
+        // It may stand beside a name.
+        Column::optional("job-id", &["job-id"], Text),
+    ],
+    read,
+};
+
+fn read(table: &Table<'_>, trace: &mut Trace, _: &mut Remarks) -> Result<(), TraceError> {
+    // Only under our own heading is an empty cell known to mean our default.
+    let is_ours = (table.heading("gpu"))
+        .is_none_or(|it| it.eq_ignore_ascii_case("gpu") || it.eq_ignore_ascii_case("gpus"));
+    check_unused(table, is_ours)?;
+    let is_sized = ["gpu", "gpu-mem", "count"].iter().any(|it| table.has(it));
+    // A misspelling of one of our other columns has its own note.
+    let is_strange = |heading| {
+        suggest::closest(heading, LAYOUT.columns.iter().map(|it| it.name))
+            .is_none_or(|near| near == "gpu")
+    };
+    if !is_sized && table.unused().any(is_strange) {
+        let note = "no column is read as \"gpu\", so each job takes one device; name one with --column gpu=NAME";
+        trace.notes.push(note.into());
+    }
+    let mut clock = Clock::default();
     table.for_each_row(|row| {
-        let date = row.text("submit").filter(|cell| timestamp::is_date(cell));
-        if *has_dates.get_or_insert(date.is_some()) != date.is_some()
-            && row.text("submit").is_some()
-        {
-            return Err(row.error("submit", "dates and offsets cannot be mixed in one trace"));
+        let job = job(row, clock.read(row, "submit")?, trace)?;
+        if job.gpu.is_none() && !is_ours {
+            return Err(row.error("gpu", "the cell is empty; write 0 for a job with no GPU"));
         }
-        let submit_ms = match date {
-            Some(date) => timestamp::parse_ms(date).map_err(|why| row.error("submit", why))?,
-            None => row.required("submit", parse_ms)?,
-        };
-        let job = job(row, submit_ms, trace)?;
+        if job.gpu == Some(Amount::ZERO) && job.gpu_mem_mib > Some(0) {
+            return Err(row.error(
+                "gpu-mem",
+                "a gpu of 0 asks for no device, so leave this empty",
+            ));
+        }
         trace.jobs.push(job);
         Ok(())
     })
+}
+
+/// Refuses to go on without a column that may say how much GPU the jobs had.
+fn check_unused(table: &Table<'_>, is_ours: bool) -> Result<(), TraceError> {
+    let matters = |heading: &&str| match table.has("gpu") {
+        true => !is_ours && !table.is_renamed("gpu") && scales_gpus(heading),
+        false => may_count_gpus(heading),
+    };
+    match table.unused().find(matters) {
+        Some(heading) => Err(table.error(format!(
+            "column {} may say what the jobs asked for, and is not one that we know; add --column {} if it does, or --column {} if not",
+            quoted(heading),
+            quoted(&format!("gpu={heading}")),
+            quoted(&format!("skip={heading}")),
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn job(row: &Row<'_>, submit_ms: u64, trace: &mut Trace) -> Result<Job, TraceError> {
@@ -62,10 +123,13 @@ fn job(row: &Row<'_>, submit_ms: u64, trace: &mut Trace) -> Result<Job, TraceErr
             "this looks like a row of totals, not a job; remove it",
         ));
     }
+    let devices = row.number("gpu", parse_devices)?.unwrap_or_default();
+    let count: Option<u32> = row.number("count", parse_whole)?;
     let mut name = |column| row.text(column).map(|text| trace.intern(unguarded(text)));
     Ok(Job {
         name: row
             .text("job")
+            .or(row.text("job-id"))
             .map(unguarded)
             .unwrap_or_default()
             .to_owned(),
@@ -75,9 +139,9 @@ fn job(row: &Row<'_>, submit_ms: u64, trace: &mut Trace) -> Result<Job, TraceErr
         queue: name("queue"),
         user: name("user"),
         partition: name("partition"),
-        gpu: row.number("gpu", parse_gpu)?,
+        gpu: devices.gpu,
         gpu_mem_mib: row.number("gpu-mem", parse_size)?,
-        count: row.number("count", parse_whole)?,
+        count: devices.count.or(count),
         cpu_milli: row.number("cpu", parse_cpu)?.unwrap_or(0),
         mem_mib: row.number("mem", parse_size)?.unwrap_or(0),
         power_mw: row

@@ -5,83 +5,50 @@ use aliquot_config::text::quoted;
 use csv::StringRecord;
 
 use super::TraceError;
+use super::columns::{self, Column, Kind, Rename, SKIP, fold};
 use super::number::Notation;
 
 /// How far down the header may be.
-const MOST_LINES_ABOVE: usize = 100;
+pub const MOST_LINES_ABOVE: usize = 100;
+/// A longer line is not taken for the header.
+const LONGEST_HEADER: usize = 64 << 10;
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
-/// A column that a format knows: its name, then other names for it, all in [`fold`]ed form.
-pub struct Column {
-    pub names: &'static [&'static str],
-    pub kind: Kind,
-    pub required: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Text,
-    /// Starts with a number, in the file's notation.
-    Number,
-}
-
-impl Column {
-    pub const fn required(names: &'static [&'static str], kind: Kind) -> Self {
-        Self {
-            names,
-            kind,
-            required: true,
-        }
-    }
-
-    pub const fn optional(names: &'static [&'static str], kind: Kind) -> Self {
-        Self {
-            names,
-            kind,
-            required: false,
-        }
-    }
-
-    fn is_named(&self, folded: &str) -> bool {
-        self.names.contains(&folded)
-    }
-}
-
 /// A header and the text below it.
+#[derive(Clone)]
 pub struct Table<'a> {
     columns: &'static [Column],
     header: Vec<String>,
+    /// What each cell of the header stands for.
+    roles: Vec<Option<&'static Column>>,
+    renamed: Vec<&'static str>,
     header_line: usize,
     separator: u8,
+    has_quoting: bool,
     body: &'a str,
 }
 
-/// One row of data, read by the names of its columns.
+/// One row of data, read by our names for its columns.
 pub struct Row<'a> {
     pub line: usize,
     cells: &'a StringRecord,
+    header: &'a [String],
     positions: &'a [(&'static str, usize)],
     notation: Notation,
 }
 
 impl<'a> Table<'a> {
     /// Takes the line near the top that names most of `columns`, if it names at least two.
-    pub fn find(text: &'a str, columns: &'static [Column]) -> Option<Self> {
+    pub fn find(text: &'a str, columns: &'static [Column], renames: &[Rename]) -> Option<Self> {
         let mut best: Option<Self> = None;
         let mut end = 0;
-        for (index, line) in text
-            .split_inclusive('\n')
-            .take(MOST_LINES_ABOVE)
-            .enumerate()
-        {
+        for (header_line, line) in (1..=MOST_LINES_ABOVE).zip(text.split_inclusive('\n')) {
             end += line.len();
             for separator in SEPARATORS {
                 let table = Self {
-                    columns,
-                    header: split(line, separator),
-                    header_line: index + 1,
+                    header_line,
                     separator,
-                    body: &text[end..],
+                    ..Self::with_header(&split(line, separator), &text[end..], columns, renames)
                 };
                 if table.known_count() > best.as_ref().map_or(1, Self::known_count) {
                     best = Some(table);
@@ -91,30 +58,104 @@ impl<'a> Table<'a> {
         best
     }
 
-    /// How many of the header's cells name a known column.
-    pub fn known_count(&self) -> usize {
-        self.header
-            .iter()
-            .filter(|name| self.column(name).is_some())
-            .count()
+    /// For a `body` with bars between its cells and no header of its own.
+    pub fn with_header(
+        header: &[impl AsRef<str>],
+        body: &'a str,
+        columns: &'static [Column],
+        renames: &[Rename],
+    ) -> Self {
+        let header: Vec<String> = header.iter().map(|it| it.as_ref().to_owned()).collect();
+        let role = |heading: &String| columns::role(heading, columns, renames);
+        Self {
+            columns,
+            roles: header.iter().map(role).collect(),
+            renamed: renames.iter().map(|it| it.ours).collect(),
+            header,
+            header_line: 0,
+            separator: b'|',
+            has_quoting: true,
+            body,
+        }
     }
 
-    /// A note for each column that is not read.
-    pub fn ignored(&self) -> impl Iterator<Item = String> {
-        let unknown = self
-            .header
-            .iter()
-            .filter(|name| !name.is_empty() && self.column(name).is_none());
-        unknown.map(|name| {
-            let known = self.columns.iter().map(|column| column.names[0]);
-            let hint =
-                suggest::closest(name, known).map(|near| format!("; did you mean {near:?}?"));
-            format!(
-                "column {} is not used{}",
-                quoted(name),
-                hint.unwrap_or_default()
-            )
+    /// For the output of a program that puts bars between cells, and quotes nothing.
+    pub fn without_quoting(&self) -> Self {
+        Self {
+            has_quoting: self.separator != b'|',
+            ..self.clone()
+        }
+    }
+
+    /// How many of the header's cells name a known column.
+    pub fn known_count(&self) -> usize {
+        self.roles.iter().flatten().count()
+    }
+
+    /// What the file calls the column that we call `name`.
+    pub fn heading(&self, name: &str) -> Option<&str> {
+        Some(&self.header[self.giving(name).next()?])
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.heading(name).is_some()
+    }
+
+    pub fn has_heading(&self, folded: &str) -> bool {
+        self.header.iter().any(|heading| fold(heading) == folded)
+    }
+
+    pub fn is_renamed(&self, name: &str) -> bool {
+        self.renamed.contains(&name)
+    }
+
+    /// The headings of the columns that are not read.
+    pub fn unused(&self) -> impl Iterator<Item = &str> {
+        (self.header.iter().zip(&self.roles))
+            .filter(|(heading, role)| !heading.is_empty() && role.is_none())
+            .map(|(heading, _)| heading.as_str())
+    }
+
+    /// A note for each of them.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        self.unused().map(|heading| {
+            let absent = self.columns.iter().filter(|it| !self.has(it.name));
+            let known = absent.filter_map(|column| column.headings.first().copied());
+            let more = match suggest::closest(heading, known) {
+                _ if columns::limits_placement(heading) => {
+                    "; if it limits where jobs may run, real waits may be longer".into()
+                }
+                Some(near) => format!("; did you mean {near:?}?"),
+                None => String::new(),
+            };
+            format!("column {} is not used{more}", quoted(heading))
         })
+    }
+
+    /// Makes sure that each of `renames` has taken effect, and that no column is missing.
+    pub fn check(&self, renames: &[Rename]) -> Result<(), TraceError> {
+        for (index, Rename { ours, theirs }) in renames.iter().enumerate() {
+            let why = if !self.has_heading(&fold(theirs)) {
+                let hint = suggest::hint(theirs, self.header.iter().map(String::as_str));
+                format!("the file has no such column; {hint}")
+            } else if renames[..index]
+                .iter()
+                .any(|it| fold(&it.theirs) == fold(theirs))
+            {
+                "that column is named twice; leave one out".into()
+            } else if !self.has(ours) {
+                format!("this layout takes no {ours:?} from a column; leave it out")
+            } else {
+                continue;
+            };
+            let rename = quoted(&format!("{ours}={theirs}"));
+            return Err(TraceError(format!("--column {rename}: {why}")));
+        }
+        self.positions().map(drop)
+    }
+
+    pub fn error(&self, why: impl std::fmt::Display) -> TraceError {
+        TraceError::at(self.header_line.max(1), why)
     }
 
     /// Calls `each` on every row that is not blank.
@@ -128,31 +169,31 @@ impl<'a> Table<'a> {
             each(&Row {
                 line,
                 cells,
+                header: &self.header,
                 positions: &positions,
                 notation,
             })
         })
     }
 
-    fn column(&self, name: &str) -> Option<&'static Column> {
-        let folded = fold(name);
-        self.columns.iter().find(|column| column.is_named(&folded))
+    /// Where the columns are that give `name`.
+    fn giving(&self, name: &str) -> impl Iterator<Item = usize> {
+        (0..self.roles.len()).filter(move |&at| self.roles[at].is_some_and(|it| it.name == name))
     }
 
     fn positions(&self) -> Result<Vec<(&'static str, usize)>, TraceError> {
         let mut positions = Vec::new();
-        for column in self.columns {
-            let name = column.names[0];
-            let mut found =
-                (self.header.iter().enumerate()).filter(|(_, cell)| column.is_named(&fold(cell)));
+        for &Column { name, required, .. } in self.columns.iter().filter(|it| it.name != SKIP) {
+            let mut found = self.giving(name);
             match (found.next(), found.next()) {
-                (Some((_, first)), Some((_, second))) => {
-                    let why =
-                        format!("columns {first:?} and {second:?} both give {name:?}; remove one");
-                    return Err(TraceError::at(self.header_line, why));
+                (Some(first), Some(second)) => {
+                    let (first, second) = (&self.header[first], &self.header[second]);
+                    return Err(self.error(format!(
+                        "columns {first:?} and {second:?} both give {name:?}; remove one, or choose with --column {name}=NAME"
+                    )));
                 }
-                (Some((position, _)), None) => positions.push((name, position)),
-                (None, _) if column.required => return Err(self.missing(name)),
+                (Some(position), None) => positions.push((name, position)),
+                (None, _) if required => return Err(self.missing(name)),
                 (None, _) => {}
             }
         }
@@ -160,29 +201,20 @@ impl<'a> Table<'a> {
     }
 
     fn missing(&self, name: &str) -> TraceError {
-        let unknown = self
-            .header
-            .iter()
-            .map(String::as_str)
-            .filter(|cell| self.column(cell).is_none());
-        let hint =
-            suggest::closest(name, unknown).map(|near| format!("; should {near:?} be that?"));
-        TraceError::at(
-            self.header_line,
-            format!(
-                "the header has no column {name:?}{}",
-                hint.unwrap_or_default()
-            ),
-        )
+        let hint = match suggest::closest(name, self.unused()) {
+            Some(near) => format!("; should {near:?} be that?"),
+            None if format!("{name}=NAME").parse::<Rename>().is_ok() => {
+                format!("; name it with --column {name}=NAME")
+            }
+            None => String::new(),
+        };
+        self.error(format!("the header has no column {name:?}{hint}"))
     }
 
     /// Learns from the whole file whether `1,500` is one and a half.
     fn notation(&self) -> Result<Notation, TraceError> {
-        let numeric = |name: &String| {
-            self.column(name)
-                .is_some_and(|column| column.kind == Kind::Number)
-        };
-        let numeric: Vec<bool> = self.header.iter().map(numeric).collect();
+        let is_numeric = |role: &Option<&Column>| role.is_some_and(|it| it.kind == Kind::Number);
+        let numeric: Vec<bool> = self.roles.iter().map(is_numeric).collect();
         let mut notation = Notation::new(self.separator);
         self.for_each_record(|_, cells| {
             for (cell, _) in cells.iter().zip(&numeric).filter(|&(_, &numeric)| numeric) {
@@ -202,7 +234,7 @@ impl<'a> Table<'a> {
             .iter()
             .rposition(|name| !name.is_empty())
             .map_or(0, |last| last + 1);
-        let mut reader = reader(self.body, self.separator);
+        let mut reader = reader(self.body, self.separator, self.has_quoting);
         let mut cells = StringRecord::new();
         loop {
             // The reader skips empty lines, but reports the position from before them.
@@ -251,8 +283,12 @@ impl Row<'_> {
 
     /// The cell in the column with this name, unless there is no such column or the cell is empty.
     pub fn text(&self, column: &str) -> Option<&str> {
-        let &(_, position) = self.positions.iter().find(|&&(name, _)| name == column)?;
-        Some(tidy(&self.cells[position])).filter(|cell| !cell.is_empty())
+        Some(tidy(&self.cells[self.position(column)?])).filter(|cell| !cell.is_empty())
+    }
+
+    fn position(&self, column: &str) -> Option<usize> {
+        let found = self.positions.iter().find(|&&(name, _)| name == column);
+        found.map(|&(_, position)| position)
     }
 
     /// Puts the cell's number in plain notation and gives it to `parse`.
@@ -279,24 +315,26 @@ impl Row<'_> {
     }
 
     pub fn error(&self, column: &str, why: impl std::fmt::Display) -> TraceError {
-        TraceError::at(self.line, format!("column {column:?}: {why}"))
+        let heading = self.position(column).map_or(column, |at| &self.header[at]);
+        TraceError::at(self.line, format!("column {}: {why}", quoted(heading)))
     }
 }
 
-fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+fn reader(text: &str, separator: u8, has_quoting: bool) -> csv::Reader<&[u8]> {
     let mut builder = csv::ReaderBuilder::new();
     builder
         .has_headers(false)
         .flexible(true)
+        .quoting(has_quoting)
         .delimiter(separator);
     builder.from_reader(text.as_bytes())
 }
 
 fn split(line: &str, separator: u8) -> Vec<String> {
-    if !line.as_bytes().contains(&separator) {
+    if line.len() > LONGEST_HEADER || !line.as_bytes().contains(&separator) {
         return Vec::new();
     }
-    let record = reader(line, separator)
+    let record = reader(line, separator, true)
         .records()
         .next()
         .and_then(Result::ok);
@@ -314,9 +352,4 @@ fn tidy(cell: &str) -> &str {
         .strip_prefix('"')
         .and_then(|rest| rest.strip_suffix('"'));
     unquoted.map_or(cell, str::trim)
-}
-
-/// `GPU Mem`, `gpu_mem` and `gpu-mem` are one name.
-fn fold(name: &str) -> String {
-    name.to_lowercase().replace([' ', '_'], "-")
 }

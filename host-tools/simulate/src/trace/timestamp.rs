@@ -1,12 +1,43 @@
-//! Dates in the `submit` column.
+//! Moments in a trace: dates, or offsets from any origin.
 
 use aliquot_config::text::quoted;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
+use super::TraceError;
+use super::cells;
+use super::table::Row;
+
+/// Reads the moments of one table, which are all dates or all offsets.
+#[derive(Default)]
+pub struct Clock {
+    has_dates: Option<bool>,
+}
+
+impl Clock {
+    pub fn read(&mut self, row: &Row<'_>, column: &str) -> Result<u64, TraceError> {
+        let date = row.text(column).filter(|cell| is_date(cell));
+        if *self.has_dates.get_or_insert(date.is_some()) != date.is_some()
+            && row.text(column).is_some()
+        {
+            return Err(row.error(column, "dates and offsets cannot be mixed in one trace"));
+        }
+        match date {
+            Some(date) => parse_ms(date).map_err(|why| row.error(column, why)),
+            None => row.required(column, cells::parse_ms),
+        }
+    }
+
+    pub fn between(&mut self, row: &Row<'_>, start: &str, end: &str) -> Result<u64, TraceError> {
+        let start_ms = self.read(row, start)?;
+        (self.read(row, end)?.checked_sub(start_ms))
+            .ok_or_else(|| row.error(end, "it is before the start"))
+    }
+}
+
 /// Whether a cell is meant as a date, in any country's order.
-pub fn is_date(cell: &str) -> bool {
+fn is_date(cell: &str) -> bool {
     cell.starts_with(|c: char| c.is_ascii_digit())
         && (cell.matches(['-', '/']).count() >= 2
             || (cell.matches('.').count() >= 2 && cell.contains(':')))
