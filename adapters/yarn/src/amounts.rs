@@ -6,7 +6,7 @@ use aliquot_config::{Bound, format_amount, parse_amount};
 use aliquot_core::{Decimal, Percent, Resource, Share, Shares, Weight};
 
 use crate::tree::Tree;
-use crate::{Result, Setting};
+use crate::{Result, Setting, caps};
 
 type Parsed<T> = std::result::Result<T, String>;
 
@@ -52,6 +52,17 @@ fn bracketed(setting: &Setting, bound: Bound, tree: &mut Tree) -> Result<Shares>
     named(list, setting, bound, tree)
 }
 
+/// Reads one of the fair scheduler's maximums.
+pub fn ceiling(setting: &Setting, tree: &mut Tree) -> Result<Shares> {
+    let mut stated = resources(setting, tree)?;
+    caps::extend_to_gpus(&mut stated, true, setting, tree);
+    let mut shares = Shares::ALL;
+    for (resource, share) in stated {
+        shares.set(resource, share);
+    }
+    Ok(shares)
+}
+
 /// Reads the fair scheduler's `1024 mb, 2 vcores`, `memory-mb=1024`, `50%` or `50% memory, 25% cpu`.
 /// It gives the resources that are named.
 pub fn resources(setting: &Setting, tree: &mut Tree) -> Result<Vec<(Resource, Share)>> {
@@ -84,7 +95,11 @@ pub fn resources(setting: &Setting, tree: &mut Tree) -> Result<Vec<(Resource, Sh
 }
 
 fn named(list: &str, setting: &Setting, bound: Bound, tree: &mut Tree) -> Result<Shares> {
-    let pairs = pairs(list, setting, bound, tree)?;
+    let mut pairs = pairs(list, setting, bound, tree)?;
+    if bound == Bound::Limit {
+        // The capacity scheduler takes a maximum of 0 for none.
+        caps::extend_to_gpus(&mut pairs, false, setting, tree);
+    }
     let mut shares = bound.default_shares();
     pairs
         .iter()

@@ -1,11 +1,12 @@
 //! `capacity-scheduler.xml`, in legacy mode or in vector mode.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use aliquot_config::{Access, PartitionEntry, QueueEntry, USER_PLACEHOLDER, name};
 use aliquot_core::{Percent, Policy, Quota, Resource, Share, Shares, limits};
 
+use crate::caps::RootMaximum;
 use crate::properties::Properties;
 use crate::tree::{self, Admitted, Tree};
 use crate::xml::Element;
@@ -22,6 +23,8 @@ struct Converter {
     properties: Properties,
     tree: Tree,
     is_legacy: bool,
+    /// By the [`infix`] of their partition.
+    root_maximums: BTreeMap<String, RootMaximum>,
 }
 
 /// A queue on the way down.
@@ -33,7 +36,7 @@ struct Parent<'a> {
 }
 
 pub fn convert(top: &Element) -> Result<Tree> {
-    let mut tree = Tree::new();
+    let mut tree = Tree::new(top);
     let mut properties = Properties::read(top, &mut tree)?;
     if !properties
         .left()
@@ -48,6 +51,7 @@ pub fn convert(top: &Element) -> Result<Tree> {
         properties,
         tree,
         is_legacy,
+        root_maximums: BTreeMap::new(),
     };
     converter.partitions()?;
     converter.root(top)?;
@@ -92,14 +96,28 @@ impl Converter {
     }
 
     fn root(&mut self, top: &Element) -> Result<()> {
-        for key in ["root.capacity", "root.maximum-capacity"] {
+        if let Some(setting) = self
+            .properties
+            .take("root.capacity")
+            .filter(|it| it.value.parse() != Ok(Percent::ALL))
+        {
+            self.tree
+                .dropped(&setting, "the root always has the whole box");
+        }
+        let labels = self
+            .tree
+            .settings
+            .partitions
+            .iter()
+            .map(|it| infix(&it.name));
+        for infix in labels.chain([String::new()]).collect::<Vec<_>>() {
             if let Some(setting) = self
                 .properties
-                .take(key)
-                .filter(|it| it.value.parse() != Ok(Percent::ALL))
+                .take(&format!("root.{infix}maximum-capacity"))
             {
-                self.tree
-                    .dropped(&setting, "the root always has the whole box");
+                let shares = amounts::maximum(&setting, &mut self.tree)?;
+                let maximum = RootMaximum::new(shares, setting, &mut self.tree);
+                self.root_maximums.extend(maximum.map(|it| (infix, it)));
             }
         }
         if let Some(setting) = self.properties.take("root.ordering-policy") {
@@ -189,9 +207,20 @@ impl Converter {
         parent: &Parent<'_>,
         source: &Setting,
     ) -> Result<Admitted> {
-        entry.quota = self.quota(prefixes, "", default)?;
+        let quota = |this: &mut Self, infix: &str| {
+            let mut quota = this.quota(prefixes, infix, default)?;
+            if let Some(root) = this
+                .root_maximums
+                .get(infix)
+                .filter(|_| parent.name == name::ROOT)
+            {
+                quota.limit = root.scale(&entry.name, quota.limit, &mut this.tree);
+            }
+            Ok(quota)
+        };
+        entry.quota = quota(self, "")?;
         for partition in self.tree.settings.partitions.clone() {
-            let quota = self.quota(prefixes, &format!("{LABELS}.{}.", partition.name), default)?;
+            let quota = quota(self, &infix(&partition.name))?;
             entry.partition_quotas.insert(partition.name, quota);
         }
         if let Some(setting) = self.take(prefixes, LABELS) {
@@ -311,6 +340,11 @@ impl Converter {
         }
         Ok(())
     }
+}
+
+/// What a queue's keys for the partition `label` have before their last part.
+fn infix(label: &str) -> String {
+    format!("{LABELS}.{label}.")
 }
 
 fn list(value: &str) -> impl Iterator<Item = &str> {

@@ -1,8 +1,11 @@
 //! `fair-scheduler.xml`.
 
+use std::collections::BTreeMap;
+
 use aliquot_config::{Keyword, QueueEntry, USER_PLACEHOLDER, name};
 use aliquot_core::{Percent, Policy, Resource, Share, Shares, Weight};
 
+use crate::caps::RootMaximum;
 use crate::tree::{self, Admitted, Tree};
 use crate::xml::Element;
 use crate::{Result, Setting, amounts};
@@ -10,7 +13,12 @@ use crate::{Result, Setting, amounts};
 struct Converter {
     tree: Tree,
     default_policy: Policy,
-    default_limit: Vec<(Resource, Share)>,
+    default_limit: Shares,
+    root_maximum: Option<RootMaximum>,
+    /// The root's `maxChildResources`, until a placement rule makes queues there.
+    root_child_limit: Option<Setting>,
+    /// For each queue, the lowest maximum from the root down to it.
+    ceilings: BTreeMap<String, Shares>,
 }
 
 /// The children of one element that have not been read yet.
@@ -64,9 +72,12 @@ const POLICY: &[&str] = &["schedulingPolicy", "schedulingMode"];
 
 pub fn convert(top: &Element) -> Result<Tree> {
     let mut this = Converter {
-        tree: Tree::new(),
+        tree: Tree::new(top),
         default_policy: Policy::Drf,
-        default_limit: Vec::new(),
+        default_limit: Shares::ALL,
+        root_maximum: None,
+        root_child_limit: None,
+        ceilings: BTreeMap::new(),
     };
     let mut unread = Unread::of(top, "");
     if let Some(setting) =
@@ -75,11 +86,21 @@ pub fn convert(top: &Element) -> Result<Tree> {
         this.default_policy = this.policy(&setting)?;
     }
     if let Some(setting) = unread.take(&["queueMaxResourcesDefault"]) {
-        this.default_limit = amounts::resources(&setting, &mut this.tree)?;
+        this.default_limit = amounts::ceiling(&setting, &mut this.tree)?;
     }
     this.root(unread.take_all(QUEUE))?;
     if let Some((policy, _)) = unread.take_element(&["queuePlacementPolicy"]) {
         this.placement(policy)?;
+    }
+    if let Some(setting) = this.root_child_limit.take() {
+        this.tree
+            .dropped(&setting, "no placement rule makes queues under the root");
+    }
+    if this.tree.settings.queues.is_empty() {
+        // YARN makes the queue `default`, under the same maximums as any other.
+        let limit = this.limit(name::DEFAULT, None, &Shares::EQUAL, &mut { Shares::ALL })?;
+        this.tree.ensure_a_queue();
+        this.tree.settings.queues[0].quota.limit = limit;
     }
     if let Some(setting) = unread.take(&["userMaxAppsDefault", "userMaxJobsDefault"]) {
         this.tree.cap_users(&setting)?;
@@ -105,6 +126,13 @@ impl Converter {
             queues.extend(unread.take_all(QUEUE));
             if let Some(setting) = unread.take(POLICY) {
                 self.tree.settings.policy = self.policy(&setting)?;
+            }
+            if let Some(setting) = unread.take(&["maxResources"]) {
+                let shares = amounts::ceiling(&setting, &mut self.tree)?;
+                self.root_maximum = RootMaximum::new(shares, setting, &mut self.tree);
+            }
+            if let Some(setting) = unread.take(&["maxChildResources"]) {
+                self.root_child_limit = Some(setting);
             }
             if let Some((list, _)) = unread.take_element(&["aclSubmitApps"]) {
                 admitted = tree::access_list(list.raw_text());
@@ -169,6 +197,7 @@ impl Converter {
         self.capacity(&mut entry, &mut unread)?;
         let mut ceiling = *ceiling;
         entry.quota.limit = self.limit(
+            &name,
             unread.take(&["maxResources"]),
             &entry.quota.capacity,
             &mut ceiling,
@@ -182,6 +211,7 @@ impl Converter {
         };
         entry.rules.access = tree::access_key(&admitted, parent, above);
         self.tree.push(entry, &source)?;
+        self.ceilings.insert(name.clone(), ceiling);
 
         let children = unread.take_all(QUEUE);
         self.children(&children, &name, &admitted, &ceiling)?;
@@ -190,20 +220,26 @@ impl Converter {
             .attribute("type")
             .is_some_and(|kind| kind.eq_ignore_ascii_case("parent"));
         if child_limit.is_some() || (is_parent && children.is_empty()) {
-            let limit = self.limit(child_limit, &Shares::EQUAL, &mut ceiling)?;
-            self.template(&name, limit, &source)?;
+            self.template(&name, child_limit, ceiling, &source)?;
         }
         unread.drop_rest(&mut self.tree);
         Ok(())
     }
 
-    fn template(&mut self, parent: &str, limit: Shares, source: &Setting) -> Result<()> {
+    fn template(
+        &mut self,
+        parent: &str,
+        maximum: Option<Setting>,
+        mut ceiling: Shares,
+        source: &Setting,
+    ) -> Result<()> {
         let mut entry = QueueEntry::new(name::child(parent, name::TEMPLATE));
-        (entry.quota.limit, entry.policy) = (limit, self.default_policy);
-        match self.tree.settings.queue(&entry.name) {
-            Some(_) => Ok(()),
-            None => self.tree.push(entry, source),
+        if self.tree.settings.queue(&entry.name).is_some() {
+            return Ok(());
         }
+        entry.quota.limit = self.limit(&entry.name, maximum, &Shares::EQUAL, &mut ceiling)?;
+        entry.policy = self.default_policy;
+        self.tree.push(entry, source)
     }
 
     /// The weight is the capacity in each resource that has no minimum.
@@ -234,16 +270,24 @@ impl Converter {
     /// YARN's percentages are of the cluster, and ours are of the parent's limit.
     fn limit(
         &mut self,
+        name: &str,
         setting: Option<Setting>,
         capacity: &Shares,
         ceiling: &mut Shares,
     ) -> Result<Shares> {
-        let stated = match &setting {
-            Some(setting) => amounts::resources(setting, &mut self.tree)?,
-            None => self.default_limit.clone(),
+        let mut stated = match &setting {
+            Some(setting) => amounts::ceiling(setting, &mut self.tree)?,
+            None => self.default_limit,
         };
+        if let Some(root) = self.root_maximum.as_ref().filter(|_| !name.contains('.')) {
+            stated = root.cap(name, stated, &mut self.tree);
+        }
         let mut limit = Shares::ALL;
-        for (resource, share) in stated {
+        for resource in Resource::ALL {
+            let share = stated.get(resource);
+            if share == Share::Percent(Percent::ALL) {
+                continue;
+            }
             let (ours, change) = match (share, ceiling.get(resource), capacity.get(resource)) {
                 (Share::Percent(own), Share::Percent(above), _) if own >= above => continue,
                 (Share::Percent(_), Share::Percent(Percent::ALL), _) => (share, None),
@@ -313,7 +357,9 @@ impl Converter {
                 }
                 (_, Some(parent)) => {
                     if creates {
-                        self.template(&parent, Shares::ALL, &source)?;
+                        let maximum = self.root_child_limit.take_if(|_| parent == name::ROOT);
+                        let ceiling = self.ceilings.get(&parent).copied().unwrap_or(Shares::ALL);
+                        self.template(&parent, maximum, ceiling, &source)?;
                     }
                     self.tree.default_queue(&name::child(&parent, USER_PLACEHOLDER), &source);
                     is_settled = true;

@@ -14,9 +14,11 @@
 
 mod amounts;
 mod capacity;
+mod caps;
 mod fair;
 mod properties;
 mod tree;
+mod unclosed;
 mod xml;
 
 use std::fmt;

@@ -3,19 +3,25 @@
 use aliquot_config::{Access, QueueEntry, Settings, USER_PLACEHOLDER, name};
 use aliquot_core::limits;
 
-use crate::{Import, ImportError, Note, Result, Setting};
+use crate::xml::Element;
+use crate::{Import, ImportError, Note, Result, Setting, caps};
 
 /// Who may submit to a queue; `None` is everyone.
 pub type Admitted = Option<Access>;
 
 pub struct Tree {
     pub settings: Settings,
+    pub mentions_gpus: bool,
     notes: Vec<Note>,
+    /// Where the file has each of the queues.
+    lines: Vec<usize>,
 }
 
 impl Tree {
-    pub fn new() -> Self {
+    pub fn new(top: &Element) -> Self {
         Self {
+            mentions_gpus: caps::mentions_gpus(top),
+            lines: Vec::new(),
             settings: Settings {
                 queues: Vec::new(),
                 ..Settings::default()
@@ -72,6 +78,7 @@ impl Tree {
             )
         } else {
             self.settings.queues.push(queue);
+            self.lines.push(source.line);
             return Ok(());
         };
         Err(source.error(why))
@@ -148,7 +155,7 @@ impl Tree {
         Ok(())
     }
 
-    fn ensure_a_queue(&mut self) {
+    pub fn ensure_a_queue(&mut self) {
         if self.settings.queues.is_empty() {
             self.settings.queues = Settings::default().queues;
         }
@@ -158,7 +165,12 @@ impl Tree {
     pub fn finish(mut self, line: usize) -> Result<Import> {
         self.ensure_a_queue();
         self.notes.sort_by_key(|note| note.line);
-        let checked = Settings::parse(&self.settings.to_toml())
+        let toml = self.settings.to_toml();
+        let queue_at = |fault: usize| {
+            let starts = toml.lines().take(fault).filter(|&it| it == "[[queue]]");
+            self.lines.get(starts.count().checked_sub(1)?).copied()
+        };
+        let checked = Settings::parse(&toml)
             .and_then(|settings| aliquot_config::compile(&settings, &[], None, &[]));
         match checked {
             Ok(_) => Ok(Import {
@@ -166,7 +178,7 @@ impl Tree {
                 notes: self.notes,
             }),
             Err(error) => Err(ImportError {
-                line,
+                line: error.line.and_then(queue_at).unwrap_or(line),
                 message: format!("the result cannot be used: {}", error.message),
             }),
         }

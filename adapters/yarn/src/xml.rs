@@ -2,7 +2,7 @@
 
 use roxmltree::{Document, Error, Node, ParsingOptions};
 
-use crate::{ImportError, Result, Setting};
+use crate::{ImportError, Result, Setting, unclosed};
 
 /// The deepest nesting of elements. The deepest tree of queues needs nine.
 const MAX_DEPTH: usize = 32;
@@ -53,6 +53,7 @@ impl Element {
 
 /// The top element of a document.
 pub fn parse(text: &str) -> Result<Element> {
+    let last_line = 1 + text.trim_end().matches('\n').count();
     let text = without_remarks(text);
     if let Some((before, _)) = text.split_once("<!ENTITY") {
         let (line, message) = (1 + before.matches('\n').count(), NO_ENTITIES.into());
@@ -67,14 +68,21 @@ pub fn parse(text: &str) -> Result<Element> {
     };
     let document = read(&text).map_err(|error| {
         let line = error.pos().row as usize;
+        let is_cut = matches!(
+            error,
+            Error::UnclosedRootNode | Error::UnexpectedEndOfStream
+        );
+        if let Some(earlier) = unclosed::find(&text, if is_cut { last_line } else { line }) {
+            return earlier;
+        }
         match error {
             Error::UnknownEntityReference(..) => fault(line, NO_ENTITIES),
             Error::NoRootNode => fault(
                 1,
                 "there is no XML here; give a capacity-scheduler.xml or a fair-scheduler.xml",
             ),
-            Error::UnclosedRootNode | Error::UnexpectedEndOfStream => fault(
-                line_at(text.trim_end().len()),
+            _ if is_cut => fault(
+                last_line,
                 "an element is never closed; the file may be cut short",
             ),
             Error::UnknownToken(_) => fault(

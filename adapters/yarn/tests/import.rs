@@ -207,6 +207,159 @@ fn a_gpu_minimum_leaves_the_weights_to_share_what_is_spare() {
 }
 
 #[test]
+fn a_queue_where_no_container_could_run_gets_no_gpu() {
+    let other = "<queue name='b'><maxResources>yarn.io/gpu=2</maxResources></queue>";
+    for (maximum, limit) in [
+        ("0 mb, 0 vcores", "cpu = 0, mem = '0'"),
+        ("1024 mb, 0 vcores", "cpu = 0, mem = '1GiB'"),
+        ("memory-mb=0%", "mem = '0%'"),
+    ] {
+        let import = fair(&format!(
+            "<queue name='a'><maxResources>{maximum}</maxResources></queue>{other}"
+        ));
+        let toml = format!(
+            "queue = [{{ name = 'a', limit = {{ gpu = 0, {limit} }} }}, {{ name = 'b', limit.gpu = 2 }}]"
+        );
+        assert_gives(&import.unwrap(), &toml);
+    }
+}
+
+#[test]
+fn a_file_that_never_mentions_gpus_caps_them_too() {
+    let import = fair(
+        "<queueMaxResourcesDefault>50% memory, 50% cpu</queueMaxResourcesDefault><queue name='gpu'/>
+         <queue name='b'><maxResources>memory-mb=40%, vcores=25%</maxResources></queue>
+         <queue name='c'><maxResources>1024 mb, 2 vcores</maxResources></queue>
+         <queuePlacementPolicy><rule name='user'/></queuePlacementPolicy>",
+    )
+    .unwrap();
+    assert_gives(
+        &import,
+        "default-queue = '{user}'
+        queue = [{ name = 'gpu', limit = '50%' },
+        { name = 'b', limit = { gpu = '25%', gpu-mem = '25%', cpu = '25%', mem = '40%' } },
+        { name = 'c', limit = { gpu = 0, cpu = 2, mem = '1GiB' } },
+        { name = '*', limit = '50%' }]",
+    );
+    assert_notes(
+        &import,
+        &[
+            "lowest percentage",
+            "lowest percentage",
+            "raise it",
+            "default-queue",
+        ],
+    );
+
+    let import = capacity(
+        "legacy-queue-mode.enabled=false
+        root.queues=a,b
+        root.a.maximum-capacity=[memory=1024]
+        root.b.maximum-capacity=[memory=50%,vcores=50%]",
+    );
+    assert_gives(
+        &import,
+        "queue = [
+        { name = 'a', capacity = '0%', limit = { gpu = 0, mem = '1GiB' } },
+        { name = 'b', capacity = '0%', limit = '50%' }]",
+    );
+}
+
+#[test]
+fn a_maximum_on_the_root_limits_every_queue_under_it() {
+    let root = |inside: &str| {
+        format!("<queue name='root'><maxResources>75.0%</maxResources>{inside}</queue>")
+    };
+    let queues = root(
+        "<maxChildResources>10%</maxChildResources>
+         <queue name='a'><queue name='b'><maxResources>30%</maxResources></queue></queue>
+         <queue name='c'><maxResources>50%</maxResources></queue>",
+    );
+    let rule = "<queuePlacementPolicy><rule name='user'/></queuePlacementPolicy>";
+    let import = fair(&format!("<queue name='d'/>{queues}{rule}")).unwrap();
+    assert_gives(&import, "default-queue = '{user}'
+        queue = [{ name = 'd', limit = '75%' }, { name = 'a', limit = '75%' }, { name = 'a.b', limit = '40%' },
+        { name = 'c', limit = '50%' }, { name = '*', limit = '10%' }]");
+    assert!(import.notes[0].detail.contains("not their sum"));
+    assert_gives(
+        &fair(&root("")).unwrap(),
+        "queue = [{ name = 'default', limit = '75%' }]",
+    );
+    let import = fair(&root(
+        "<queue name='a'><maxResources>yarn.io/gpu=7</maxResources></queue>",
+    ));
+    assert_notes(&import.unwrap(), &["not their sum", "cannot be compared"]);
+
+    let import = capacity(
+        "root.queues=a,b
+        root.maximum-capacity=80
+        root.accessible-node-labels.fast.maximum-capacity=10
+        root.a.maximum-capacity=50
+        root.b.queues=c",
+    );
+    let limits = import.settings.queues.iter().map(|queue| {
+        [queue.quota, queue.partition_quotas["fast"]].map(|it| {
+            aliquot_config::Bound::Limit
+                .format(&it.limit)
+                .replace('"', "")
+        })
+    });
+    assert_eq!(
+        limits.collect::<Vec<_>>(),
+        [["40%", "10%"], ["80%", "10%"], ["100%", "100%"]]
+    );
+}
+
+#[test]
+fn a_malformed_file_names_the_line_of_the_fault() {
+    let good = "<?xml version='1.0'?>
+<allocations>
+  <!-- two
+  levels -->
+  <queue name='a'>
+    <queue name='b'>
+      <weight>2</weight>
+    </queue>
+    <queue name='c'/>
+  </queue>
+  <queue name='d'/>
+</allocations>";
+    assert!(import(good).is_ok());
+    for (right, wrong, line, cause) in [
+        ("?>", ">", 1, "declaration never ends"),
+        ("-->", "->", 3, "comment never ends"),
+        ("'a'>", "'a>", 5, "quote"),
+        ("'a'>", "'a'", 5, "tag never ends"),
+        ("'b'", "b", 6, "quote"),
+        ("\n  </queue>", "\n", 5, "never closed"),
+        ("    </queue>", "", 6, "never closed"),
+        ("</weight>", "", 7, "never closed"),
+        ("</weight>", "</wieght>", 7, "does not close"),
+        (">2<", "><![CDATA[2<", 7, "CDATA"),
+        (">2<", ">2 & 3<", 7, "well-formed"),
+        ("'c'/>", "'c'>", 9, "never closed"),
+        ("'d'/>", "'d'/></queue>", 11, "does not close"),
+        ("</allocations>", "</alloc", 12, "cut short"),
+    ] {
+        let error = import(&good.replacen(right, wrong, 1)).unwrap_err();
+        assert!(
+            error.line == line && error.message.contains(cause),
+            "{wrong}: {error}"
+        );
+    }
+}
+
+#[test]
+fn a_queue_that_cannot_be_used_names_its_line() {
+    let error = fair(&format!(
+        "\n<queue name='root'><aclSubmitApps> </aclSubmitApps><queue name='a'/>
+         <queue name='b'><aclSubmitApps>{}</aclSubmitApps></queue></queue>",
+        "x".repeat(300)
+    ));
+    assert_eq!(error.unwrap_err().line, 3);
+}
+
+#[test]
 fn pasted_files_and_loose_comments_keep_their_meaning_and_their_lines() {
     let file = "```xml\n<!-- a -- b\n<!ENTITY -->\n<?xml version='1.0'?><!DOCTYPE allocations>
         <allocations xmlns:xi='urn:x'><queue name='a'><weight>1<!---->&#50;</weight></queue>

@@ -13,15 +13,17 @@ const NAMES: [&str; 3] = ["memory", "vcores", "yarn.io/gpu"];
 pub enum Quirk {
     OmittedIsZero,
     BareGpuIsIgnored,
+    UnmentionedGpuIsOpen,
     ZeroLimitIsNoLimit,
     NothingWithoutMemory,
     NoCapacityNoLimit,
     LegacyNeverClamps,
 }
 
-pub const QUIRKS: [(Quirk, &str); 6] = [
+pub const QUIRKS: [(Quirk, &str); 7] = [
     (Quirk::OmittedIsZero, "omitted resource"),
     (Quirk::BareGpuIsIgnored, "bare gpu"),
+    (Quirk::UnmentionedGpuIsOpen, "unmentioned gpu"),
     (Quirk::ZeroLimitIsNoLimit, "zero limit"),
     (Quirk::NothingWithoutMemory, "no memory"),
     (Quirk::NoCapacityNoLimit, "no capacity"),
@@ -100,6 +102,12 @@ pub fn respell(key: &str, value: &str, quirks: &[Quirk]) -> String {
         {
             *part = format!("{name}={}.{:03}", count / 1000, count % 1000);
         }
+    }
+    if quirks.contains(&Quirk::UnmentionedGpuIsOpen)
+        && key.ends_with("maximum-capacity")
+        && !parts.iter().any(|part| part.contains("gpu="))
+    {
+        parts.push("yarn.io/gpu=100%".into());
     }
     if quirks.contains(&Quirk::OmittedIsZero) && key.ends_with(".capacity") {
         let omitted = NAMES.iter().filter(|&name| {
