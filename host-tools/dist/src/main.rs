@@ -76,6 +76,7 @@ fn check(sh: &Shell) -> Result<()> {
     for (kind, prefix) in made.unpack(sh, &away.join("unpacked"))? {
         trial::has_every_part(&prefix, kind)?;
         trial::run_a_job(sh, &prefix.join("bin/aliquot"), kind)?;
+        trial::run_a_call(sh, &prefix, kind)?;
     }
     check_aarch64(sh)
 }

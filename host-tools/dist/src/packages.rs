@@ -13,10 +13,12 @@ use crate::{VERSION, checkout};
 const FIRMWARE: [&str; 3] = ["aliquot-pico.uf2", "aliquot-pico.elf", "aliquot-qemu.elf"];
 
 /// Each file or folder of the source that is shipped, and the folder that it goes in.
-const SHIPPED: [(&str, &str); 8] = [
+const SHIPPED: [(&str, &str); 10] = [
     ("packaging/systemd/.", "lib/systemd/system"),
     ("packaging/sleep/aliquot", "lib/systemd/system-sleep"),
     ("packaging/udev/70-aliquot.rules", "lib/udev/rules.d"),
+    ("adapters/python/pyproject.toml", "share/aliquot/python"),
+    ("adapters/python/aliquot", "share/aliquot/python"),
     ("README.md", "share/doc/aliquot"),
     ("LICENSE-MIT", "share/doc/aliquot"),
     ("LICENSE-APACHE", "share/doc/aliquot"),
@@ -117,6 +119,8 @@ fn lay_out(sh: &Shell, program: &Path, tree: &Path) -> Result<()> {
             .quiet()
             .run()?;
     }
+    // Python leaves these in a checkout from which it has imported.
+    sh.remove_path(tree.join("share/aliquot/python/aliquot/__pycache__"))?;
     for (shell, file) in COMPLETIONS {
         let script = cmd!(sh, "{installed} completions {shell}").read()?;
         sh.write_file(tree.join(file), script + "\n")?;
