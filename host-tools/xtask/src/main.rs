@@ -30,7 +30,7 @@ Usage: cargo xtask TASK [ARGUMENTS]
   bench [PART]... measure, beside the peers; the parts are core, start, firmware, link,
                   daemon, backlog, usage, caps and decisions
   compat [PART]   hold this checkout to the last release; the parts are api and test
-  engines [ARGS]  test against real Spark, Kubernetes, promtool and NVIDIA's libraries
+  engines [ARGS]  test against real Spark, Kubernetes, Optuna, promtool and NVIDIA's libraries
   machine [--deb FILE] [ARGS]
                   test the package in a Debian guest, with systemd, reboots and USB;
                   ARGS go to the tests, as in `cargo xtask machine reboot`

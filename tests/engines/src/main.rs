@@ -10,9 +10,9 @@ usage: cargo xtask engines [ENGINE]...        install and test (default: all)
        cargo xtask engines install            only install the programs
        cargo xtask engines spark-allocator    print its benchmark's class path
 
-The engines are cuda, kubernetes, prometheus and spark.";
+The engines are cuda, kubernetes, prometheus, python and spark.";
 
-const ENGINES: [&str; 4] = ["cuda", "prometheus", "spark", "kubernetes"];
+const ENGINES: [&str; 5] = ["cuda", "prometheus", "python", "spark", "kubernetes"];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -35,6 +35,7 @@ fn install(engines: &[&str]) -> Result<()> {
             "cuda" => {
                 (programs::cuda_packages().and(programs::cuda_driver())).and(programs::jemalloc())
             }
+            "python" => programs::python_packages(),
             "spark" => programs::spark(),
             "kubernetes" => programs::kubernetes().and(programs::container_runtime()),
             _ => programs::promtool(),

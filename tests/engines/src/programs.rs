@@ -22,6 +22,9 @@ const CUDA_PACKAGES: [&str; 3] = [
     "nvidia-ml-py==13.620.70",
 ];
 
+const OPTUNA_VERSION: &str = "5.1.0";
+const FLIT_VERSION: &str = "4.2.0";
+
 const DEBIAN_ARCHIVE: &str = "http://deb.debian.org/debian";
 const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -43,7 +46,19 @@ pub fn spark() -> Result<PathBuf> {
 
 /// A folder for `PYTHONPATH`, with NVIDIA's bindings, CUDA's runtime and its headers.
 pub fn cuda_packages() -> Result<PathBuf> {
-    cached("cuda-packages-13.5", |folder| {
+    from_pypi("cuda-packages-13.5", &CUDA_PACKAGES)
+}
+
+/// A folder for `PYTHONPATH`, with Optuna and with what builds our own Python package.
+pub fn python_packages() -> Result<PathBuf> {
+    let optuna = format!("optuna=={OPTUNA_VERSION}");
+    let flit = format!("flit_core=={FLIT_VERSION}");
+    let name = format!("optuna-{OPTUNA_VERSION}-flit-{FLIT_VERSION}");
+    from_pypi(&name, &[&optuna, &flit])
+}
+
+fn from_pypi(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    cached(name, |folder| {
         let mut pip = Command::new("python3");
         pip.args([
             "-m",
@@ -53,7 +68,7 @@ pub fn cuda_packages() -> Result<PathBuf> {
             "--no-cache-dir",
             "--target",
         ]);
-        output(pip.arg(folder).args(CUDA_PACKAGES)).map(drop)
+        output(pip.arg(folder).args(packages)).map(drop)
     })
 }
 
