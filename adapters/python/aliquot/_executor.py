@@ -14,7 +14,7 @@ from . import _script
 from ._call import Call
 from ._errors import Error
 from ._home import Home, program
-from ._request import Request, fields_of
+from ._request import Request, fields_of, whole
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -31,14 +31,12 @@ class Executor(concurrent.futures.Executor):
     """
 
     def __init__(self, max_workers: int = 64, **request: Unpack[Request]) -> None:
-        if not isinstance(max_workers, int) or max_workers < 1:
-            raise ValueError(f"max_workers must be 1 or more, and is {max_workers!r}")
         program()
         self._fields = fields_of(request)
         self._timeout = request.get("timeout") or None
         self._home = Home.find()
         self._pid = os.getpid()
-        self._places = threading.Semaphore(max_workers)
+        self._places = threading.Semaphore(whole("max_workers", max_workers, 1))
         self._lock = threading.RLock()
         self._unfinished: dict[Future[Any], Call] = {}
         # Those of them that have not yet asked for a slice.
@@ -119,7 +117,7 @@ class Executor(concurrent.futures.Executor):
         failure: Exception | None = None
         try:
             call.holder.hold(self._timeout)
-        except (Error, RuntimeError, OverflowError) as error:
+        except (Error, RuntimeError) as error:
             failure = error
         is_wanted = future.set_running_or_notify_cancel()
         if is_wanted and failure is None:

@@ -16,13 +16,14 @@ from . import _script
 from ._connection import RETRY, SILENCE, Connection, Lost, Message
 from ._errors import Failed, Unreachable
 from ._home import Home
-from ._request import Request, fields_of, seconds
+from ._request import Request, fields_of, seconds, whole
 from ._words import Word, words_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _UNFINISHED = ("pending", "held", "running")
+_FATES = {"timeout": "ran out of time", "cancelled": "was cancelled"}
 # A request is sent this often to a daemon that goes away each time before it replies.
 _TRIES = 5
 
@@ -50,6 +51,11 @@ def submit(
     if "no_wait" in fields:
         raise ValueError("a submitted job waits for its turn; give a timeout above 0, or none")
     variables = os.environ.copy() if env is None else env
+    if not isinstance(array, str | None):
+        raise TypeError(f"array must be text, such as '0-99%8', and is {array!r}")
+    for key, value in variables.items():
+        if not isinstance(value, str | bytes | os.PathLike):
+            raise TypeError(f"env[{key!r}] must be text; use str() on {value!r}")
     open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     submission = {
         "op": "submit",
@@ -65,8 +71,8 @@ def submit(
         "array": array,
         "after": _ids(after),
         "after_any": _ids(after_any),
-        "retry": retry,
-        "requeue": requeue,
+        "retry": whole("retry", retry, 0),
+        "requeue": bool(requeue),
         "log": None if log is None else os.fspath(log),
     }
     return Job(_ask(Home.find(), submission)["job"])
@@ -147,7 +153,8 @@ def _in_words(row: Message) -> str:
     tasks = ", ".join(f"{count} {state}" for state, count in row.get("tasks", {}).items() if count)
     cause = "; ".join(part for part in (tasks, row.get("reason")) if part)
     log = f" (its log is {row['log']})" if row.get("log") and row.get("tries") else ""
-    return f"{row['job']} ended as {row['state']}{cause and ': '}{cause}{log}"
+    fate = _FATES.get(row["state"], row["state"])
+    return f"{row['job']} {fate}{cause and ': '}{cause}{log}"
 
 
 def _ids(jobs: Iterable[Job | str]) -> list[str]:

@@ -1,9 +1,10 @@
 """What a caller asks for, and the same as fields of the socket API."""
 
 import math
+import operator
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, SupportsIndex, TypedDict
 
 
 class Request(TypedDict, total=False):
@@ -31,7 +32,9 @@ class Request(TypedDict, total=False):
     label: str | None
 
 
-_NOT_TEXT = {"count": int, "priority": int, "service": bool, "strict": bool, "no_caps": bool}
+_SWITCHES = ("service", "strict", "no_caps")
+_LARGEST = 2**31 - 1
+_LEAST = {"count": 1, "priority": -_LARGEST}
 
 
 def fields_of(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,12 +46,14 @@ def fields_of(request: Mapping[str, Any]) -> dict[str, Any]:
             raise TypeError(f"a request has no keyword {name!r}; the keywords are {known}")
         if value is None:
             continue
-        if name in _NOT_TEXT:
-            if not isinstance(value, kind := _NOT_TEXT[name]):
-                raise TypeError(f"{name} must be of type {kind.__name__}, and is {value!r}")
+        if name in _SWITCHES:
             # An older daemon refuses a field that it does not know, even if that is false.
-            if value is not False:
-                fields[name] = value
+            if value:
+                fields[name] = True
+        elif name in _LEAST:
+            fields[name] = whole(name, value, _LEAST[name])
+        elif name == "device_names" and value not in ("uuid", "index"):
+            raise ValueError(f"device_names must be 'uuid' or 'index', and is {value!r}")
         elif name == "timeout" and seconds(name, value) == 0:
             fields["no_wait"] = True
         elif name == "timeout" or (name == "time" and not isinstance(value, str)):
@@ -58,10 +63,19 @@ def fields_of(request: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
+def whole(name: str, value: object, least: int) -> int:
+    """Checks that `value` is a whole number that the daemon can read."""
+    if not isinstance(value, SupportsIndex):
+        raise TypeError(f"{name} must be a whole number, and is {value!r}")
+    if not least <= (number := operator.index(value)) <= _LARGEST:
+        raise ValueError(f"{name} must be from {least} to {_LARGEST}, and is {number}")
+    return number
+
+
 def seconds(name: str, value: object) -> float:
     """Checks that `value` is a length of time."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(f"{name} must be a number of seconds, and is {value!r}")
-    if not 0 <= value < math.inf:
-        raise ValueError(f"{name} must be 0 or more seconds, or None for no limit, and is {value}")
+    if not 0 <= value <= _LARGEST:
+        raise ValueError(f"{name} must be from 0 to {_LARGEST} seconds, or None, and is {value}")
     return value

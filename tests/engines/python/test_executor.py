@@ -46,7 +46,7 @@ class Calls(ExecutorTest):
         self.assertEqual(len(self.leases()), 1)
         self.dismiss("a")
         self.assertEqual(second.result(PATIENCE), 8)
-        self.assertRaisesRegex(ValueError, "1 or more", aliquot.Executor, 0)
+        self.assertRaisesRegex(ValueError, "max_workers must be from 1", aliquot.Executor, 0)
 
     def test_map_and_asyncio_work_and_values_may_be_large(self) -> None:
         async def one() -> int:

@@ -153,8 +153,10 @@ class Refusals(BoxTest):
     def test_a_mistake_in_the_call_names_the_fix(self) -> None:
         self.assertRaisesRegex(TypeError, "'gpus'.*gpu_mem", aliquot.acquire, gpus=1)
         self.assertRaisesRegex(TypeError, "number of seconds", aliquot.acquire, timeout="1m")
-        self.assertRaisesRegex(ValueError, "0 or more", aliquot.acquire, timeout=-1)
+        self.assertRaisesRegex(ValueError, "timeout must be from 0", aliquot.acquire, timeout=-1)
         self.assertRaisesRegex(TypeError, "count must be", aliquot.acquire, count="2")
+        self.assertRaisesRegex(ValueError, "count must be from 1", aliquot.acquire, count=-1)
+        self.assertRaisesRegex(ValueError, "'uuid' or 'index'", aliquot.acquire, device_names="x")
         with aliquot.acquire() as held:
             self.assertRaisesRegex(TypeError, "list of words", held.command, "ls -l")
             self.assertRaisesRegex(TypeError, "Slice.command", pickle.dumps, held)
