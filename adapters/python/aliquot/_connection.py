@@ -24,6 +24,8 @@ _GREETING = 9
 SILENCE = _LATE + _GREETING
 # The pause between tries to reach a daemon that is away.
 RETRY = 0.2
+# A daemon that starts well and is gone again before we connect is started this often.
+_STARTS = 3
 
 
 class Lost(Exception):
@@ -126,10 +128,11 @@ def _answers(home: Home) -> bool:
 def _reach(home: Home, may_start: bool) -> socket.socket:
     complaint = ""
     try:
-        if may_start:
+        for _ in range(_STARTS if may_start else 0):
             with contextlib.suppress(FileNotFoundError, ConnectionRefusedError):
                 return _sockets.dial(home.socket, SILENCE)
-            complaint = home.start_daemon()
+            if complaint := home.start_daemon():
+                break
         return _sockets.dial(home.socket, SILENCE)
     except PermissionError:
         message = f"you may not use the daemon at {home.socket}: its home is private"
