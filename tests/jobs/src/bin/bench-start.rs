@@ -45,6 +45,8 @@ fn main() -> ExitCode {
         // Cargo sets it, and it would send every program's loader through a dozen folders.
         command.env_remove("LD_LIBRARY_PATH");
     }
+    // The rig sets it, and an ordinary `run` does not ask the daemon which board it is on.
+    commands[0].env_remove("ALIQUOT_BOARD");
     let mut times = Vec::new();
     for round in 0..WARM_UP + pairs {
         let mut pair = [0.0; 2];
