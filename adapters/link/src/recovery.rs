@@ -14,8 +14,8 @@ use std::collections::BTreeMap;
 use aliquot_core::{Cause, Change, Config, Hold, Instant, Lease, LeaseId, Ledger, Options, Past};
 use aliquot_sensors::{Fitting, Sensor};
 use aliquot_wire::{
-    self as wire, Contents, Entry, Features, Fields, Identity, Info, LedgerId, List, Part, Purpose,
-    Rejection, Reply, Request, Summary,
+    self as wire, Contents, Entry, Features, Fields, Identity, Info, LedgerId, List, Part,
+    Presence, Purpose, Rejection, Reply, Request, Summary,
 };
 
 use crate::commands::{Effect, Pending};
@@ -29,6 +29,8 @@ const MOST_MISSED: u64 = 2_048;
 pub enum Stage {
     Greeting,
     Opening,
+    /// Telling that to an arbiter whose flash fails, which may never be joined.
+    Disarming(Presence),
     Troubled,
     Restoring(Upload),
     Joining,
@@ -120,6 +122,18 @@ impl Link {
             self.info = Some(info);
         }
         match (std::mem::replace(&mut self.stage, Stage::Greeting), reply) {
+            (Stage::Opening, Reply::Info(_))
+                if self.trouble == Some(Trouble::Storage)
+                    && self.presence != Presence::Armed
+                    && self.owes_presence() =>
+            {
+                let presence = self.presence;
+                self.ask(&Request::Presence(presence), Stage::Disarming(presence));
+            }
+            (Stage::Disarming(presence), Reply::Done) => {
+                self.told_presence = Some(presence);
+                self.ask(&Request::Info, Stage::Opening);
+            }
             (Stage::Opening, Reply::Info(info)) => self.judge(info.contents)?,
             (Stage::Restoring(upload), Reply::Done) if upload.is_committed() => {
                 (self.recovery.behind, self.recovery.restored) = (false, true);

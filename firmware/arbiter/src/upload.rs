@@ -15,7 +15,7 @@ use aliquot_wire::{
 use crate::Platform;
 use crate::line::{Phase, Turn};
 use crate::record::{Standing, Stored};
-use crate::recorder::Logbook;
+use crate::recorder::{Logbook, Recorder};
 use crate::requests::Outcome;
 use crate::store::Absent;
 use crate::walk::Walk;
@@ -51,7 +51,9 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
         }
         if matches!(purpose, Purpose::Restore { .. }) {
             self.ledger.clear();
-            self.vigil.logbook = Logbook::new();
+            // What was measured while the ledger was elsewhere has been counted there.
+            (self.vigil.logbook, self.vigil.recorder) = (Logbook::new(), Recorder::new());
+            (self.control.unstored).take_if(|it| matches!(it, Event::Sampled { .. }));
             self.ledger.set_granting(false);
         } else {
             // A new half-life counts from now.
@@ -87,6 +89,10 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             work.reach(upload, Stage::State)
         })?;
         self.fit();
+        if self.staged.sensors.is_empty() && self.staged.fittings.is_empty() {
+            // The host will not say that it leaves.
+            self.vigil.logbook.absorb(&Event::HostLeft);
+        }
         self.senses.configure(&self.staged.sensors, 0, self.now_ms);
         if let Some(Event::Sensor { .. }) = self.control.unstored {
             // Its index is of the old list. The snapshot records who brakes.

@@ -41,6 +41,8 @@ enum State {
 #[derive(Clone)]
 pub struct HostWatch {
     state: State,
+    /// What the host last asked for.
+    is_wanted: bool,
     silent_ms: u32,
     /// How long the host has been armed and heard.
     steady_ms: u32,
@@ -52,6 +54,7 @@ impl HostWatch {
     pub const fn new() -> Self {
         Self {
             state: State::Off,
+            is_wanted: false,
             silent_ms: 0,
             steady_ms: 0,
             presses: 0,
@@ -60,6 +63,7 @@ impl HostWatch {
 
     /// A press that has begun is finished, since half of one could leave the host off.
     pub fn arm(&mut self, is_armed: bool) {
+        self.is_wanted = is_armed;
         if self.stroke_deadline_ms().is_none() {
             self.state = if is_armed { State::Armed } else { State::Off };
         }
@@ -140,7 +144,8 @@ impl HostWatch {
             self.state = match stroke {
                 0 => State::Pressing(1, now_ms + REST_MS),
                 1 => State::Pressing(2, now_ms + PRESS_MS),
-                _ => State::Booting,
+                _ if self.is_wanted => State::Booting,
+                _ => State::Off,
             };
             self.silent_ms = 0;
             platform.set_button(stroke == 1);

@@ -205,6 +205,8 @@ impl<F: Flash, P: Platform> Work<'_, F, P> {
             self.vigil.watch.hear();
         }
         if self.platform.take_hang_up() {
+            // A request that the daemon left behind must not arm it again.
+            self.close();
             self.vigil.watch.arm(false);
         }
         if let Some(clock) = &mut self.control.clock {

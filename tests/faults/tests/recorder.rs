@@ -113,6 +113,15 @@ fn a_clean_shutdown_and_a_box_with_no_sensor_have_nothing_to_report() {
 }
 
 #[test]
+fn nor_has_one_whose_sensors_were_taken_out() {
+    let mut rig = Rig::configured(measured());
+    rig.wait(MINUTE_MS);
+    rig.call(configuration(2, 1));
+    rig.reset_board();
+    assert_eq!(report(&mut rig), (None, vec![]));
+}
+
+#[test]
 fn energy_is_counted_once_and_goes_on_across_a_reset() {
     let mut rig = Rig::configured(measured());
     // The supply's meter sees the cards too. Without it, theirs add up.

@@ -134,7 +134,7 @@ fn a_failing_flash_does_not_keep_it_from_pressing_or_from_giving_up() {
 
 #[test]
 fn it_is_off_unless_a_configuration_and_a_host_have_armed_it() {
-    let disarmings: [fn(&mut Rig); 6] = [
+    let disarmings: [fn(&mut Rig); 8] = [
         |rig| rig.link.set_presence(Presence::Leaving),
         |rig| rig.link.set_presence(Presence::Disarmed),
         |rig| drop(rig.call(configuration(1, 1))),
@@ -150,6 +150,30 @@ fn it_is_off_unless_a_configuration_and_a_host_have_armed_it() {
             rig.link.set_presence(Presence::Disarmed);
             rig.reset_board();
         },
+        // The daemon's last word is still in the board when the kernel closes the port.
+        |rig| {
+            rig.link.set_presence(Presence::Disarmed);
+            rig.wait(1_000);
+            rig.board.stall(rig.now_ms + 400);
+            rig.link.set_presence(Presence::Armed);
+            rig.wait(10);
+            rig.daemon_runs = false;
+            rig.board.pins().has_hung_up = true;
+        },
+        // The host has a new boot id, which a failing flash cannot store, so it never joins.
+        |rig| {
+            let memory = rig.link.memory();
+            rig.reboot_host();
+            rig.start_daemon(memory, []);
+            rig.link.set_presence(Presence::Disarmed);
+            let end_ms = rig.now_ms + 5_000;
+            while rig.now_ms < end_ms {
+                rig.board.flash().fail_after(0, Fault::Error);
+                rig.tick(end_ms);
+            }
+            assert!(!rig.link.is_ready());
+            rig.daemon_runs = false;
+        },
     ];
     for (case, disarm) in disarmings.into_iter().enumerate() {
         let mut rig = armed(Button::Reset);
@@ -157,6 +181,21 @@ fn it_is_off_unless_a_configuration_and_a_host_have_armed_it() {
         rig.wait(2_000);
         assert_eq!(hang(&mut rig, HOUR_MS), [], "case {case}");
     }
+}
+
+#[test]
+fn a_disarming_during_a_press_holds_after_it() {
+    let mut rig = armed(Button::Power);
+    rig.daemon_runs = false;
+    while rig.board.pins().button_edges_ms.is_empty() {
+        rig.wait(100);
+    }
+    restart_daemon(&mut rig, 0);
+    rig.link.set_presence(Presence::Disarmed);
+    rig.wait(2_000);
+    rig.daemon_runs = false;
+    rig.wait(HOUR_MS);
+    assert_eq!(rig.board.pins().button_edges_ms.len(), 4);
 }
 
 /// Each seed is an hour of faults under load, and ends with a real hang, to show that it was armed.

@@ -6,6 +6,7 @@ use aliquot_board::Address;
 use aliquot_client::{ArbiterStatus, Code, Error, FlashFigures, LinkFigures};
 use aliquot_link::wire::Presence;
 use aliquot_link::{Answer, Command, Event, Fallback, Link, Rejection, Switch, Ticket, Trouble};
+use aliquot_sensors::Fitting;
 
 use super::advice;
 use super::choice::{Choice, StoredChoice};
@@ -24,6 +25,8 @@ const RETRY_MS: u64 = 200;
 const EAGER_RETRY_MS: u64 = 25;
 /// How long an arbiter gets to acknowledge that its host may fall silent.
 const ANNOUNCE_MS: u64 = 5_000;
+/// The same with no watchdog, when only the report of a crash depends on it.
+const NOTE_MS: u64 = 500;
 /// How long a move to another arbiter may take.
 const MOVE_MS: u64 = 30_000;
 
@@ -195,11 +198,13 @@ impl Arbiter {
     /// the silence may begin as soon as it returns.
     pub fn announce(&mut self, presence: Presence) -> bool {
         self.link_mut().set_presence(presence);
-        let until_ms = clock::now_ms() + ANNOUNCE_MS;
+        let is_watched = matches!(self.link.fittings().last(), Some(Fitting::Watchdog(_)));
+        let until_ms = clock::now_ms() + if is_watched { ANNOUNCE_MS } else { NOTE_MS };
         loop {
             self.line.wake();
             self.line.exchange(&mut self.link);
-            let is_in_vain = self.line.address().is_none() || self.link.trouble().is_some();
+            let is_in_vain = self.line.address().is_none()
+                || (self.link.trouble()).is_some_and(|it| it != Trouble::Storage);
             if !self.link.owes_presence() || is_in_vain || until_ms <= clock::now_ms() {
                 return !self.link.owes_presence();
             }
@@ -224,11 +229,9 @@ impl Arbiter {
             self.fallback.unwatch();
             let end = (self.line.take_watched(Some(&choice))).or_else(|_| self.line.dial(&choice));
             let end = end.map_err(|problem| Error::new(Code::Unreachable, problem))?;
-            if self.is_ready() {
-                let presence = self.link.presence();
-                self.announce(Presence::Leaving);
-                self.link.set_presence(presence);
-            }
+            let presence = self.link.presence();
+            self.announce(Presence::Leaving);
+            self.link.set_presence(presence);
             self.line.switch(Ok(end), &mut self.link);
         }
         let _ = self.line.take_watched(None);
