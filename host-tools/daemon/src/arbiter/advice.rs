@@ -9,24 +9,23 @@ use super::line::Line;
 /// For a link that is not ready. `name` is the arbiter that it is meant to reach.
 pub(super) fn not_ready(name: &str, link: &Link, line: &Line) -> String {
     let is_builtin = name == Address::Builtin.to_string();
-    match (link.trouble(), line.problem()) {
-        (Some(trouble), _) if trouble.can_take_over() && is_builtin => format!(
+    match link.trouble() {
+        Some(trouble) if trouble.can_take_over() && is_builtin => format!(
             "{name}: {trouble}. Its ledger is {}; put back the file or the board that this home \
              used, or write the daemon's copy of the ledger there with {}",
             line.flash().display(),
             use_builtin(link)
         ),
-        (Some(trouble), _) if trouble.can_take_over() => format!(
+        Some(trouble) if trouble.can_take_over() => format!(
             "{name}: {trouble}; go back to the arbiter that this home used, or move the ledger \
              to this one with `aliquot board use {name}`"
         ),
-        (Some(trouble), _) => format!("{name}: {trouble}"),
-        (None, _) if is_builtin => cause(name, link, line),
-        (None, _) => format!(
+        None if !is_builtin => format!(
             "{}; to go on without it, run {}",
             cause(name, link, line),
             use_builtin(link)
         ),
+        _ => cause(name, link, line),
     }
 }
 

@@ -420,8 +420,7 @@ impl Arbiter {
     /// Why the arbiter is not ready, and what to do about it.
     pub fn problem(&self) -> Option<String> {
         self.down_since_ms?;
-        let will_fall_back = self.is_configured_to_fall_back && self.is_copy_whole;
-        if will_fall_back && !self.is_builtin() && self.link.trouble().is_none() {
+        if self.may_fall_back() && !self.is_builtin() && self.link.trouble().is_none() {
             let cause = advice::cause(&self.name(), &self.link, &self.line);
             return Some(format!(
                 "{cause}; the built-in arbiter is about to stand in"

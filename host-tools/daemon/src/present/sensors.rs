@@ -15,9 +15,14 @@ impl View<'_> {
     }
 
     pub(super) fn guarded(&self, sensor: &Sensor) -> impl Iterator<Item = &str> {
+        self.devices_among(sensor.devices)
+    }
+
+    /// The ids of the devices whose handles have a bit in `bits`.
+    pub(super) fn devices_among(&self, bits: u64) -> impl Iterator<Item = &str> {
         let devices = self.names.catalog.device_names();
         devices
-            .filter(|&(_, handle)| guards(sensor, handle))
+            .filter(move |&(_, handle)| is_among(bits, handle))
             .map(|(id, _)| id)
     }
 
@@ -132,7 +137,11 @@ impl View<'_> {
 }
 
 pub(super) fn guards(sensor: &Sensor, device: DeviceId) -> bool {
-    sensor.devices >> device.index() & 1 == 1
+    is_among(sensor.devices, device)
+}
+
+pub(super) fn is_among(bits: u64, device: DeviceId) -> bool {
+    bits >> device.index() & 1 == 1
 }
 
 pub(super) fn show(sensor: &Sensor, reading: Reading) -> String {

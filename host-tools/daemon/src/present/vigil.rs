@@ -10,7 +10,7 @@ use aliquot_logic::fittings::{FanFigures, WatchdogFigures};
 use aliquot_sensors::{Button, Fan, FanStatus, Fitting};
 
 use super::event::plain_event;
-use super::sensors::show;
+use super::sensors::{is_among, show};
 use super::view::View;
 
 impl View<'_> {
@@ -44,8 +44,7 @@ impl View<'_> {
 
     /// That a fan of `device` has stalled, if one has.
     pub(super) fn stall(&self, device: DeviceId) -> Option<String> {
-        let cools =
-            |index| (self.fan(index)).is_some_and(|it| it.devices >> device.index() & 1 == 1);
+        let cools = |index| (self.fan(index)).is_some_and(|it| is_among(it.devices, device));
         let mut fans = self.survey?.fans.iter();
         let (index, _) = fans.find(|&(&index, it)| it.stalled && cools(index))?;
         Some(format!("fan {} has stalled", index + 1))
@@ -54,7 +53,7 @@ impl View<'_> {
     /// That the configuration counts on pins which the arbiter lacks.
     pub(crate) fn lack_of_pins(&self) -> Option<String> {
         let kind = self.arbiter.link().identity()?.board.kind;
-        let is_by_choice = kind == BoardKind::BUILTIN && self.arbiter.standing_in().is_none();
+        let is_by_choice = kind == BoardKind::BUILTIN && self.arbiter.absent_board().is_none();
         (is_by_choice && self.names.catalog.settings().has_fittings()).then(|| {
             "the built-in arbiter has no pins, so [[fan]] and [watchdog] do nothing; `aliquot board \
              use auto` moves to a board"
@@ -101,9 +100,7 @@ impl View<'_> {
 
     fn fan_event(&self, index: usize, status: FanStatus) -> Option<Event> {
         let (cooled, number) = (self.fan(index)?.devices, index + 1);
-        let devices = self.names.catalog.device_names();
-        let devices = devices.filter(|(_, handle)| cooled >> handle.index() & 1 == 1);
-        let devices = Vec::from_iter(devices.map(|(id, _)| id)).join(", ");
+        let devices = Vec::from_iter(self.devices_among(cooled)).join(", ");
         let message = match status.stalled {
             true => format!("fan {number} has stalled, so new work is paused for {devices}"),
             false => format!("fan {number} turns again, at {} rpm", status.rpm),
