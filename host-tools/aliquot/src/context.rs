@@ -1,6 +1,6 @@
 //! The options that every command takes.
 
-use aliquot_client::{Client, Home, Launch};
+use aliquot_client::{Client, Code, Error, Home, Launch};
 use serde::Serialize;
 
 use crate::{Failure, output};
@@ -55,6 +55,17 @@ pub fn connect_to(home: &Home, launch: &Launch) -> Result<Client, Failure> {
         output::note(remark);
     }
     Ok(client)
+}
+
+/// Fails unless the daemon lists `capability`. `purpose` follows "too old" in the complaint.
+pub fn require(client: &mut Client, capability: &str, purpose: &str) -> Result<(), Error> {
+    if (client.capabilities()?.capabilities).contains(&capability.into()) {
+        return Ok(());
+    }
+    let message = format!(
+        "the daemon that runs is too old {purpose}; restart it with `aliquot stop`, which ends no job"
+    );
+    Err(Error::new(Code::Version, message))
 }
 
 /// Has this process, and those that it starts, see the real cards though it runs inside a capped job.

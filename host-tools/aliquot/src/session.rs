@@ -10,7 +10,7 @@ use aliquot_logic::asked::Newer;
 use aliquot_logic::backlog::{JobRequest, Update};
 use serde::de::DeserializeOwned;
 
-use crate::context::connect_to;
+use crate::context::{connect_to, require};
 use crate::{Context, Failure};
 
 /// How long whoever supervises a daemon that died gets to start it again, before we do.
@@ -111,11 +111,7 @@ impl Session {
             "op": "update", "lease": lease, "priority": priority, "time": time, "queue": queue,
         });
         self.with_client(|client| {
-            if !(client.capabilities()?.capabilities).contains(&"update".into()) {
-                let message = "the daemon that runs is too old to update a lease; restart it \
-                               with `aliquot stop`, which ends no job";
-                return Err(Error::new(Code::Version, message));
-            }
+            require(client, "update", "to update a lease")?;
             client.call_untyped(&request, false)
         })
     }

@@ -6,6 +6,7 @@ use aliquot_client::{Applied, Code, Error};
 use aliquot_view::{Overview, power_in_words};
 use serde_json::json;
 
+use crate::context::require;
 use crate::{Context, Failure};
 
 /// Show the power budget, or change it
@@ -32,11 +33,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         return Err(Error::new(Code::Invalid, "\"reset\" is no budget; use --reset").into());
     }
     let mut client = context.connect()?;
-    if !(client.again(|it| it.capabilities())?.capabilities).contains(&"power".into()) {
-        let message = "the daemon that runs is too old for a power budget; restart it with \
-                       `aliquot stop`, which ends no job";
-        return Err(Error::new(Code::Version, message).into());
-    }
+    client.again(|it| require(it, "power", "for a power budget"))?;
     if args.reset || args.budget.is_some() {
         let request = json!({"op": "set_budget", "budget": args.budget});
         let _: Applied = client.again(|it| it.call_untyped(&request, false))?;

@@ -1,9 +1,10 @@
 //! `aliquot board watchdog`
 
-use aliquot_client::{Code, Done, Error};
+use aliquot_client::Done;
 use aliquot_view::{Overview, watchdog_in_words};
 use serde_json::json;
 
+use crate::context::require;
 use crate::{Context, Failure};
 
 /// Show whether the board would restart a silent host, or turn that off for a while
@@ -19,11 +20,7 @@ pub struct Args {
 
 pub fn run(args: &Args, context: &Context) -> Result<(), Failure> {
     let mut client = context.connect()?;
-    if !(client.again(|it| it.capabilities())?.capabilities).contains(&"watchdog".into()) {
-        let message = "the daemon that runs is too old for a watchdog; restart it with \
-                       `aliquot stop`, which ends no job";
-        return Err(Error::new(Code::Version, message).into());
-    }
+    client.again(|it| require(it, "watchdog", "for a watchdog"))?;
     if let Some(state) = &args.state {
         let request = json!({"op": "set_watchdog", "armed": state == "on"});
         let _: Done = client.again(|it| it.call_untyped(&request, false))?;
