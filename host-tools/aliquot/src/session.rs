@@ -80,7 +80,10 @@ impl Session {
 
     /// Sends a request about submitted jobs on the present connection.
     pub fn call_job<R: DeserializeOwned>(&mut self, request: &JobRequest) -> Result<R, Error> {
-        let may_last = matches!(request, JobRequest::WaitJobs(_));
+        let may_last = matches!(
+            request,
+            JobRequest::WaitJobs(_) | JobRequest::WaitCancelled(_)
+        );
         self.with_client(|client| client.call_untyped(request, may_last))
     }
 

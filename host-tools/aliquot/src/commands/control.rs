@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use aliquot_client::{Code, Done, GetBoardInfo};
+use aliquot_client::{Code, Done};
 use aliquot_config::text::count;
 use aliquot_logic::backlog::{Changed, JobId, JobRequest, Selection, Update};
 
@@ -68,19 +68,11 @@ impl Cancel {
         let (mut session, select) = (Session::open(context)?, self.which.select());
         let changed: Changed = backlog::call(&mut session, &JobRequest::Cancel(select))?;
         if !changed.stopping.is_empty() {
-            // A job is over only once its slice is free, which takes the arbiter.
-            let arbiter = context.connect()?.call(GetBoardInfo {})?.arbiter;
-            if let Some(problem) = arbiter.problem.filter(|_| !arbiter.connected) {
-                return Err(Failure::unreachable(format!(
-                    "the jobs are being stopped, and end as soon as their slices can be given back: \
-                     {problem}"
-                )));
-            }
             let stopping = Selection {
                 jobs: changed.stopping.clone(),
                 ..Selection::default()
             };
-            backlog::call::<Done>(&mut session, &JobRequest::WaitJobs(stopping))?;
+            backlog::call::<Done>(&mut session, &JobRequest::WaitCancelled(stopping))?;
         }
         report(context, &changed, "cancelled", "none of that is unfinished")
     }

@@ -7,7 +7,7 @@ use aliquot_logic::caller::Asker;
 
 use super::parts::Parts;
 use super::purpose::{Errand, Purpose};
-use super::{acquire, board, configure, looks, offers, update};
+use super::{acquire, board, configure, jobs, looks, offers, update};
 use crate::arbiter::Failure;
 use crate::present::act;
 
@@ -35,6 +35,7 @@ pub(super) fn take(parts: &mut Parts, purpose: Purpose, answer: Result<Answer, F
         Purpose::Free(id, cause) => match in_words(parts, answer) {
             Err(error) if rejection != Some(Rejection::Refused(Refusal::UnknownLease)) => {
                 parts.leases.not_freed(id, &error);
+                jobs::excuse_cancels(parts, &error);
             }
             _ => parts.leases.ended(id, Some(cause)),
         },

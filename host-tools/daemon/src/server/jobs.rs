@@ -43,11 +43,12 @@ pub(super) fn serve(parts: &mut Parts, asker: &Asker, request: JobRequest) -> Re
             resolve(parts, asker, &selection, false, Some("update"))?;
             JobReply::Changed(revise::update(parts, asker, asked)?)
         }
-        JobRequest::WaitJobs(selection) => {
+        JobRequest::WaitJobs(selection) | JobRequest::WaitCancelled(selection) => {
             let ids = resolve(parts, asker, selection, false, None)?;
             parts.clients.settle(asker.client, false)?;
             parts.clients.park(asker);
-            parts.backlog.wait(asker, &ids);
+            let has_cancelled = matches!(request, JobRequest::WaitCancelled(_));
+            parts.backlog.wait(asker, &ids, has_cancelled);
             return Ok(());
         }
         &JobRequest::StartJob { lease } => {
@@ -208,6 +209,16 @@ fn change(
     }
     changed.first.sort_unstable();
     Ok(changed)
+}
+
+/// Tells those who cancelled jobs, and wait only for the arbiter, that it cannot free the slices.
+pub(super) fn excuse_cancels(parts: &mut Parts, cause: &Error) {
+    for asker in parts.backlog.excuse_cancels(&parts.leases) {
+        let message = format!(
+            "the jobs are stopped, and end as soon as their slices can be given back: {cause}"
+        );
+        parts.clients.fail(&asker, &Error::new(cause.code, message));
+    }
 }
 
 /// Sends the replies that waited for this turn's changes to be stored.

@@ -9,7 +9,7 @@ use aliquot_link::{self as link, Link, wire};
 use aliquot_logic::leases::Description;
 
 use super::parts::{Parts, log};
-use super::{answers, board, configure, energy, signs};
+use super::{answers, board, configure, energy, jobs, signs};
 use crate::arbiter::{News, Patience, StoredChoice};
 use crate::present::{act, plain_event};
 use crate::store::SideFile;
@@ -46,7 +46,9 @@ fn hear(parts: &mut Parts, news: News) {
             if !parts.arbiter.is_ready()
                 && !parts.arbiter.is_worth_waiting_for(0, Patience::Request)
             {
-                parts.leases.excuse_releases(&parts.arbiter.unreachable());
+                let cause = parts.arbiter.unreachable();
+                parts.leases.excuse_releases(&cause);
+                jobs::excuse_cancels(parts, &cause);
             }
             if !parts.arbiter.is_ready() && !parts.arbiter.is_worth_waiting_for(0, Patience::Look) {
                 time_out_waits(parts);

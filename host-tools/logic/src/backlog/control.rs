@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use super::record::{Need, Rest, Saved, State, Stop, Task, Terms};
-use super::table::{Backlog, Effect, Seat, Watcher};
+use super::table::{Backlog, Effect, Seat, Waiter, Watcher};
 use crate::caller::{Asker, ClientId};
 use crate::job_id::JobId;
+use crate::leases::{Leases, Record};
 
 /// What a pending task, or an array with pending tasks, waits for.
 #[derive(Debug, PartialEq)]
@@ -164,7 +165,7 @@ impl Backlog {
     }
 
     /// Has `asker` answered once all of these have ended.
-    pub fn wait(&mut self, asker: &Asker, ids: &[JobId]) {
+    pub fn wait(&mut self, asker: &Asker, ids: &[JobId], has_cancelled: bool) {
         let number = self.requests.last_key_value().map_or(0, |it| it.0 + 1);
         let mut left = 1;
         for &id in ids {
@@ -172,15 +173,46 @@ impl Backlog {
                 left += usize::from(self.watchers.insert((id, Watcher::Request(number))));
             }
         }
-        self.requests.insert(number, (asker.clone(), left));
+        let waiter = Waiter {
+            asker: asker.clone(),
+            left,
+            has_cancelled,
+        };
+        self.requests.insert(number, waiter);
         self.count_down(number);
+    }
+
+    /// Ends the waits after a cancel that now wait only for the arbiter, and gives their askers.
+    pub fn excuse_cancels(&mut self, leases: &Leases) -> Vec<Asker> {
+        let is_left_to_arbiter = |lease| leases.get(lease).is_none_or(Record::awaits_only_arbiter);
+        let is_excused = |number| {
+            let awaited = self
+                .watchers
+                .iter()
+                .filter(|it| it.1 == Watcher::Request(number));
+            (awaited.flat_map(|it| self.leases_of(it.0)))
+                .all(|(_, lease)| is_left_to_arbiter(lease))
+        };
+        let cancels = self.requests.iter().filter(|it| it.1.has_cancelled);
+        let excused = Vec::from_iter(cancels.map(|it| *it.0).filter(|&it| is_excused(it)));
+        self.drop_waiters(|number, _| excused.contains(&number))
     }
 
     /// A connection has closed.
     pub fn disconnected(&mut self, client: ClientId) {
-        for (number, _) in self.requests.extract_if(.., |_, it| it.0.client == client) {
+        self.drop_waiters(|_, waiter| waiter.asker.client == client);
+    }
+
+    fn drop_waiters(&mut self, is_dropped: impl Fn(u64, &Waiter) -> bool) -> Vec<Asker> {
+        let mut askers = Vec::new();
+        for (number, waiter) in self
+            .requests
+            .extract_if(.., |&number, it| is_dropped(number, it))
+        {
             self.watchers.retain(|it| it.1 != Watcher::Request(number));
+            askers.push(waiter.asker);
         }
+        askers
     }
 
     /// What a task or an array waits for, if it is pending.

@@ -27,6 +27,8 @@ pub enum JobRequest {
     UpdateJob(Update),
     /// Answered once all of them have ended.
     WaitJobs(Selection),
+    /// The same after a `Cancel`. It fails once all that is left is up to an arbiter out of reach.
+    WaitCancelled(Selection),
     /// A keeper asks to run the task that has this lease. Answered by a [`Brief`].
     StartJob {
         /// The lease.
@@ -43,7 +45,7 @@ pub enum JobRequest {
 
 impl JobRequest {
     /// Every `"op"` above.
-    pub const OPS: [&str; 11] = [
+    pub const OPS: [&str; 12] = [
         "submit",
         "jobs",
         "cancel",
@@ -52,6 +54,7 @@ impl JobRequest {
         "rerun",
         "update_job",
         "wait_jobs",
+        "wait_cancelled",
         "start_job",
         "report_job",
         "notify_job",

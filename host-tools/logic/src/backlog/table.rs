@@ -39,6 +39,16 @@ pub enum Effect {
     Answer(Asker),
 }
 
+/// A request that waits for jobs to end.
+#[derive(Debug)]
+pub(super) struct Waiter {
+    pub asker: Asker,
+    /// The number of ends that it still waits for.
+    pub left: usize,
+    /// It has cancelled them, and need not stay for the arbiter to free their slices.
+    pub has_cancelled: bool,
+}
+
 /// How far a task has come with its present lease.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Seat {
@@ -161,8 +171,8 @@ pub struct Backlog {
     pub(super) by_lease: BTreeMap<u64, JobId>,
     pub(super) timers: BTreeSet<(u64, Timer)>,
     pub(super) watchers: BTreeSet<(JobId, Watcher)>,
-    /// The requests that wait, each with the number of ends that it still waits for.
-    pub(super) requests: BTreeMap<u64, (Asker, usize)>,
+    /// The requests that wait.
+    pub(super) requests: BTreeMap<u64, Waiter>,
     /// The ends that the watchers have yet to hear of. `None` is a job that is no longer known.
     pub(super) ends: VecDeque<(JobId, Option<State>)>,
     pub(super) effects: VecDeque<Effect>,
@@ -236,10 +246,10 @@ impl Backlog {
     }
 
     pub(super) fn count_down(&mut self, request: u64) {
-        if let Some((_, left)) = self.requests.get_mut(&request) {
-            *left -= 1;
-            if *left == 0 {
-                let asker = self.requests.remove(&request).map(|it| it.0);
+        if let Some(waiter) = self.requests.get_mut(&request) {
+            waiter.left -= 1;
+            if waiter.left == 0 {
+                let asker = self.requests.remove(&request).map(|it| it.asker);
                 self.effects.extend(asker.map(Effect::Answer));
                 self.must_sync = true;
             }

@@ -165,9 +165,7 @@ impl Leases {
     pub fn excuse_releases(&mut self, error: &Error) {
         self.entries(|mut entry| {
             let id = entry.record.id();
-            if let Phase::Freeing(_) | Phase::Ending(_, Awaiting::Arbiter) =
-                entry.record.facts.phase
-            {
+            if entry.record.awaits_only_arbiter() {
                 for (asker, _) in entry.record.take_waiters(|want| *want == Want::Release) {
                     let message =
                         format!("lease {id} will be released as soon as that is possible: {error}");

@@ -265,6 +265,14 @@ impl Record {
         matches!(self.facts.phase, Phase::Freeing(_) | Phase::Requeuing(..))
     }
 
+    /// Whether it is ending, and only the arbiter has yet to do its part.
+    pub fn awaits_only_arbiter(&self) -> bool {
+        matches!(
+            self.facts.phase,
+            Phase::Freeing(_) | Phase::Ending(_, Awaiting::Arbiter)
+        )
+    }
+
     /// Whether ending it would stop any process.
     pub fn has_processes(&self) -> bool {
         self.facts.has_job || (self.facts.has_watched && self.facts.hold == Hold::Connection)

@@ -157,10 +157,36 @@ fn cancel_stops_a_job_and_does_not_wait_for_the_board() {
     });
     board.kill();
     rig.until("the board is gone", |status| !status.arbiter.connected);
-    rig.run("cancel j1").fails(69, "the jobs are being stopped");
+    rig.run("cancel j1").fails(69, "the jobs are stopped");
     board.restart();
     eventually("it to be cancelled", || {
         (rig.run("jobs --all").stdout.contains("cancelled") && rig.status().leases.is_empty())
             .then_some(())
     });
+}
+
+#[test]
+fn cancel_returns_if_the_board_dies_while_the_job_is_ending_and_wait_stays() {
+    let mut board = Qemu::start();
+    let rig = configured(&board.address(), &format!("grace = \"10m\"\n{ONE_GPU}"));
+    let script = "trap 'touch told' TERM; touch up; \
+                  until [ -e go ] || [ ! -e home ]; do sleep 0.02; done";
+    Outcome::of(rig.command("submit -- sh -c").arg(script)).ok();
+    let until_file = |name| eventually(name, || rig.path().join(name).exists().then_some(()));
+    until_file("up");
+    let mut wait = Background::start(&rig, "wait", "wait j1");
+    let mut cancel = Background::start(&rig, "cancel", "cancel j1");
+    until_file("told");
+    rig.status();
+    board.kill();
+
+    // By the time that a request is given up, so would the cancel be, but its job is still there.
+    rig.run("acquire").fails(69, "board");
+    assert_eq!(cancel.0.try_wait().unwrap(), None);
+    rig.write("go", "");
+    assert_eq!(cancel.exit_status(), Some(69));
+    cancel.until_it_says("the jobs are stopped");
+    board.restart();
+    assert_eq!(wait.exit_status(), Some(1));
+    wait.until_it_says("j1 was cancelled");
 }
