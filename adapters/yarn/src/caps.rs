@@ -75,7 +75,8 @@ impl RootMaximum {
         (shares != Shares::ALL).then(|| {
             tree.changed(
                 &setting,
-                "it now limits each top queue, and not their sum; to limit that, put them under one parent",
+                "it now limits each top queue, and not their sum, so together they can use more than it allows; \
+                 to hold the sum, lower their limits, or put them under one parent with this limit",
             );
             Self { shares, setting }
         })

@@ -280,7 +280,11 @@ fn a_maximum_on_the_root_limits_every_queue_under_it() {
     assert_gives(&import, "default-queue = '{user}'
         queue = [{ name = 'd', limit = '75%' }, { name = 'a', limit = '75%' }, { name = 'a.b', limit = '40%' },
         { name = 'c', limit = '50%' }, { name = '*', limit = '10%' }]");
-    assert!(import.notes[0].detail.contains("not their sum"));
+    assert!(
+        import.notes[0]
+            .detail
+            .contains("together they can use more")
+    );
     assert_gives(
         &fair(&root("")).unwrap(),
         "queue = [{ name = 'default', limit = '75%' }]",
