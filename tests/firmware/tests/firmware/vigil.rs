@@ -61,6 +61,20 @@ fn a_fan_follows_its_curve_and_a_stalled_one_pauses_its_device() {
 }
 
 #[test]
+fn doctor_finds_the_stalled_fan_of_a_device_that_is_paused_for_its_heat() {
+    let mut board = with_sensors();
+    board.set_temperature(85_000);
+    board.block_fan(0, true);
+    let toml = format!("{ONE_GPU}{THERMOMETER}pause = \"80C\"\n{FAN}");
+    let rig = configured(&board.address(), &toml);
+    until_true("the stall", || overview(&rig)["fans"][0]["stalled"] == true);
+    let doctor = rig.run("doctor");
+    assert!(doctor.stdout.contains("above its pause"), "{doctor:#?}");
+    assert!(doctor.stdout.contains("fan 1 has stalled"), "{doctor:#?}");
+    assert_eq!(doctor.status, Some(1));
+}
+
+#[test]
 fn a_hung_host_is_reset_and_then_shows_its_last_minutes_and_its_energy() {
     let mut board = with_sensors();
     board.set_temperature(71_000);

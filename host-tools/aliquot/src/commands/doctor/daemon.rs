@@ -5,10 +5,12 @@ use std::thread;
 use std::time::Duration;
 
 use aliquot_client::{
-    ArbiterStatus, BoardInfo, Client, Code, Error, GetBoardInfo, GetStatus, Greeting, Hello, Home,
-    HomeKind, Request, SensorState, Status,
+    ArbiterStatus, BoardInfo, Client, Code, Error, GetBoardInfo, Greeting, Hello, Home, HomeKind,
+    Request, SensorState, Status,
 };
+use aliquot_logic::fittings::FanFigures;
 use aliquot_logic::gpu_use::Guards;
+use aliquot_view::Overview;
 use rustix::fs::{Access, access};
 use serde::Deserialize;
 use serde_json::Value;
@@ -27,6 +29,7 @@ pub struct Daemon {
     pub greeting: Greeting,
     pub status: Status,
     pub guards: Guards,
+    fans: Vec<FanFigures>,
     board: Option<BoardInfo>,
     /// What newer firmware would add, in words.
     update_adds: Vec<String>,
@@ -44,6 +47,7 @@ pub fn check(context: &Context, report: &mut Report) -> Option<Daemon> {
         versions(&home, daemon, report);
         board(&daemon.status.arbiter, report);
         sensors(&daemon.status, report);
+        fans(&daemon.fans, report);
     }
     attached_boards(daemon.as_ref(), report);
     daemon
@@ -55,10 +59,12 @@ fn ask(context: &Context, home: &Home) -> Result<Daemon, Error> {
     let conversation = move || {
         let mut client = Client::connect_or_start(&home, &launch)?;
         let hello: Value = client.call_untyped(&Request::from(Hello {}), false)?;
+        let Overview { status, fans, .. } = Overview::fetch(&mut client)?;
         Ok(Daemon {
             greeting: Greeting::deserialize(&hello).unwrap_or_default(),
             guards: Guards::deserialize(&hello["guards"]).unwrap_or_default(),
-            status: client.call(GetStatus {})?,
+            status,
+            fans,
             board: client.call(GetBoardInfo {}).ok(),
             update_adds: client.capabilities()?.board_update_adds,
         })
@@ -190,6 +196,13 @@ fn sensors(status: &Status, report: &mut Report) {
                 report.fail("sensor", format!("{name} gives no reading"), fix);
             }
         }
+    }
+}
+
+fn fans(fans: &[FanFigures], report: &mut Report) {
+    for FanFigures { fan, .. } in fans.iter().filter(|it| it.stalled) {
+        let fix = "check it, its supply and its tachometer wire; its devices return once it turns";
+        report.fail("fan", format!("fan {fan} has stalled"), fix);
     }
 }
 

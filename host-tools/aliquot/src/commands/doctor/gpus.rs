@@ -101,13 +101,12 @@ fn device(
             let fix = format!("run `aliquot resume {id}`");
             report.warn("devices", format!("{id} is drained"), fix);
         }
-        DeviceState::Paused if reason.starts_with("fan ") => {
-            let fix = "check that fan, its supply and its tachometer wire; the device returns once \
-                       it turns";
-            report.fail("devices", idle, fix);
-        }
         DeviceState::Paused | DeviceState::Braking => {
-            report.warn("devices", idle, "it returns when its sensors allow");
+            report.warn(
+                "devices",
+                idle,
+                "it returns when its sensors and fans allow",
+            );
         }
         DeviceState::Ready => ready_device(found, device, report),
     }
