@@ -26,6 +26,11 @@ pub struct Sample {
     pub power_mw: Option<(u32, u32)>,
 }
 
+impl Sample {
+    /// The time between samples, each of which takes about 50 bytes of flash.
+    pub const INTERVAL_MS: u32 = 20_000;
+}
+
 /// What the watchdog did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Bite {

@@ -5,8 +5,6 @@ use aliquot_sensors::{Guard, Reading, Sensor, Unit};
 use aliquot_wire::{Bite, Event, Part, Sample};
 use heapless::Vec;
 
-/// A sample takes about 50 bytes of flash.
-const SAMPLE_MS: u32 = 20_000;
 /// The last five minutes.
 const SAMPLES: usize = 15;
 /// Sampling ends this long after the host falls silent, so that the minutes before that are kept.
@@ -147,7 +145,7 @@ impl Recorder {
     }
 
     pub fn is_due(&self) -> bool {
-        self.is_wanted && self.elapsed_ms >= SAMPLE_MS && self.silent_ms <= AFTERMATH_MS
+        self.is_wanted && self.elapsed_ms >= Sample::INTERVAL_MS && self.silent_ms <= AFTERMATH_MS
     }
 
     pub fn sample(&self, at: Instant) -> Sample {

@@ -26,4 +26,5 @@ pub(crate) use dialect::Dialect;
 pub(crate) use diff::difference;
 pub(crate) use event::{act, plain_event};
 pub(crate) use jobs::JobView;
+pub(crate) use sensors::guards;
 pub(crate) use view::View;

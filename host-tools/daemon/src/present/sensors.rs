@@ -136,7 +136,7 @@ impl View<'_> {
     }
 }
 
-pub(super) fn guards(sensor: &Sensor, device: DeviceId) -> bool {
+pub(crate) fn guards(sensor: &Sensor, device: DeviceId) -> bool {
     is_among(sensor.devices, device)
 }
 

@@ -7,21 +7,18 @@ use super::parts::Parts;
 use crate::clock;
 use crate::store::{Bill, Meter};
 
-/// The time between samples.
-const SAMPLE_MS: u64 = 20_000;
-
 pub(super) fn enter(parts: &mut Parts, sample: &Sample, total_mj: u64) {
     let Some((mean_mw, _)) = sample.power_mw else {
         return;
     };
-    let at_ms = clock::unix_ms();
+    let (at_ms, interval_ms) = (clock::unix_ms(), u64::from(Sample::INTERVAL_MS));
     // The total starts again when the ledger moves, and the calendar may be set back.
     let last = (parts.store.meter()).filter(|it| it.total_mj <= total_mj && it.at_ms < at_ms);
     let (from_ms, energy_mj) = match last {
         Some(last) => (last.at_ms, total_mj - last.total_mj),
         None => (
-            at_ms.saturating_sub(SAMPLE_MS),
-            total_mj.min(u64::from(mean_mw) * SAMPLE_MS / 1000),
+            at_ms.saturating_sub(interval_ms),
+            total_mj.min(u64::from(mean_mw) * interval_ms / 1000),
         ),
     };
     let view = parts.view();

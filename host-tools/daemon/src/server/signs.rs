@@ -2,13 +2,13 @@
 
 use aliquot_client::{Done, EndReason, Event, EventKind};
 use aliquot_config::Fallback;
-use aliquot_core::{Condition, DeviceId, Health};
+use aliquot_core::{Condition, Health};
 use aliquot_sensors::{Reading, Sensor, Source};
 
 use super::parts::Parts;
 use super::{effects, idle};
 use crate::machine::Sign;
-use crate::present::{View, plain_event};
+use crate::present::{View, guards, plain_event};
 
 /// Acts on every sign that the machine has, and on the effects of each.
 pub(super) fn hear(parts: &mut Parts) {
@@ -93,9 +93,11 @@ fn record_health(parts: &mut Parts, id: String, lost: Option<String>) {
 
 /// A device that is lost gets no work anyway, and must not silence the sensor for the others.
 fn highest_reading(view: View<'_>, sensor: &Sensor) -> Option<Reading> {
-    let is_guarded = |handle: DeviceId| sensor.devices >> handle.index() & 1 == 1;
     let mut highest = None;
-    for (_, _, state) in view.states().filter(|&(_, handle, _)| is_guarded(handle)) {
+    for (_, _, state) in view
+        .states()
+        .filter(|&(_, handle, _)| guards(sensor, handle))
+    {
         let millis = state.gpu.as_ref().and_then(|gpu| match sensor.source {
             Source::HostPower => gpu.reading.power_mw?.try_into().ok(),
             _ => gpu.reading.temperature_mc,
