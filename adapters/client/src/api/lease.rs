@@ -338,7 +338,8 @@ pub struct Adopt {
     /// A cgroup's path.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cgroup: Option<String>,
-    /// Only count their GPU memory against the lease: never signal them or wait for them.
+    /// Count their GPU memory against the lease, and leave them running when it ends. They are killed
+    /// only if the holder of a [`Hold::Connection`] lease outstays its grace time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub watch_only: bool,
 }

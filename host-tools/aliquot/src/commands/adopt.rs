@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, group = "target", value_name = "PATH")]
     cgroup: Option<String>,
 
-    /// Only count their GPU memory: do not stop them or wait for them
+    /// Only count their GPU memory; they are killed only if a connection that holds the lease outstays its grace time
     #[arg(long)]
     watch_only: bool,
 }
