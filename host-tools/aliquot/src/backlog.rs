@@ -26,13 +26,13 @@ impl FromStr for Subject {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.starts_with('j') {
-            true => text.parse().map(Self::Job),
-            false => text
-                .parse::<LeaseId>()
-                .map(Self::Lease)
-                .map_err(|error| error.to_string()),
-        }
+        let subject = (text.parse().map(Self::Job).ok()).or(text.parse().map(Self::Lease).ok());
+        subject.ok_or_else(|| {
+            format!(
+                "{text:?} is not a lease, such as 17, or a job's id, such as j17 or j17_3; \
+                 `aliquot jobs --all --name NAME` gives the ids for a job's name"
+            )
+        })
     }
 }
 

@@ -83,7 +83,8 @@ pub(super) fn select(
         Some("*") => None,
         Some(user) => Some(user.parse().unwrap_or_else(|_| Users::number(user))),
     };
-    let (name, queue) = (name.as_deref(), queue.as_deref().filter(|&it| it != "root"));
+    let queue = (queue.as_deref()).map(|it| aliquot_config::name::queue(it).unwrap_or(it));
+    let (name, queue) = (name.as_deref(), queue.filter(|&it| it != "root"));
     let filter = Filter {
         uid,
         name,
@@ -143,6 +144,12 @@ pub(super) fn row(parts: &mut Parts, id: JobId, job: &(Saved, About)) -> Result<
 pub(super) fn page(parts: &mut Parts, asker: &Asker, asked: &Listing) -> Result<Page, Error> {
     let range = (asked.from, PAGE_ROWS + 1);
     let ids = select(parts, asker, &asked.select, asked.ended, range)?;
+    // A queue that is gone may still have jobs.
+    if let (Some(queue), []) = (&asked.select.queue, &ids[..])
+        && asked.from == JobId::default()
+    {
+        parts.lookup().known_queue(queue)?;
+    }
     let is_wanted = |state| asked.states.is_empty() || asked.states.contains(&state);
     let (mut jobs, mut seen, mut bytes) = (Vec::new(), 0, 0);
     for id in ids {

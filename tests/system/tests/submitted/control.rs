@@ -199,3 +199,33 @@ fn an_update_reaches_the_leases_of_a_job_and_moves_its_warning() {
         .fails(2, "only later tries of j1");
     rig.run("cancel j1").ok();
 }
+
+#[test]
+fn a_name_in_place_of_an_id_is_told_where_to_find_that() {
+    let rig = Rig::new();
+    for name in ["train", "jupyter"] {
+        rig.run(&format!("why {name}"))
+            .fails(2, "j17")
+            .says("aliquot jobs --all --name");
+    }
+}
+
+#[test]
+fn a_mistyped_queue_is_an_error_and_one_that_is_gone_still_lists_its_jobs() {
+    let vision = format!("{ONE_GPU}[[queue]]\nname = \"vision\"\n");
+    let rig = Rig::with_config(&format!("{vision}[[queue]]\nname = \"old\"\n"));
+    rig.submit("-q old", "true");
+    rig.run("wait j1").ok();
+    rig.apply(&vision).ok();
+    for flags in ["", "--all", "--json"] {
+        rig.run(&format!("jobs --queue vison {flags}"))
+            .fails(2, "no queue \"vison\"")
+            .says("vision");
+    }
+    for queue in ["vision", "root"] {
+        assert!(rig.rows(&format!("--queue {queue}")).is_empty());
+    }
+    for queue in ["old", "root.old"] {
+        assert_eq!(rig.states(&format!("--all --queue {queue}")), ["done"]);
+    }
+}
