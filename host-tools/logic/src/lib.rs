@@ -19,6 +19,7 @@ pub mod backlog;
 pub mod caller;
 pub mod fittings;
 pub mod gpu_use;
+pub mod history;
 mod job_id;
 pub mod keeper;
 pub mod leases;

@@ -1,5 +1,7 @@
 //! The power budget through the real command, on the built-in arbiter.
 
+use std::fs::{self, File};
+
 use aliquot_system_tests::api::{EventKind, LeaseState};
 use aliquot_system_tests::{ONE_GPU, Raw, Rig, eventually};
 use serde_json::{Value, json};
@@ -149,4 +151,41 @@ fn the_socket_takes_power_and_a_budget() {
         assert_eq!(reply["ok"]["changed"], changed);
     }
     assert_eq!(power(&rig)["free_mw"], 100_000);
+}
+
+#[test]
+fn the_history_keeps_stated_power_for_a_replay() {
+    let rig = Rig::with_config(FOUR_CARDS);
+    let followed = rig.path().join("followed");
+    let mut follow = rig.command("events --json --follow");
+    let mut follow = follow
+        .stdout(File::create(&followed).unwrap())
+        .spawn()
+        .unwrap();
+    let until_followed = |text| {
+        eventually(text, || {
+            fs::read_to_string(&followed)
+                .unwrap()
+                .contains(text)
+                .then_some(())
+        });
+    };
+    until_followed("applied");
+    rig.run("run --gpu 3 --power 40W -- sleep 0.1").ok();
+    rig.run("run --gpu 1/10 -- true").ok();
+    until_followed("lease 2 ");
+    follow.kill().unwrap();
+    follow.wait().unwrap();
+    until_followed(r#""stated_power_mw":40000"#);
+
+    rig.run("stop").ok();
+    rig.write("box.toml", FOUR_CARDS);
+    for format in ["json", "csv"] {
+        rig.write(
+            "history",
+            rig.run(&format!("events --{format}")).ok().stdout,
+        );
+        let replay: Value = rig.run("simulate history --config box.toml --json").json();
+        assert_eq!(replay["runs"][0]["finished"], 2, "{replay}");
+    }
 }

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::process::ExitCode;
 
-use aliquot_client::{Client, Code, Error, Event, GetEvents, Notice, Subscribe};
+use aliquot_client::{Client, Code, Error, Event, GetEvents, Notice, Request, Subscribe};
 use aliquot_config::name;
+use aliquot_logic::history::{Entry, Page};
 use aliquot_simulate::Trace;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -125,7 +126,7 @@ fn before_last(
     loop {
         let after = newest.saturating_sub(reach).max(oldest);
         let mut found = VecDeque::new();
-        read_history(client, after, newest, |event| {
+        read_history(client, after, newest, |Entry { event, .. }| {
             found.extend((event.seq <= newest && filter.admits(&event)).then_some(event.seq));
             if found.len() as u64 > count {
                 found.pop_front();
@@ -146,8 +147,8 @@ fn export(
     newest: u64,
 ) -> Result<ExitCode, Failure> {
     let (mut events, mut csv) = (Vec::new(), Vec::new());
-    read_history(client, after, newest, |event| {
-        events.extend(filter.admits(&event).then_some(event));
+    read_history(client, after, newest, |entry| {
+        events.extend(filter.admits(&entry.event).then_some(entry));
         Ok(())
     })?;
     Trace::of_events(events)
@@ -162,18 +163,22 @@ fn read_history(
     client: &mut Client,
     mut after: u64,
     newest: u64,
-    mut each: impl FnMut(Event) -> Result<(), Failure>,
+    mut each: impl FnMut(Entry) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     while after < newest {
-        let request = GetEvents {
-            after: Some(after),
-            limit: None,
-        };
-        let events = client.call_again(request)?.events;
-        after = events.last().map_or(newest, |event| event.seq);
+        let events = client.again(|it| page(it, after, None))?;
+        after = events.last().map_or(newest, |it| it.event.seq);
         events.into_iter().try_for_each(&mut each)?;
     }
     Ok(())
+}
+
+fn page(client: &mut Client, after: u64, limit: Option<u32>) -> Result<Vec<Entry>, Error> {
+    let request = Request::from(GetEvents {
+        after: Some(after),
+        limit,
+    });
+    Ok(client.call_untyped::<Page>(&request, false)?.events)
 }
 
 struct Printer<'a> {
@@ -186,7 +191,7 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     fn catch_up(&mut self, client: &mut Client, newest: u64) -> Result<(), Failure> {
-        read_history(client, self.seen, newest, |event| self.print(&event))
+        read_history(client, self.seen, newest, |entry| self.print(&entry))
     }
 
     /// A reader that pauses, such as a pager, may be turned away for leaving too much unread. Then,
@@ -203,7 +208,10 @@ impl Printer<'_> {
             let mut was_stopped = false;
             while let Ok(notice) = client.next_notice(None) {
                 match notice {
-                    Some(Notice::Event(event)) => self.print(&event)?,
+                    Some(Notice::Event(event)) => {
+                        let entry = self.complete(client, *event);
+                        self.print(&entry)?;
+                    }
                     Some(Notice::Stopping) => was_stopped = true,
                     _ => {}
                 }
@@ -212,7 +220,15 @@ impl Printer<'_> {
         }
     }
 
-    fn print(&mut self, event: &Event) -> Result<(), Failure> {
+    /// A notice has only the first release's fields, so the end of a lease is read from the history.
+    fn complete(&self, client: &mut Client, event: Event) -> Entry {
+        let may_have_more = self.context.json && event.held_ms.is_some() && event.seq > self.seen;
+        let stored = may_have_more.then(|| page(client, event.seq - 1, Some(1)).ok()?.pop());
+        (stored.flatten().filter(|it| it.event.seq == event.seq)).unwrap_or_else(|| event.into())
+    }
+
+    fn print(&mut self, entry: &Entry) -> Result<(), Failure> {
+        let event = &entry.event;
         if event.seq <= self.seen {
             return Ok(());
         }
@@ -220,7 +236,7 @@ impl Printer<'_> {
         if !self.filter.admits(event) {
             return Ok(());
         }
-        self.context.show(event, || {
+        self.context.show(entry, || {
             let time = Timestamp::from_millisecond(event.time_ms.cast_signed()).unwrap_or_default();
             let time = time
                 .to_zoned(self.zone.clone())

@@ -6,6 +6,7 @@ use aliquot_core::{self as core, Amount};
 use aliquot_gpu::Grant;
 use aliquot_link::Edit;
 use aliquot_logic::caller::ClientId;
+use aliquot_logic::history::Entry;
 use aliquot_logic::leases::{Closed, Effect, Happening, Record, ToArbiter, ToClient, ToMachine};
 
 use super::parts::Parts;
@@ -144,7 +145,12 @@ fn close(parts: &mut Parts, closed: &Closed) {
     if closed.at_ms.is_none() {
         usage::enter_after_reboot(parts, &closed.record, &event);
     }
-    parts.record_from(source(&closed.record), event);
+    let stated_mw = closed.record.facts.about.newer.stated_mw();
+    let entry = Entry {
+        event,
+        stated_power_mw: stated_mw.ok().filter(|&it| it > 0),
+    };
+    parts.record_from(source(&closed.record), entry);
     parts.store.add_outcome(&ended, source(&closed.record));
     parts.machine.forget(ended.lease.0);
     parts.fence.touch();

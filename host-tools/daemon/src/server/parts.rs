@@ -8,6 +8,7 @@ use aliquot_link::{Command, Memory, Ticket};
 use aliquot_logic::backlog::Backlog;
 use aliquot_logic::caller::{Asker, ClientId};
 use aliquot_logic::gpu_use;
+use aliquot_logic::history::Entry;
 use aliquot_logic::leases::{self, Leases};
 use aliquot_logic::names::{Lookup, Names};
 use aliquot_metrics::Metrics;
@@ -135,18 +136,20 @@ impl Parts {
     }
 
     /// Numbers an event, gives it the time unless it has one, and passes it on.
-    pub fn record_from(&mut self, source: Source, mut event: Event) {
+    pub fn record_from(&mut self, source: Source, entry: impl Into<Entry>) {
+        let mut entry = entry.into();
+        let event = &mut entry.event;
         if event.time_ms == 0 {
             event.time_ms = clock::unix_ms();
         }
         let ended = event.lease.as_ref().filter(|_| event.held_ms.is_some());
         let used_percent = ended.map(|it| self.view().used_percent(it.lease.0));
-        (self.store).add_event(&mut event, source, used_percent.unwrap_or_default());
+        (self.store).add_event(&mut entry, source, used_percent.unwrap_or_default());
         if let Some(metrics) = &self.metrics {
-            metrics.record(&event);
+            metrics.record(&entry.event);
         }
         if !self.audience.events.is_empty() {
-            let notice = Notice::Event(Box::new(event));
+            let notice = Notice::Event(Box::new(entry.event));
             for &client in &self.audience.events {
                 self.clients.notify(client, &notice);
             }

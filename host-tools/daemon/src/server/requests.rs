@@ -4,16 +4,15 @@ use std::os::unix::fs::PermissionsExt;
 
 use aliquot_client::line::MAX_RELEASED;
 use aliquot_client::{
-    Code, ConfigText, Done, Error, EventPage, GetEvents, Greeting, LeaseId, Request, Subscribe,
-    Subscribed,
+    Code, ConfigText, Done, Error, GetEvents, Greeting, LeaseId, Request, Subscribe, Subscribed,
 };
 use aliquot_core as core;
 use aliquot_link::Edit;
 use aliquot_logic::backlog::JobRequest;
 use aliquot_logic::caller::Asker;
-use aliquot_logic::invalid;
 use aliquot_logic::keeper::{Company, Place};
 use aliquot_logic::names::parse_time;
+use aliquot_logic::{history, invalid};
 use serde_json::json;
 
 use super::parts::Parts;
@@ -288,7 +287,7 @@ fn list_events(parts: &mut Parts, asker: &Asker, request: &GetEvents) -> Result<
         let message = format!("the history cannot be read: {error}; try again");
         Error::new(Code::Unreachable, message)
     })?;
-    parts.clients.reply(asker, &EventPage { events });
+    parts.clients.reply(asker, &history::Page { events });
     Ok(())
 }
 

@@ -4,8 +4,9 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use aliquot_client::{Ended, Event, GetUsage, Usage};
+use aliquot_client::{Ended, GetUsage, Usage};
 use aliquot_logic::accounts::{Stay, Tally};
+use aliquot_logic::history::Entry;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::accounts::{Accounts, LastSeen, Reading};
@@ -125,13 +126,14 @@ impl Store {
         self.events.last_seq
     }
 
-    /// Gives `event` its number, and keeps it for the next commit. If it ends a lease, `used_percent` is
+    /// Gives an event its number, and keeps it for the next commit. If it ends a lease, `used_percent` is
     /// as in a [`Stay`].
-    pub fn add_event(&mut self, event: &mut Event, source: Source, used_percent: [Option<u32>; 2]) {
-        event.seq = self.events.last_seq + 1;
+    pub fn add_event(&mut self, entry: &mut Entry, source: Source, used_percent: [Option<u32>; 2]) {
+        entry.event.seq = self.events.last_seq + 1;
+        let event = &entry.event;
         let source = self.pace.count(source, clock::now_ms());
         let lease = event.lease.as_ref().map(|it| it.lease.0);
-        self.events.push(event.time_ms, source, lease, json(event));
+        self.events.push(event.time_ms, source, lease, json(entry));
         self.accounts.add_event(event, used_percent);
     }
 
@@ -212,7 +214,7 @@ impl Store {
     }
 
     /// The first `limit` events with a number above `after`, or else the newest.
-    pub fn events(&mut self, after: Option<u64>, limit: usize) -> io::Result<Vec<Event>> {
+    pub fn events(&mut self, after: Option<u64>, limit: usize) -> io::Result<Vec<Entry>> {
         let (from, order) = match after {
             Some(after) => (after.min(i64::MAX as u64), "ASC"),
             None => (0, "DESC"),
@@ -225,8 +227,8 @@ impl Store {
         let stored = self.note_damage(stored).map_err(io::Error::other)?;
         let unwritten = self.events.rows.iter().filter(|row| row.seq > from);
         let bodies = stored.iter().chain(unwritten.map(|row| &row.body));
-        let mut events: Vec<Event> = bodies.flat_map(|body| serde_json::from_str(body)).collect();
-        events.sort_by_key(|event| event.seq);
+        let mut events: Vec<Entry> = bodies.flat_map(|body| serde_json::from_str(body)).collect();
+        events.sort_by_key(|it| it.event.seq);
         let skipped = after.map_or(events.len().saturating_sub(limit), |_| 0);
         Ok(events.into_iter().skip(skipped).take(limit).collect())
     }

@@ -2,11 +2,12 @@
 
 use std::io;
 
+use aliquot_config::format_power;
 use aliquot_core::Amount;
 
 use super::{Job, Name, Trace};
 
-const HEADER: [&str; 14] = [
+const HEADER: [&str; 15] = [
     "job",
     "queue",
     "user",
@@ -21,6 +22,7 @@ const HEADER: [&str; 14] = [
     "priority",
     "time",
     "service",
+    "power",
 ];
 
 /// A spreadsheet runs text that starts with one of these as a formula, unless an apostrophe leads.
@@ -89,6 +91,10 @@ impl Trace {
             job.priority.to_string(),
             job.time_ms.map(thousandths).unwrap_or_default(),
             job.service.to_string(),
+            match job.power_mw {
+                0 => String::new(),
+                mw => format_power(mw),
+            },
         ]
     }
 }
@@ -106,9 +112,9 @@ mod tests {
     #[test]
     fn an_export_reads_back_as_the_same_jobs() {
         let trace = Trace::parse(
-            "job,queue,user,submit,duration,gpu,gpu-mem,count,partition,cpu,mem,priority,time,service\n\
-             \"a, b\",vision,ann,0,1.5,1/3,8GiB,2,large,0.25,1GiB,-2,1h,false\n\
-             c,,,90,2d,1/353,,,,,,,,true\n",
+            "job,queue,user,submit,duration,gpu,gpu-mem,count,partition,cpu,mem,priority,time,service,power\n\
+             \"a, b\",vision,ann,0,1.5,1/3,8GiB,2,large,0.25,1GiB,-2,1h,false,40.125W\n\
+             c,,,90,2d,1/353,,,,,,,,true,\n",
         )
         .unwrap();
         assert_eq!(Trace::parse(&export(&trace)), Ok(trace));

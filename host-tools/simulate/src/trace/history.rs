@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use aliquot_client::{Event, EventKind, Lease};
+use aliquot_client::{EventKind, Lease};
 use aliquot_core::Amount;
+use aliquot_logic::history::Entry;
 use serde::Deserialize;
 
 use super::{Job, Trace, TraceError, check_entry};
@@ -11,7 +12,7 @@ use super::{Job, Trace, TraceError, check_entry};
 /// An event on a line of its own, or a page of them as the socket gives it.
 #[derive(Deserialize)]
 struct Page {
-    events: Option<Vec<Event>>,
+    events: Option<Vec<Entry>>,
 }
 
 pub fn read(text: &str, trace: &mut Trace) -> Result<(), TraceError> {
@@ -22,9 +23,10 @@ pub fn read(text: &str, trace: &mut Trace) -> Result<(), TraceError> {
 }
 
 /// Makes a job of each lease that was granted and has ended. Each event comes with its line.
-pub fn add(events: impl IntoIterator<Item = (usize, Event)>, trace: &mut Trace) {
+pub fn add(events: impl IntoIterator<Item = (usize, Entry)>, trace: &mut Trace) {
     let (mut never_granted, mut still_open, mut seen) = (0, HashSet::new(), HashSet::new());
-    for (line, event) in events {
+    for (line, entry) in events {
+        let event = &entry.event;
         // Exports that overlap may have been joined.
         let Some(lease) = event
             .lease
@@ -46,6 +48,7 @@ pub fn add(events: impl IntoIterator<Item = (usize, Event)>, trace: &mut Trace) 
                     line,
                     submit_ms,
                     duration_ms,
+                    power_mw: entry.stated_power_mw.unwrap_or(0),
                     ..job(lease, trace)
                 };
                 trace.jobs.push(job);
@@ -61,7 +64,7 @@ pub fn add(events: impl IntoIterator<Item = (usize, Event)>, trace: &mut Trace) 
     trace.skipped(still_open.len(), "lease", "that had not ended");
 }
 
-fn for_each_event(text: &str, mut each: impl FnMut(usize, Event)) -> Result<(), TraceError> {
+fn for_each_event(text: &str, mut each: impl FnMut(usize, Entry)) -> Result<(), TraceError> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<serde::de::IgnoredAny>();
     let (mut line, mut start) = (1, 0);
     while let Some(value) = values.next() {

@@ -22,8 +22,8 @@ pub use export::guarded;
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use aliquot_client::Event;
 use aliquot_core::Amount;
+use aliquot_logic::history::Entry;
 use unicode_normalization::UnicodeNormalization;
 
 use remarks::Remarks;
@@ -115,7 +115,7 @@ impl Trace {
     }
 
     /// The leases among `events` that were granted and have ended. There may be none.
-    pub fn of_events(events: impl IntoIterator<Item = Event>) -> Self {
+    pub fn of_events(events: impl IntoIterator<Item = Entry>) -> Self {
         let mut trace = Self::default();
         history::add((1..).zip(events), &mut trace);
         trace.in_order()
