@@ -2,6 +2,7 @@
 //! out one command.
 
 mod backlog;
+mod chronology;
 mod cli;
 mod commands;
 mod context;

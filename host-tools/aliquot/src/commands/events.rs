@@ -10,6 +10,7 @@ use aliquot_simulate::Trace;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use crate::chronology::{CLOCK_SET_MS, Chronology};
 use crate::{Context, Failure, moment, output};
 
 /// List grants, ends, preemptions, resets and changes of configuration
@@ -96,8 +97,6 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
 fn last_before(client: &mut Client, since_ms: u64, newest: u64) -> Result<u64, Failure> {
     /// Events are judged in runs, since one that a board reports late is dated before its neighbours.
     const RUN: u32 = 100;
-    /// An earlier date than the year 2000 is from a box that had yet to learn the time.
-    const CLOCK_SET_MS: u64 = 946_684_800_000;
     let (mut old, mut recent) = (0, newest);
     while recent - old > u64::from(RUN) {
         let middle = old + (recent - old) / 2;
@@ -191,7 +190,12 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     fn catch_up(&mut self, client: &mut Client, newest: u64) -> Result<(), Failure> {
-        read_history(client, self.seen, newest, |entry| self.print(&entry))
+        let mut chronology = Chronology::default();
+        read_history(client, self.seen, newest, |entry| {
+            let settled = self.take(&entry.event).then(|| chronology.add(entry));
+            settled.flatten().map_or(Ok(()), |it| self.print(&it))
+        })?;
+        chronology.finish().try_for_each(|it| self.print(&it))
     }
 
     /// A reader that pauses, such as a pager, may be turned away for leaving too much unread. Then,
@@ -208,9 +212,8 @@ impl Printer<'_> {
             let mut was_stopped = false;
             while let Ok(notice) = client.next_notice(None) {
                 match notice {
-                    Some(Notice::Event(event)) => {
-                        let entry = self.complete(client, *event);
-                        self.print(&entry)?;
+                    Some(Notice::Event(event)) if self.take(&event) => {
+                        self.print(&self.complete(client, *event))?;
                     }
                     Some(Notice::Stopping) => was_stopped = true,
                     _ => {}
@@ -222,20 +225,20 @@ impl Printer<'_> {
 
     /// A notice has only the first release's fields, so the end of a lease is read from the history.
     fn complete(&self, client: &mut Client, event: Event) -> Entry {
-        let may_have_more = self.context.json && event.held_ms.is_some() && event.seq > self.seen;
+        let may_have_more = self.context.json && event.held_ms.is_some();
         let stored = may_have_more.then(|| page(client, event.seq - 1, Some(1)).ok()?.pop());
         (stored.flatten().filter(|it| it.event.seq == event.seq)).unwrap_or_else(|| event.into())
     }
 
-    fn print(&mut self, entry: &Entry) -> Result<(), Failure> {
+    /// Counts `event` as seen, and says whether it is to be printed.
+    fn take(&mut self, event: &Event) -> bool {
+        let is_new = event.seq > self.seen;
+        self.seen = self.seen.max(event.seq);
+        is_new && self.filter.admits(event)
+    }
+
+    fn print(&self, entry: &Entry) -> Result<(), Failure> {
         let event = &entry.event;
-        if event.seq <= self.seen {
-            return Ok(());
-        }
-        self.seen = event.seq;
-        if !self.filter.admits(event) {
-            return Ok(());
-        }
         self.context.show(entry, || {
             let time = Timestamp::from_millisecond(event.time_ms.cast_signed()).unwrap_or_default();
             let time = time

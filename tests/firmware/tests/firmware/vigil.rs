@@ -107,6 +107,9 @@ fn a_hung_host_is_reset_and_then_shows_its_last_minutes_and_its_energy() {
         .prints("so the board pressed its reset button (try 1); at most 71C on lm75@0x48")
         .prints(&format!("as in a hang or a power cut; lease {lease} ran"))
         .prints("flight recorder: at most 71C on lm75@0x48; 179.7W on average, at most 179.7W");
+    let listed = rig.run("events").ok().stdout;
+    let boot = listed.rfind("  daemon  ").unwrap();
+    assert!(listed.find("flight recorder").unwrap() < boot, "{listed}");
     let watchdog = json!({"armed": true, "timeout_ms": 10_000, "tries_left": 2});
     assert_eq!(overview(&rig)["watchdog"], watchdog);
 }
