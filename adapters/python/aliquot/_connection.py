@@ -73,6 +73,9 @@ class Connection:
         """The next notice, or the whole reply to a `send`."""
         return self._notices.popleft() if self._notices else self._read(math.inf)
 
+    def awaits_reply(self) -> bool:
+        return self._answered < self._sent
+
     def _read(self, deadline: float) -> Message:
         while (end := self._input.find(b"\n")) < 0:
             self._await_input(deadline)
@@ -94,8 +97,7 @@ class Connection:
         while not _is_readable(self._stream, min(deadline - time.monotonic(), _LATE)):
             if time.monotonic() >= deadline:
                 raise TimeoutError
-            is_late = self._answered < self._sent
-            if not is_late or _answers(self._home) or _is_readable(self._stream, 0):
+            if not self.awaits_reply() or _answers(self._home) or _is_readable(self._stream, 0):
                 continue
             if self.on_silence is None:
                 raise Unreachable(

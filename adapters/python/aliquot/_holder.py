@@ -9,6 +9,7 @@ import uuid
 from ._connection import RETRY, SILENCE, Connection, Lost, Message
 from ._errors import Ended, Error, Never, NoRoom, Unreachable
 from ._home import Home
+from ._outage import Patience
 
 # After a crash, whoever supervises the daemon gets this long to start it first.
 _HEAD_START = 1.0
@@ -34,6 +35,7 @@ class Holder:
         # The slice was freed before we gave it back.
         self.was_taken = False
         self._request = {"op": "acquire", "key": uuid.uuid4().hex, **fields}
+        self._patience: Patience
         self._pid = os.getpid()
         self._name: Message = {}
         self._changed = threading.Condition()
@@ -44,6 +46,7 @@ class Holder:
 
     def hold(self, timeout: float | None) -> None:
         """Asks, and waits for the grant. Whatever is raised, the request is withdrawn."""
+        self._patience = Patience(self._request, timeout)
         try:
             with self._changed:
                 if not self._is_leaving:
@@ -55,7 +58,7 @@ class Holder:
                 if self._is_granted:
                     return
                 if self._is_settled():
-                    raise self.cause or Ended("the request was withdrawn", "released")
+                    raise self.cause or _withdrawn()
         except BaseException:
             self.release()
             raise
@@ -149,11 +152,17 @@ class Holder:
         self._finish(self._error_for(news))
 
     def _ask(self, connection: Connection) -> Message:
-        lease = connection.call(self._request)
+        lease = self._patience.ask(connection, self._pause)
         # In a home that was made anew, the same id would be somebody else's lease.
         self._name = {name: lease[name] for name in ("lease", "ledger") if name in lease}
         connection.on_silence = lambda: self._set_away(True)
         return lease
+
+    def _pause(self, seconds: float) -> None:
+        with self._changed:
+            self._is_away = False
+            if self._changed.wait_for(lambda: self._is_leaving, seconds):
+                raise _withdrawn()
 
     def _attach(self, connection: Connection) -> Message:
         # From here on, to close the connection would be to give the slice back.
@@ -219,3 +228,7 @@ class Holder:
             self._is_over = True
             self.ending.set()
             self._changed.notify_all()
+
+
+def _withdrawn() -> Ended:
+    return Ended("the request was withdrawn", "released")

@@ -112,12 +112,12 @@ class Job:
         """Ends it, and returns once it is gone. It is no error if it has ended already."""
         changed = _ask(self._home, {"op": "cancel", "jobs": [self.id]})
         if changed.get("stopping"):
-            self._await_end(math.inf)
+            self._await_end(math.inf, "wait_cancelled")
 
     def __repr__(self) -> str:
         return f"aliquot.Job({self.id!r})"
 
-    def _await_end(self, deadline: float) -> None:
+    def _await_end(self, deadline: float, op: str = "wait_jobs") -> None:
         """Rides out any absence of the daemon, but does not start one that somebody stopped."""
         start_at = 0.0
         while time.monotonic() < deadline:
@@ -129,7 +129,7 @@ class Job:
                     start_at = time.monotonic() + SILENCE
             else:
                 try:
-                    connection.call({"op": "wait_jobs", "jobs": [self.id]}, deadline)
+                    connection.call({"op": op, "jobs": [self.id]}, deadline)
                     return
                 except Lost as lost:
                     start_at = math.inf if lost.was_stopped else time.monotonic() + 1

@@ -53,6 +53,8 @@ def is_gone(pid: int) -> bool:
 
 
 class BoxTest(unittest.TestCase):
+    board = "builtin"
+
     def setUp(self) -> None:
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
@@ -60,7 +62,7 @@ class BoxTest(unittest.TestCase):
         self.addCleanup(os.chdir, os.getcwd())
         os.chdir(self.folder)
         variables = mock.patch.dict(
-            os.environ, ALIQUOT_HOME=str(self.folder / "home"), ALIQUOT_BOARD="builtin"
+            os.environ, ALIQUOT_HOME=str(self.folder / "home"), ALIQUOT_BOARD=self.board
         )
         variables.start()
         self.addCleanup(variables.stop)

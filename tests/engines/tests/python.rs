@@ -4,6 +4,7 @@ use std::env::{join_paths, split_paths, var_os};
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
+use aliquot_emulators::Qemu;
 use aliquot_engines::{checkout, output, programs, run};
 use aliquot_system_tests::binary;
 
@@ -29,5 +30,7 @@ fn the_python_package_passes_its_tests() {
     let mut pip = python("pip");
     pip.args(["install", "--no-index", "--no-build-isolation", "--target"]);
     output(pip.arg(&ours).arg(checkout("adapters/python"))).unwrap();
-    run(python("unittest").arg("--verbose")).unwrap();
+    let (board, mut unittest) = (Qemu::start(), python("unittest"));
+    unittest.env("ALIQUOT_TEST_BOARD", board.address());
+    run(unittest.arg("--verbose")).unwrap();
 }
