@@ -6,9 +6,11 @@ import contextlib
 import math
 import os
 import resource
+import signal as signals
 import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +28,8 @@ _UNFINISHED = ("pending", "held", "running")
 _FATES = {"timeout": "ran out of time", "cancelled": "was cancelled"}
 # A request is sent this often to a daemon that goes away each time before it replies.
 _TRIES = 5
+# The seconds by which a warning comes before the end, unless the caller says.
+_AHEAD = 60
 
 
 def submit(
@@ -35,21 +39,31 @@ def submit(
     array: str | None = None,
     after: Iterable[Job | str] = (),
     after_any: Iterable[Job | str] = (),
+    begin: datetime | float | None = None,
+    hold: bool = False,
     retry: int = 0,
     requeue: bool = False,
+    restart: bool = False,
+    signal: int | tuple[int, float] | None = None,
     log: str | os.PathLike[str] | None = None,
+    notify: str | None = None,
     cwd: Word | None = None,
     env: Mapping[str, str] | None = None,
     **request: Unpack[Request],
 ) -> Job:
     """Stores a job, as `aliquot submit` does. It outlives this process.
 
-    `cwd` and `env` replace this process's folder and environment, as in `subprocess`.
+    `begin` is a time, or seconds from now. `signal` is a signal, or one and the seconds by which it
+    comes before the end. `cwd` and `env` replace this process's own, as in `subprocess`.
     """
     _script.refuse_during_import("submit")
     fields = fields_of(request)
     if "no_wait" in fields:
         raise ValueError("a submitted job waits for its turn; give a timeout above 0, or none")
+    if restart and retry:
+        raise ValueError("a job with restart is started again however it ends; leave out retry")
+    if not isinstance(notify, str | None):
+        raise TypeError(f"notify must be a shell command, as text, and is {notify!r}")
     variables = os.environ.copy() if env is None else env
     if not isinstance(array, str | None):
         raise TypeError(f"array must be text, such as '0-99%8', and is {array!r}")
@@ -66,13 +80,18 @@ def submit(
             "environment": [[_text(key), _text(value)] for key, value in variables.items()],
             "umask": _umask(),
             "open_files": None if open_files == resource.RLIM_INFINITY else open_files,
+            "warning": None if signal is None else _warning(signal),
+            "notify": notify,
         },
         "name": name,
         "array": array,
         "after": _ids(after),
         "after_any": _ids(after_any),
+        "begin_ms": 0 if begin is None else _begin_ms(begin),
+        "hold": bool(hold),
         "retry": whole("retry", retry, 0),
         "requeue": bool(requeue),
+        "restart": bool(restart),
         "log": None if log is None else os.fspath(log),
     }
     return Job(_ask(Home.find(), submission)["job"])
@@ -113,6 +132,10 @@ class Job:
         changed = _ask(self._home, {"op": "cancel", "jobs": [self.id]})
         if changed.get("stopping"):
             self._await_end(math.inf, "wait_cancelled")
+
+    def unhold(self) -> None:
+        """Lets it start, if it is held."""
+        _ask(self._home, {"op": "unhold", "jobs": [self.id]})
 
     def __repr__(self) -> str:
         return f"aliquot.Job({self.id!r})"
@@ -161,6 +184,19 @@ def _ids(jobs: Iterable[Job | str]) -> list[str]:
     if isinstance(jobs, Job | str):
         jobs = [jobs]
     return [job.id if isinstance(job, Job) else job for job in jobs]
+
+
+def _begin_ms(begin: datetime | float) -> int:
+    at = begin.timestamp() if isinstance(begin, datetime) else time.time() + seconds("begin", begin)
+    return max(math.ceil(at * 1000), 0)
+
+
+def _warning(signal: int | tuple[int, float]) -> Message:
+    number, ahead = signal if isinstance(signal, tuple) else (signal, _AHEAD)
+    catchable = {it for it in signals.Signals if it < signals.SIGRTMIN}
+    if number not in catchable - {signals.SIGKILL, signals.SIGSTOP}:
+        raise ValueError(f"signal must be one to catch, such as signal.SIGUSR2, and is {number!r}")
+    return {"signal": int(number), "ahead_ms": math.ceil(seconds("signal's time", ahead) * 1000)}
 
 
 def _text(word: Word) -> str | list[int]:

@@ -2,12 +2,15 @@
 
 import os
 import pickle
+import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import aliquot
 import work
-from box import PATIENCE, BoxTest, is_gone
+from box import PATIENCE, BoxTest, eventually, is_gone
 
 
 class Jobs(BoxTest):
@@ -78,6 +81,32 @@ class Jobs(BoxTest):
             job = aliquot.submit(["true"], timeout=0.1)
             self.assertRaisesRegex(aliquot.Failed, "cancelled", job.wait)
 
+    def test_one_starts_no_earlier_than_its_begin_or_its_unhold(self) -> None:
+        later = aliquot.submit(["true"], begin=datetime.now(timezone.utc) + timedelta(hours=2))
+        held = aliquot.submit(["true"], hold=True)
+        asked = time.time()
+        soon = aliquot.submit(["true"], begin=0.5)
+        soon.wait()
+        self.assertGreaterEqual(soon.status()["started_ms"] / 1000, asked + 0.5)
+        self.assertIn("may start in", later.status()["reason"])
+        self.assertEqual(held.status()["state"], "held")
+        held.unhold()
+        held.wait()
+
+    def test_a_service_is_started_again_and_its_end_is_told(self) -> None:
+        job = aliquot.submit(["true"], restart=True, notify="echo $ALIQUOT_STATE >a; mv a told")
+        eventually(lambda: job.status()["tries"] > 1)
+        job.cancel()
+        eventually(Path("told").exists)
+        self.assertEqual(Path("told").read_text(), "cancelled\n")
+
+    def test_one_is_warned_before_its_time_is_up(self) -> None:
+        command = ["sh", "-c", "trap 'exit 7' USR2; while :; do sleep 0.02; done"]
+        job = aliquot.submit(command, time="1h", signal=(signal.SIGUSR2, 3598))
+        with self.assertRaises(aliquot.Failed) as caught:
+            job.wait(PATIENCE)
+        self.assertEqual(caught.exception.exit_status, 7)
+
     def test_bad_input_is_refused_with_its_cause(self) -> None:
         self.assertRaisesRegex(aliquot.Never, "7 devices", aliquot.submit, ["true"], gpu=7)
         self.assertRaisesRegex(aliquot.Error, "9-1", aliquot.submit, ["true"], array="9-1")
@@ -88,6 +117,11 @@ class Jobs(BoxTest):
         self.assertRaisesRegex(TypeError, "0-99", aliquot.submit, ["true"], array=range(3))
         self.assertRaisesRegex(TypeError, "'SEED'", aliquot.submit, ["true"], env={"SEED": 3})
         self.assertRaisesRegex(ValueError, "retry must be", aliquot.submit, ["true"], retry=-1)
+        self.assertRaisesRegex(ValueError, "retry", aliquot.submit, ["true"], retry=1, restart=True)
+        self.assertRaisesRegex(TypeError, "begin must be", aliquot.submit, ["true"], begin="22:00")
+        self.assertRaisesRegex(TypeError, "shell command", aliquot.submit, ["true"], notify=["ls"])
+        for bad in (signal.SIGKILL, "USR2", 99):
+            self.assertRaisesRegex(ValueError, "SIGUSR2", aliquot.submit, ["true"], signal=bad)
         self.assertRaisesRegex(ValueError, "empty", aliquot.submit, [])
         self.assertRaisesRegex(ValueError, "above 0", aliquot.submit, ["true"], timeout=0)
         self.assertRaisesRegex(aliquot.Failed, "nonesuch", aliquot.submit(["nonesuch"]).wait)
