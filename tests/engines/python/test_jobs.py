@@ -5,7 +5,7 @@ import pickle
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import aliquot
@@ -82,7 +82,7 @@ class Jobs(BoxTest):
             self.assertRaisesRegex(aliquot.Failed, "cancelled", job.wait)
 
     def test_one_starts_no_earlier_than_its_begin_or_its_unhold(self) -> None:
-        later = aliquot.submit(["true"], begin=datetime.now(timezone.utc) + timedelta(hours=2))
+        later = aliquot.submit(["true"], begin=datetime.now().astimezone() + timedelta(hours=2))
         held = aliquot.submit(["true"], hold=True)
         asked = time.time()
         soon = aliquot.submit(["true"], begin=0.5)

@@ -54,7 +54,7 @@ class Outage(BoxTest):
         self.assertRaisesRegex(aliquot.Unreachable, "timeout", aliquot.acquire, timeout=10)
         self.assertGreaterEqual(time.monotonic() - began, 10)
         self.assertTrue(unwanted.cancel())
-        self.assertFalse(any(it.done() for it in [*patient, call]))
+        self.assertFalse(call.done() or any(it.done() for it in patient))
 
         os.kill(self.emulator, signal.SIGCONT)
         for future in patient:
