@@ -48,7 +48,7 @@ class Patience:
         while (left := self._deadline - time.monotonic()) > 0:
             if left < math.inf:
                 self._request["timeout"] = f"{math.ceil(left * 1000)}ms"
-            if connection.call({"op": "board_info"})["arbiter"]["connected"]:
+            if connection.call({"op": "board_info"})["connected"]:
                 return has_waited
             pause(min(left, _POLL))
             has_waited = True
