@@ -30,6 +30,15 @@ fn keeper_of(rig: &Rig, lease: LeaseId) -> u32 {
 
 fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+    // Until it has stopped, it can still take in an event.
+    let is_stopped = || {
+        std::fs::read_to_string(format!("/proc/{pid}/status"))
+            .unwrap()
+            .contains("State:\tT")
+    };
+    if signal == Signal::STOP {
+        aliquot_system_tests::eventually("it has stopped", || is_stopped().then_some(()));
+    }
 }
 
 /// Makes every write of the daemon past this many bytes fail, as on a full disk.
