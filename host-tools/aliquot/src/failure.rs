@@ -65,6 +65,11 @@ impl Failure {
         &self.message
     }
 
+    /// What to do about it.
+    pub fn advice(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+
     /// The exit status.
     pub fn status(&self) -> u8 {
         self.status

@@ -36,6 +36,9 @@ fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq(["fence"]) {
         return fencer::main().unwrap_or_else(Failure::report);
     }
+    if let Some(status) = commands::slurm::by_link() {
+        return status;
+    }
     let cli = cli::Cli::read();
     cli.command
         .run(&cli.context)

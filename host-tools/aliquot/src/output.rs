@@ -72,6 +72,11 @@ pub fn hint(message: impl Display) {
     labelled("hint", AnsiColor::Cyan.on_default(), message);
 }
 
+/// Prints `LABEL: MESSAGE`, as another program would.
+pub fn plain(label: &str, message: impl Display) {
+    labelled(label, Style::new(), message);
+}
+
 fn labelled(label: &str, style: Style, message: impl Display) {
     let mut stderr = io::stderr().lock();
     let plain = anstream::AutoStream::choice(&stderr) == anstream::ColorChoice::Never;

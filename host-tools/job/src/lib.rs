@@ -33,6 +33,7 @@ mod process;
 mod program;
 mod signals;
 mod spawn;
+mod steps;
 mod terminal;
 mod variables;
 mod watch;
@@ -45,6 +46,7 @@ pub use keeper::{Finished, Launch, Running, StartError};
 pub use process::{ProcessId, identify};
 pub use rustix::process::Signal;
 pub use signals::{Caught, Signals};
+pub use steps::{Whom, become_step, signal_job};
 pub use watch::{AdoptError, Adoptee, Jobs, Record};
 
 /// The name that a keeper gives its process, by which the daemon knows it.

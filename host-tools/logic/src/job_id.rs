@@ -15,7 +15,29 @@ pub struct JobId {
     pub task: Option<u32>,
 }
 
+/// No job's or task's number reaches this.
+const TASK_RADIX: u64 = 10_000_000_000;
+
 impl JobId {
+    /// One number that no other job or task has: the job's, and for a task ten more digits with its own.
+    pub fn serial(self) -> u128 {
+        let job = u128::from(self.job);
+        (self.task).map_or(job, |task| job * u128::from(TASK_RADIX) + u128::from(task))
+    }
+
+    /// The reverse of [`serial`](Self::serial).
+    pub fn from_serial(serial: u128) -> Option<Self> {
+        let radix = u128::from(TASK_RADIX);
+        let low = (serial % radix).try_into().ok()?;
+        Some(match (serial / radix).try_into().ok()? {
+            0 => Self::whole(low),
+            job => Self {
+                job,
+                task: Some(low),
+            },
+        })
+    }
+
     /// The job with this number, as a whole.
     pub fn whole(job: u32) -> Self {
         Self { job, task: None }
@@ -72,7 +94,9 @@ mod tests {
     #[test]
     fn an_id_reads_back() {
         for text in ["j17", "j17_0"] {
-            assert_eq!(text.parse::<JobId>().unwrap().to_string(), text);
+            let id = text.parse::<JobId>().unwrap();
+            assert_eq!(id.to_string(), text);
+            assert_eq!(JobId::from_serial(id.serial()), Some(id));
         }
         for bad in ["17", "j", "j17_", "j_3", "j1_2_3"] {
             assert!(bad.parse::<JobId>().is_err(), "{bad}");

@@ -108,12 +108,12 @@ impl Rerun {
     }
 }
 
-pub fn update(update: Update, context: &Context) -> Result<ExitCode, Failure> {
-    let (mut session, job) = (Session::open(context)?, update.job);
-    let request = JobRequest::UpdateJob(update.clone());
-    let mut changed: Changed = backlog::call(&mut session, &request)?;
+/// Updates a job, and each lease that it runs on.
+pub fn change_terms(session: &mut Session, update: &Update) -> Result<Changed, Failure> {
+    let (job, request) = (update.job, JobRequest::UpdateJob(update.clone()));
+    let mut changed: Changed = backlog::call(session, &request)?;
     for &lease in &changed.running {
-        match session.update_lease(lease, &update) {
+        match session.update_lease(lease, update) {
             Err(error) if ![Code::Ended, Code::UnknownLease].contains(&error.code) => {
                 let message = format!("{error}; only later tries of {job} have the new terms");
                 changed.refusals.push(message);
@@ -121,6 +121,14 @@ pub fn update(update: Update, context: &Context) -> Result<ExitCode, Failure> {
             _ => {}
         }
     }
+    Ok(changed)
+}
+
+pub fn update(update: Update, context: &Context) -> Result<ExitCode, Failure> {
+    let (mut changed, job) = (
+        change_terms(&mut Session::open(context)?, &update)?,
+        update.job,
+    );
     if changed.tasks == 0 && !context.json {
         output::note(format_args!(
             "updated {job}, which has ended; `aliquot rerun {job}` runs it on these terms"

@@ -62,7 +62,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         ended: args.all || args.state.iter().any(|it| it.is_over()),
         states: args.state,
         tasks: args.tasks || context.json,
-        from: JobId::default(),
+        ..Listing::default()
     };
     let (jobs, next) = (backlog::list(&mut Session::open(context)?, &listing)?, None);
     if jobs.is_empty() && !context.json {

@@ -22,6 +22,7 @@ pub mod resume;
 pub mod run;
 pub mod serve;
 pub mod simulate;
+pub mod slurm;
 pub mod spark;
 pub mod status;
 pub mod stop;

@@ -106,27 +106,16 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
             false => output::warning(failure.message()),
         }
     }
-    let folder = env::current_dir().map_err(|error| {
-        Failure::usage(format_args!("cannot tell which folder this is: {error}"))
-    })?;
-    let mask = umask(Mode::empty());
-    umask(mask);
-    let variables = env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().contains(&b'='));
+    let here = from_here(args.command)?;
     let submit = Submit {
         request: Asked {
             first: args.request.to_acquire(),
             newer: args.request.newer(),
         },
-        folder: folder.into_os_string().into(),
         setting: Setting {
-            command: args.command.into_iter().map(Into::into).collect(),
-            environment: variables
-                .map(|(name, value)| (name.into(), value.into()))
-                .collect(),
-            umask: Some(mask.bits()),
-            open_files: getrlimit(Resource::Nofile).current,
             warning: args.signal,
             notify: args.notify,
+            ..here.setting
         },
         name: args.name,
         array: args.array,
@@ -138,6 +127,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
         requeue: args.requeue,
         restart: args.restart,
         log: args.log,
+        ..here
     };
     submit.setting_bytes()?;
     let request = JobRequest::Submit(submit.into());
@@ -159,7 +149,30 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn begin(text: &str) -> Result<u64, String> {
+/// A job that runs `command` with the folder, environment and limits of this process.
+pub fn from_here(command: Vec<OsString>) -> Result<Submit, Failure> {
+    let folder = env::current_dir().map_err(|error| {
+        Failure::usage(format_args!("cannot tell which folder this is: {error}"))
+    })?;
+    let mask = umask(Mode::empty());
+    umask(mask);
+    let variables = env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().contains(&b'='));
+    Ok(Submit {
+        folder: folder.into_os_string().into(),
+        setting: Setting {
+            command: command.into_iter().map(Into::into).collect(),
+            environment: variables
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+            umask: Some(mask.bits()),
+            open_files: getrlimit(Resource::Nofile).current,
+            ..Setting::default()
+        },
+        ..Submit::default()
+    })
+}
+
+pub fn begin(text: &str) -> Result<u64, String> {
     let at = moment(text, &Zoned::now());
     let at = at.ok_or("try 22:00, 2030-01-31T08:00, or 2h for two hours from now")?;
     Ok(at.as_millisecond().try_into().unwrap_or(0))
@@ -189,15 +202,19 @@ fn moment(text: &str, now: &Zoned) -> Option<Timestamp> {
     now.timestamp().checked_add(delay).ok()
 }
 
-fn warning(text: &str) -> Result<Warning, String> {
+/// A signal by its number or its name, with or without `SIG`.
+pub fn signal_named(name: &str) -> Option<Signal> {
+    match name.parse::<i32>() {
+        Ok(number) => Signal::try_from(number).ok(),
+        Err(_) => format!("SIG{}", name.to_uppercase().trim_start_matches("SIG"))
+            .parse()
+            .ok(),
+    }
+}
+
+pub fn warning(text: &str) -> Result<Warning, String> {
     let (name, ahead) = text.split_once('@').unwrap_or((text, "60s"));
-    let signal = match name.parse::<i32>() {
-        Ok(number) => Signal::try_from(number),
-        Err(_) => format!("SIG{}", name.to_uppercase().trim_start_matches("SIG")).parse(),
-    };
-    let signal = signal
-        .ok()
-        .filter(|it| ![Signal::SIGKILL, Signal::SIGSTOP].contains(it));
+    let signal = signal_named(name).filter(|it| ![Signal::SIGKILL, Signal::SIGSTOP].contains(it));
     Ok(Warning {
         signal: signal.ok_or("name a signal that a program can catch, such as USR2@90s")? as i32,
         ahead_ms: parse_duration(ahead)

@@ -143,7 +143,7 @@ fn wait_for(session: &mut Session, lease: LeaseId) -> Result<Ended, Failure> {
 }
 
 /// Makes a call, again and again for as long as the daemon is away.
-fn patiently<R>(
+pub fn patiently<R>(
     session: &mut Session,
     awaited: &str,
     call: impl Fn(&mut Session) -> Result<R, aliquot_client::Error>,

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use aliquot_client::LeaseId;
+use aliquot_client::{EndReason, LeaseId};
 use aliquot_config::format_duration;
-use aliquot_logic::backlog::{About, Backlog, JobId, Row, Saved, State, Task, Wait};
+use aliquot_logic::backlog::{
+    About, Awaits, Backlog, Details, JobId, Row, Saved, State, Task, Wait,
+};
 
 use super::view::View;
 
@@ -15,6 +17,8 @@ pub(crate) struct JobView<'a> {
     pub backlog: &'a Backlog,
     pub saved: &'a Saved,
     pub about: &'a About,
+    /// Whether rows have their details.
+    pub details: bool,
     pub unix_ms: u64,
 }
 
@@ -29,7 +33,7 @@ impl JobView<'_> {
             reason: waiting.or_else(|| Some(head.rest.reason.as_deref()?.into())),
             lease,
             ended_ms: head.ended_ms,
-            ..self.common(id)
+            ..self.common(id, None)
         }
     }
 
@@ -56,11 +60,11 @@ impl JobView<'_> {
             tries: task.tries,
             started_ms: task.start.map(|start| start.at_ms),
             ended_ms: ended_ms.filter(|_| task.state.is_over()),
-            ..self.common(id)
+            ..self.common(id, task.end)
         }
     }
 
-    fn common(&self, job: JobId) -> Row {
+    fn common(&self, job: JobId, end: Option<EndReason>) -> Row {
         let (terms, about) = (&self.saved.terms, self.about);
         Row {
             job,
@@ -70,7 +74,30 @@ impl JobView<'_> {
             priority: terms.request.priority,
             submitted_ms: about.submitted_ms,
             command: about.command.clone(),
+            details: self.details.then(|| self.details(job, end).into()),
             ..Row::default()
+        }
+    }
+
+    fn details(&self, id: JobId, end: Option<EndReason>) -> Details {
+        let Saved { terms, head, .. } = self.saved;
+        Details {
+            uid: terms.owner.uid,
+            folder: self.about.folder.clone(),
+            request: terms.request.clone(),
+            array: head.array.as_deref().map(Into::into),
+            requeue: terms.requeue || terms.restart,
+            after: head.awaited.clone(),
+            begin_ms: head.begin_ms,
+            awaits: self.backlog.why(id).map(|wait| match wait {
+                Wait::After(_) => Awaits::Jobs,
+                Wait::Until(_) => Awaits::Time,
+                Wait::Cap(_) => Awaits::Array,
+                Wait::Behind(_) => Awaits::Turn,
+                Wait::Lease(_) | Wait::Trouble(_) | Wait::Table | Wait::Arbiter => Awaits::Room,
+            }),
+            end,
+            notes: self.about.notes.clone(),
         }
     }
 

@@ -32,6 +32,7 @@ pub(super) fn serve(parts: &mut Parts, asker: &Asker, request: JobRequest) -> Re
         JobRequest::Cancel(selection)
         | JobRequest::Hold(selection)
         | JobRequest::Unhold(selection)
+        | JobRequest::Requeue(selection)
         | JobRequest::Rerun(selection) => {
             JobReply::Changed(change(parts, asker, selection, &request)?)
         }
@@ -136,7 +137,7 @@ fn resolve(
         parts,
         asker,
         selection,
-        closed,
+        closed.then_some(0),
         (JobId::default(), u32::MAX),
     )?;
     if selection.jobs.is_empty() && (verb.is_none() || selection.user.is_none()) {
@@ -165,11 +166,12 @@ fn change(
     let verb = match request {
         JobRequest::Cancel(_) => "cancel",
         JobRequest::Rerun(_) => "rerun",
+        JobRequest::Requeue(_) => "requeue",
         _ => "hold or unhold",
     };
     let mut ids = resolve(parts, asker, selection, is_rerun, Some(verb))?;
     if let (Some(name), []) = (&selection.name, &ids[..])
-        && listing::select(parts, asker, selection, true, (JobId::default(), 1))?.is_empty()
+        && listing::select(parts, asker, selection, Some(0), (JobId::default(), 1))?.is_empty()
     {
         let message = format!("there is no job named {name:?}; `aliquot jobs --all` lists yours");
         return Err(invalid(message));
@@ -184,6 +186,7 @@ fn change(
     for id in ids {
         let tasks = match request {
             JobRequest::Cancel(_) => parts.backlog.cancel(id, &asker.peer.user),
+            JobRequest::Requeue(_) => parts.backlog.requeue(id, &asker.peer.user),
             JobRequest::Rerun(_) => {
                 match revise::rerun(parts, asker, id, !selection.jobs.is_empty()) {
                     Err(error) if error.code == Code::Conflict => {
@@ -228,7 +231,7 @@ pub(super) fn answer(parts: &mut Parts, stored: Result<(), &Error>) {
             // A submission was stored by itself.
             (JobReply::Row(job), _) => {
                 let id = JobId::whole(job);
-                let row = find(parts, id).and_then(|job| listing::row(parts, id, &job));
+                let row = find(parts, id).and_then(|job| listing::row(parts, id, &job, false));
                 row.map(|row| parts.clients.reply(&asker, &row))
             }
             (_, Err(error)) => Err(error.clone()),
@@ -252,7 +255,7 @@ pub(super) fn answer(parts: &mut Parts, stored: Result<(), &Error>) {
 
 fn brief(parts: &mut Parts, id: JobId, lease: Option<LeaseId>) -> Result<Brief, Error> {
     let job = find(parts, JobId::whole(id.job))?;
-    let mut row = listing::row(parts, id, &job)?;
+    let mut row = listing::row(parts, id, &job, false)?;
     let (saved, about) = job;
     if row.log.is_none() {
         let array = Array::parse(saved.head.array.as_deref()).map_err(invalid)?;

@@ -47,13 +47,13 @@ pub(super) fn find(parts: &mut Parts, id: JobId) -> Result<(Saved, About), Error
     }
 }
 
-/// The first `limit` of the selected jobs from `from` on, in order. Unless they are named, those
-/// that are `closed` are left out or not.
+/// The first `limit` of the selected jobs from `from` on, in order. Unless they are named, closed
+/// ones are left out, or else those that were closed before `closed_since_ms`.
 pub(super) fn select(
     parts: &mut Parts,
     asker: &Asker,
     selection: &Selection,
-    closed: bool,
+    closed_since_ms: Option<u64>,
     (from, limit): (JobId, u32),
 ) -> Result<Vec<JobId>, Error> {
     let Selection {
@@ -89,9 +89,9 @@ pub(super) fn select(
         uid,
         name,
         queue,
-        closed,
+        closed_since_ms,
     };
-    let skips = *skip_replaced && name.is_some() && closed;
+    let skips = *skip_replaced && name.is_some() && closed_since_ms.is_some();
     let numbers = (parts.job_store).select(&filter, from.job, if skips { u32::MAX } else { limit });
     let mut ids = Vec::from_iter(numbers.map_err(unreadable)?.into_iter().map(JobId::whole));
     if skips {
@@ -118,32 +118,39 @@ fn without_replaced(parts: &mut Parts, ids: Vec<JobId>) -> Result<Vec<JobId>, Er
     Ok(kept)
 }
 
-fn view<'a>(parts: &'a Parts, (saved, about): &'a (Saved, About)) -> JobView<'a> {
+fn view<'a>(parts: &'a Parts, (saved, about): &'a (Saved, About), details: bool) -> JobView<'a> {
     JobView {
         view: parts.view(),
         backlog: &parts.backlog,
         saved,
         about,
+        details,
         unix_ms: clock::unix_ms(),
     }
 }
 
 /// The one row of a task, or of an array as a whole.
-pub(super) fn row(parts: &mut Parts, id: JobId, job: &(Saved, About)) -> Result<Row, Error> {
+pub(super) fn row(
+    parts: &mut Parts,
+    id: JobId,
+    job: &(Saved, About),
+    details: bool,
+) -> Result<Row, Error> {
     if id.task.is_none() && job.0.head.array.is_some() {
-        return Ok(view(parts, job).array());
+        return Ok(view(parts, job, details).array());
     }
     let index = id.index();
     let task = parts
         .job_store
         .tasks(id.job, index, index)
         .map_err(unreadable)?;
-    Ok(view(parts, job).task(index, task.first().map(|it| &it.1)))
+    Ok(view(parts, job, details).task(index, task.first().map(|it| &it.1)))
 }
 
 pub(super) fn page(parts: &mut Parts, asker: &Asker, asked: &Listing) -> Result<Page, Error> {
     let range = (asked.from, PAGE_ROWS + 1);
-    let ids = select(parts, asker, &asked.select, asked.ended, range)?;
+    let closed_since_ms = asked.ended.then_some(asked.since_ms);
+    let ids = select(parts, asker, &asked.select, closed_since_ms, range)?;
     // A queue that is gone may still have jobs.
     if let (Some(queue), []) = (&asked.select.queue, &ids[..])
         && asked.from == JobId::default()
@@ -163,14 +170,22 @@ pub(super) fn page(parts: &mut Parts, asker: &Asker, asked: &Listing) -> Result<
         let job = find(parts, id)?;
         let (head, about) = (&job.0.head, &job.1);
         let words = about.command.iter().chain(&about.log).map(String::len);
-        let row_bytes = 600 + about.folder.as_slice().len() + words.sum::<usize>();
+        let mut row_bytes = 600 + about.folder.as_slice().len() + words.sum::<usize>();
+        if asked.details {
+            let notes = about
+                .notes
+                .iter()
+                .map(|(name, text)| name.len() + text.len() + 6);
+            row_bytes = 2 * row_bytes + notes.sum::<usize>() + 40 * head.awaited.len();
+            row_bytes += head.array.as_deref().map_or(0, str::len);
+        }
         // It is open only for the sake of its `--notify`.
         let is_over = head.ended_ms.is_some() && !asked.ended && asked.select.jobs.is_empty();
         if is_over || !head.counts.iter().any(|(state, _)| is_wanted(state)) {
             continue;
         }
         if !asked.tasks || id.task.is_some() || head.array.is_none() {
-            let row = row(parts, id, &job)?;
+            let row = row(parts, id, &job, asked.details)?;
             jobs.extend((row.tasks.is_some() || is_wanted(row.state)).then_some(row));
             bytes += row_bytes;
             continue;
@@ -187,7 +202,7 @@ pub(super) fn page(parts: &mut Parts, asker: &Asker, asked: &Listing) -> Result<
             .job_store
             .tasks(id.job, first, some.last().copied().unwrap_or(0));
         let mut stored = stored.map_err(unreadable)?.into_iter().peekable();
-        let view = view(parts, &job);
+        let view = view(parts, &job, asked.details);
         for index in some {
             let task = stored.next_if(|it| it.0 == index).map(|it| it.1);
             if is_wanted(task.as_ref().map_or(head.rest.state, |it| it.state)) {

@@ -23,12 +23,12 @@ use crate::users::own_uid;
 /// Gives the backlog the stored jobs that are not closed.
 pub(super) fn load(parts: &mut Parts) -> io::Result<()> {
     let read = |parts: &mut Parts| {
-        let (uid, name, queue, closed) = (None, None, None, false);
+        let (uid, name, queue, closed_since_ms) = (None, None, None, None);
         let open = Filter {
             uid,
             name,
             queue,
-            closed,
+            closed_since_ms,
         };
         for number in parts.job_store.select(&open, 0, u32::MAX)? {
             if let Some((saved, _)) = parts.job_store.job(number)? {

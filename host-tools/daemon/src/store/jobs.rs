@@ -54,8 +54,8 @@ pub(crate) struct Filter<'a> {
     pub name: Option<&'a str>,
     /// Their queue, or one above it.
     pub queue: Option<&'a str>,
-    /// Closed ones too.
-    pub closed: bool,
+    /// Those too that were closed at or after this time.
+    pub closed_since_ms: Option<u64>,
 }
 
 pub(crate) struct JobStore {
@@ -209,18 +209,18 @@ impl JobStore {
 
     /// The numbers of the first `limit` jobs from `from` on that pass `filter`.
     pub fn select(&mut self, filter: &Filter, from: u32, limit: u32) -> io::Result<Vec<u32>> {
-        let open = if filter.closed {
-            ""
-        } else {
-            "closed_ms IS NULL AND"
+        let open = match filter.closed_since_ms {
+            Some(_) => "(closed_ms IS NULL OR closed_ms >= ?6)",
+            None => "closed_ms IS NULL AND ?6 IS NULL",
         };
         let select = format!(
-            "SELECT id FROM jobs WHERE {open} id >= ?1 AND (?2 IS NULL OR uid = ?2)
+            "SELECT id FROM jobs WHERE {open} AND id >= ?1 AND (?2 IS NULL OR uid = ?2)
              AND (?3 IS NULL OR name = ?3)
              AND (?4 IS NULL OR substr(queue || '.', 1, length(?4) + 1) = ?4 || '.')
              ORDER BY id LIMIT ?5"
         );
-        let values = params![from, filter.uid, filter.name, filter.queue, limit];
+        let since_ms = filter.closed_since_ms.map(u64::cast_signed);
+        let values = params![from, filter.uid, filter.name, filter.queue, limit, since_ms];
         self.read(|db| {
             db.prepare_cached(&select)?
                 .query_map(values, |row| row.get(0))?

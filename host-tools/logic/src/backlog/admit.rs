@@ -7,6 +7,7 @@ use aliquot_client::{Acquire, Code, Error, Hold};
 use aliquot_config::{format_size, parse_duration};
 
 use super::array::Array;
+use super::file_name::file_name;
 use super::message::Submit;
 use super::record::{About, Bytes, Counts, Head, Need, Owner, Rest, Saved, State, Task, Terms};
 use super::table::{Backlog, Effect, Job, Seat, Timer, Watcher};
@@ -35,7 +36,15 @@ impl Submit {
             .iter()
             .flat_map(|(name, value)| [name, value]);
         let words = setting.command.iter().chain(variables);
-        let bytes: usize = words.map(|word| word.as_slice().len() + 1).sum();
+        let mut bytes: usize = words.map(|word| word.as_slice().len() + 1).sum();
+        if let Some(batch) = &setting.batch {
+            let variables = batch
+                .variables
+                .iter()
+                .flat_map(|(name, value)| [name, value]);
+            let texts = variables.chain(&batch.input).chain(&batch.errors);
+            bytes += batch.script.as_slice().len() + texts.map(|it| it.len() + 1).sum::<usize>();
+        }
         match bytes + setting.notify.as_ref().map_or(0, String::len) {
             bytes @ ..=MOST_SETTING_BYTES => Ok(bytes as u32),
             bytes => Err(invalid(format!(
@@ -53,8 +62,13 @@ impl Submit {
         };
         let lengths = [&self.log, &self.array].map(|it| it.as_ref().map_or(0, String::len));
         let longest = lengths[0].max(lengths[1]).max(self.folder.as_slice().len());
-        let mut marks = (self.log.iter().flat_map(|it| it.split("%%")))
-            .flat_map(|piece| piece.split('%').skip(1));
+        let batch = setting.batch.as_deref();
+        let others = batch.iter().flat_map(|it| [&it.input, &it.errors]);
+        let is_bad = |it: &String| it.is_empty() || file_name(it, JobId::default(), "").is_none();
+        let notes = self
+            .notes
+            .iter()
+            .map(|(name, text)| name.len() + text.len() + 1);
         let fault: String = if setting.command.is_empty() {
             "there is no command to run".into()
         } else if !self.folder.as_slice().starts_with(b"/") {
@@ -63,9 +77,13 @@ impl Submit {
             "a variable has a zero byte, or a name that is empty or has = in it".into()
         } else if longest > MOST_TEXT_BYTES {
             format!("the folder, --log and --array may each have {MOST_TEXT_BYTES} bytes")
-        } else if self.log.as_deref() == Some("")
-            || marks.any(|it| !it.starts_with(['j', 'a', 'n']))
-        {
+        } else if notes.sum::<usize>() > MOST_TEXT_BYTES {
+            format!(
+                "the notes on a job, such as its comment, may have {MOST_TEXT_BYTES} bytes in all"
+            )
+        } else if batch.is_some_and(|it| !it.script.as_slice().starts_with(b"#!")) {
+            "a script must start with #!".into()
+        } else if others.chain([&self.log]).flatten().any(is_bad) {
             "--log takes a file's name, with %j for the job, %a for the task, %n for the name and %% for %".into()
         } else if self.after.len() + self.after_any.len() > MOST_NEEDS {
             format!(
@@ -114,6 +132,9 @@ impl Backlog {
             log: submit.log.clone(),
             after: after.clone(),
             submitted_ms: self.now_ms,
+            notes: (submit.notes.iter())
+                .map(|(name, note)| (text::plain(name), text::plain(note)))
+                .collect(),
         };
         let terms = Terms {
             owner,

@@ -45,6 +45,28 @@ impl Backlog {
         count
     }
 
+    /// Ends a task that runs, or each of a job, and puts it back in line. One that is being cancelled stays so.
+    pub fn requeue(&mut self, id: JobId, by: &str) -> u32 {
+        let mut count = 0;
+        for (index, lease) in self.leases_of(id) {
+            let mut is_taken = false;
+            self.edit(id.job, index, |task, _| {
+                is_taken =
+                    task.state == State::Running && !matches!(task.stop, Some(Stop::Cancelled(_)));
+                if is_taken {
+                    task.stop = Some(Stop::Requeued(by.into()));
+                    task.reason = Some(format!("it was put back in line by {by}"));
+                }
+            });
+            if is_taken {
+                self.effects.push_back(Effect::Cancel(lease, by.into()));
+                self.must_sync = true;
+                count += 1;
+            }
+        }
+        count
+    }
+
     /// Keeps the tasks that do not run from starting, or with `is_held` false lets them.
     pub fn hold(&mut self, id: JobId, is_held: bool) -> u32 {
         let state = if is_held { State::Held } else { State::Pending };

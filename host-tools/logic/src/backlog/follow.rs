@@ -24,6 +24,8 @@ enum Outcome {
     Is(State),
     /// Through no fault of its own.
     Interrupted,
+    /// Somebody wants it started afresh.
+    Requeued,
 }
 
 impl Backlog {
@@ -130,6 +132,7 @@ impl Backlog {
             let has_run = matches!(std::mem::take(seat), Seat::Running(_));
             let stop = task.stop.take();
             let outcome = match (&stop, ended.reason, ended.exit_status) {
+                (Some(Stop::Requeued(_)), ..) => Outcome::Requeued,
                 (Some(Stop::Cancelled(_)), ..) | (_, EndReason::Released, _) => {
                     Outcome::Is(State::Cancelled)
                 }
@@ -146,6 +149,7 @@ impl Backlog {
                 _ => Outcome::Is(State::Failed),
             };
             task.exit_status = ended.exit_status;
+            task.end = Some(ended.reason).filter(|&it| it != EndReason::Finished);
             if stop.is_none() {
                 task.reason = Some(ended.message.clone());
             }
@@ -170,7 +174,7 @@ impl Backlog {
                 if let (None, Some(start)) = (facts.pid, task.start) {
                     self.effects.push_back(Effect::Entrust(lease, start.keeper));
                 }
-                if let Some(Stop::Cancelled(by)) = &task.stop {
+                if let Some(Stop::Cancelled(by) | Stop::Requeued(by)) = &task.stop {
                     self.effects.push_back(Effect::Cancel(lease, by.clone()));
                 }
             }
@@ -259,11 +263,11 @@ impl Backlog {
 fn conclude(task: &mut Task, terms: &Terms, outcome: Outcome, now_ms: u64) {
     task.ended_ms = Some(now_ms);
     let state = match outcome {
-        Outcome::Interrupted if terms.requeue || terms.restart => {
+        Outcome::Interrupted if !terms.requeue && !terms.restart => State::Failed,
+        Outcome::Interrupted | Outcome::Requeued => {
             task.state = State::Pending;
             return;
         }
-        Outcome::Interrupted => State::Failed,
         Outcome::Is(state) => state,
     };
     let goes_on = match state {

@@ -1,9 +1,11 @@
 //! The socket API's requests about submitted jobs, and their replies.
 
-use aliquot_client::{Lease, LeaseId};
+use std::collections::BTreeMap;
+
+use aliquot_client::{EndReason, Lease, LeaseId};
 use serde::{Deserialize, Serialize};
 
-use super::record::{Bytes, Counts, Setting, State, is_default};
+use super::record::{Bytes, Counts, Need, Setting, State, is_default};
 use crate::asked::Asked;
 use crate::job_id::JobId;
 
@@ -15,7 +17,7 @@ pub enum JobRequest {
     Submit(Box<Submit>),
     /// Answered by a [`Page`].
     Jobs(Listing),
-    /// Answered by [`Changed`], as are the next four.
+    /// Answered by [`Changed`], as are the next five.
     Cancel(Selection),
     /// Keeps tasks from starting.
     Hold(Selection),
@@ -23,6 +25,8 @@ pub enum JobRequest {
     Unhold(Selection),
     /// Puts tasks that have ended back in line.
     Rerun(Selection),
+    /// Ends tasks that run, and puts them back in line.
+    Requeue(Selection),
     /// Changes what a job asks for.
     UpdateJob(Update),
     /// Answered once all of them have ended.
@@ -45,13 +49,14 @@ pub enum JobRequest {
 
 impl JobRequest {
     /// Every `"op"` above.
-    pub const OPS: [&str; 12] = [
+    pub const OPS: [&str; 13] = [
         "submit",
         "jobs",
         "cancel",
         "hold",
         "unhold",
         "rerun",
+        "requeue",
         "update_job",
         "wait_jobs",
         "wait_cancelled",
@@ -82,6 +87,9 @@ pub struct Submit {
     pub requeue: bool,
     pub restart: bool,
     pub log: Option<String>,
+    /// Public text that comes back in its [`Details`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub notes: BTreeMap<String, String>,
 }
 
 /// Some jobs: those that are named, or else all of one user's that fit.
@@ -109,6 +117,12 @@ pub struct Listing {
     pub select: Selection,
     /// Those that have ended too. Jobs that are named are listed in any case.
     pub ended: bool,
+    /// Of those, none that had ended before this time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub since_ms: u64,
+    /// Each row with its [`Details`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub details: bool,
     /// Only rows that have a task in one of these states.
     pub states: Vec<State>,
     /// A row for each task, in place of one for an array.
@@ -168,6 +182,52 @@ pub struct Row {
     pub ended_ms: Option<u64>,
     /// Its command line, cut short if that is long.
     pub command: Vec<String>,
+    /// The rest, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub details: Option<Box<Details>>,
+}
+
+/// What else everybody may see of a task.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Details {
+    /// Its owner's number.
+    pub uid: u32,
+    /// The folder that it runs in.
+    pub folder: Bytes,
+    /// What it asks for.
+    pub request: Asked,
+    /// Its job's `--array`.
+    pub array: Option<String>,
+    /// Whether it goes back in line when it is interrupted.
+    pub requeue: bool,
+    /// The jobs that it still waits for.
+    pub after: Vec<Need>,
+    /// It starts no earlier than this.
+    pub begin_ms: u64,
+    /// What it waits for, if it is pending.
+    pub awaits: Option<Awaits>,
+    /// How the lease of its last try ended, unless the try simply finished.
+    pub end: Option<EndReason>,
+    /// The notes of its submission.
+    pub notes: BTreeMap<String, String>,
+}
+
+/// The kinds of thing that a task can wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Awaits {
+    /// The end of other jobs.
+    Jobs,
+    /// A time.
+    Time,
+    /// The end of another task of its array.
+    Array,
+    /// The start of the jobs before it.
+    Turn,
+    /// Room on the box.
+    #[serde(other)]
+    Room,
 }
 
 /// What a request has changed.

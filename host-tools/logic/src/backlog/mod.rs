@@ -25,6 +25,7 @@
 mod admit;
 mod array;
 mod control;
+mod file_name;
 mod follow;
 mod message;
 mod offer;
@@ -35,11 +36,13 @@ mod window;
 pub use crate::job_id::JobId;
 pub use array::Array;
 pub use control::Wait;
+pub use file_name::file_name;
 pub use message::{
-    Brief, Changed, Duty, JobRequest, Listing, Page, Pile, Row, Selection, Submit, Trouble, Update,
-    Warrant,
+    Awaits, Brief, Changed, Details, Duty, JobRequest, Listing, Page, Pile, Row, Selection, Submit,
+    Trouble, Update, Warrant,
 };
 pub use record::{
-    About, Bytes, Counts, Head, Need, Owner, Rest, Saved, Setting, State, Task, Terms, Warning,
+    About, Batch, Bytes, Counts, Head, Need, Owner, Rest, Saved, Setting, State, Task, Terms,
+    Warning,
 };
 pub use table::{Backlog, Effect};

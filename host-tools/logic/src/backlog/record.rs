@@ -1,14 +1,17 @@
 //! What is stored of a job. The JSON of these types is part of the home's format, and their times
 //! are milliseconds since 1970.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use aliquot_client::EndReason;
 use serde::{Deserialize, Serialize};
 
+use super::file_name::file_name;
 use crate::asked::Asked;
 use crate::caller::Process;
 use crate::job_id::JobId;
@@ -236,6 +239,9 @@ pub struct Task {
     /// What its last try exited with.
     #[serde(skip_serializing_if = "is_default")]
     pub exit_status: Option<i32>,
+    /// How the lease of its last try ended, unless the try simply finished.
+    #[serde(skip_serializing_if = "is_default")]
+    pub end: Option<EndReason>,
     /// Why its last try ended, or is ending.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<String>,
@@ -273,6 +279,8 @@ pub struct Start {
 pub(super) enum Stop {
     /// This user has cancelled it.
     Cancelled(String),
+    /// This user has sent it back in line.
+    Requeued(String),
     /// Its keeper was signalled, as at a shutdown.
     Interrupted,
     /// Its keeper could not start it.
@@ -306,24 +314,16 @@ pub struct About {
     pub after: Vec<Need>,
     /// When it was submitted.
     pub submitted_ms: u64,
+    /// What its submitter has noted down, for itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notes: BTreeMap<String, String>,
 }
 
 impl About {
     /// The log of the task `id`.
     pub fn log_of(&self, id: JobId) -> Bytes {
         let pattern = self.log.as_deref().unwrap_or("aliquot-%j.log");
-        let pieces = || pattern.split("%%");
-        // Without `%a`, it is `%j` that keeps the logs of an array's tasks apart.
-        let job = match pieces().any(|piece| piece.contains("%a")) {
-            true => JobId::whole(id.job),
-            false => id,
-        };
-        let expand = |piece: &str| {
-            (piece.replace("%j", &job.to_string()))
-                .replace("%a", &id.index().to_string())
-                .replace("%n", &self.name.replace('/', "_"))
-        };
-        let name = pieces().map(expand).collect::<Vec<_>>().join("%");
+        let name = file_name(pattern, id, &self.name).unwrap_or_else(|| pattern.into());
         let folder = PathBuf::from(OsString::from(self.folder.clone()));
         folder.join(name).into_os_string().into()
     }
@@ -345,6 +345,29 @@ pub struct Setting {
     pub warning: Option<Warning>,
     /// Its `--notify`, for `sh -c`.
     pub notify: Option<String>,
+    /// Present if it is to be run as Slurm would.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Box<Batch>>,
+}
+
+/// What `sbatch` adds to a job. The first word of its command is then only for show.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Batch {
+    /// The script as it was at the submission. It starts with `#!`.
+    pub script: Bytes,
+    /// The pattern of the file for its input.
+    pub input: Option<String>,
+    /// The pattern of the file for its errors, if that is not its log.
+    pub errors: Option<String>,
+    /// Its files are emptied at each start.
+    pub truncate: bool,
+    /// Its warning is for the script, and not for its steps.
+    pub warns_script: bool,
+    /// It has asked for no cores or memory, and so need not hear that nothing enforces them.
+    pub has_default_limits: bool,
+    /// The variables that are known at the submission.
+    pub variables: BTreeMap<String, String>,
 }
 
 /// A signal that a job gets before it is ended.

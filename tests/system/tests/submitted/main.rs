@@ -4,6 +4,7 @@ mod control;
 mod faults;
 mod line;
 mod running;
+mod slurm;
 mod users;
 
 use std::fs;

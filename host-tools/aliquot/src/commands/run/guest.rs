@@ -11,9 +11,7 @@ use crate::session::Session;
 /// Has the lease adopt this process. The daemon then counts the job's memory against the lease,
 /// sends this process SIGTERM when the lease must end, and keeps the slice until the job is gone.
 pub fn join(session: &mut Session, id: LeaseId) -> Result<Lease, Failure> {
-    // From another pid namespace, our pid would name some other process to the daemon.
-    let daemon = session.call_again(Hello {})?.pid;
-    if session.fd().and_then(peer_pid) != Some(daemon) {
+    if !shares_pids(session)? {
         let message =
             "the daemon cannot see your processes, so it could not end them with the lease";
         return Err(Failure::usage(message).hint("run in the host's pid namespace (`--pid=host`)"));
@@ -30,6 +28,12 @@ pub fn join(session: &mut Session, id: LeaseId) -> Result<Lease, Failure> {
         Err(error) if error.code == Code::Conflict => Err(Failure::from(error).hint(no_slice)),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Whether a pid names the same process here as it does to the daemon.
+pub fn shares_pids(session: &mut Session) -> Result<bool, Failure> {
+    let daemon = session.call_again(Hello {})?.pid;
+    Ok(session.fd().and_then(peer_pid) == Some(daemon))
 }
 
 /// The lease's `--cpu` and `--mem`, unless the caller is in its job and so under them already.

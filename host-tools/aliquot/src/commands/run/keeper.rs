@@ -491,7 +491,8 @@ impl Surroundings<'_> {
         let processes =
             processes.map_err(|error| program::not_started(&self.args.command, error))?;
         self.tell_front(Phase::Running);
-        if !processes.is_limited() {
+        if !processes.is_limited() && !self.warden.as_ref().is_some_and(|it| it.has_default_limits)
+        {
             let refusal = placed.as_ref().and_then(|it| it.as_ref().err());
             self.reporter.not_limited(placed.is_some(), refusal);
         }

@@ -10,6 +10,7 @@
 //! on and exits with the job's status. Its child, the *keeper*, holds the lease and the job. So the
 //! job is still accounted for if the front is killed, and `--detach` is a keeper with no front.
 
+pub mod batch;
 mod detach;
 mod front;
 mod guest;
@@ -33,9 +34,10 @@ use clap::ValueHint;
 use crate::request::RequestArgs;
 use crate::{Context, Failure};
 pub use front::status_after;
+pub use guest::shares_pids;
 pub use program::check as check_program;
 pub use sleep::sleep_until;
-pub use submitted::serve_warrant;
+pub use submitted::{open_log, serve_warrant};
 
 /// Wait for a slice, run a command on it, and give it back
 #[derive(Debug, Default, clap::Args)]

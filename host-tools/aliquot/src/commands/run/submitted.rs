@@ -3,19 +3,21 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 use std::{env, io, thread};
 
 use aliquot_client::{Client, Error, Home, Launch, LeaseId};
 use aliquot_job::{KEEPER_NAME, Signal, Signals};
-use aliquot_logic::backlog::{Brief, Duty, JobId, JobRequest, Row, Warrant};
+use aliquot_logic::backlog::{Brief, Duty, JobId, JobRequest, Row, Warrant, file_name};
 use aliquot_logic::keeper::is_passing;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{self, Resource, Rlimit};
 use rustix::stdio;
 
+use super::batch::Spool;
 use super::warden::{self, Warden};
 use super::{Args, keeper};
 use crate::Failure;
@@ -69,12 +71,29 @@ fn keep(home: Home, lease: LeaseId) -> Result<u8, Failure> {
     let (session, mut brief) = ask(home, &JobRequest::StartJob { lease }, Some(&signals))?;
     let mut lease = brief.lease.take().unwrap_or_default();
     lease.env.extend(variables(&brief.row));
-    let warden = Warden::new(&lease, brief.setting.warning);
+    let warden = Warden::new(&lease, &brief.setting);
     stdio::dup2_stdin(File::open("/dev/null")?).map_err(io::Error::from)?;
-    let failure = settle_in(&brief).err();
+    let mut failure = settle_in(&brief).err();
+    let mut command = brief.setting.command.into_iter().map(Into::into).collect();
+    let _spool = brief
+        .setting
+        .batch
+        .and_then(|batch| match Spool::new(&batch, &mut command) {
+            Ok(spool) => {
+                spool.add_variables(&batch, &brief.row, &mut lease.env);
+                Some(spool)
+            }
+            Err(error) => {
+                failure = Some(Failure::new(
+                    126,
+                    format_args!("cannot write its script to /tmp: {error}"),
+                ));
+                None
+            }
+        });
     let request = brief.request.first;
     let args = Args {
-        command: brief.setting.command.into_iter().map(Into::into).collect(),
+        command,
         request: RequestArgs {
             cpu: request.cpu,
             mem: request.mem,
@@ -88,7 +107,8 @@ fn keep(home: Home, lease: LeaseId) -> Result<u8, Failure> {
 
 fn notify(home: Home, job: u32) -> Result<u8, Failure> {
     let job = JobId::whole(job);
-    let (_, brief) = ask(home, &JobRequest::NotifyJob { job }, None)?;
+    let (_, mut brief) = ask(home, &JobRequest::NotifyJob { job }, None)?;
+    brief.setting.batch = None;
     // That the folder or the log is gone may be the very news.
     let _ = settle_in(&brief);
     let Brief { row, setting, .. } = brief;
@@ -143,33 +163,62 @@ fn settle_in(brief: &Brief) -> Result<(), Failure> {
             format_args!("cannot enter its folder, {}: {error}", folder.display()),
         )
     })?;
-    let path = PathBuf::from(OsString::from(brief.row.log.clone().unwrap_or_default()));
-    let open = || -> io::Result<()> {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        // Opening a named pipe that nobody reads would otherwise hold the slice for ever.
-        let flags =
-            OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let log = rustix::fs::open(
-            &path,
-            flags | OFlags::NONBLOCK,
-            Mode::from_bits_truncate(0o666),
-        )?;
-        rustix::fs::fcntl_setfl(&log, OFlags::APPEND)?;
-        let disk = rustix::fs::fstatvfs(&log)?;
-        let free = if process::geteuid().is_root() {
-            disk.f_bfree
-        } else {
-            disk.f_bavail
-        };
-        if disk.f_blocks > 0 && free == 0 {
-            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
-        }
-        Ok(stdio::dup2_stdout(&log).and_then(|()| stdio::dup2_stderr(&log))?)
+    let log = PathBuf::from(OsString::from(brief.row.log.clone().unwrap_or_default()));
+    let batch = setting.batch.as_deref();
+    let named = |pattern: &Option<String>| {
+        Some(folder.join(file_name(
+            pattern.as_ref()?,
+            brief.row.job,
+            &brief.row.name,
+        )?))
     };
-    open().map_err(|error| {
+    let failure = |what: &str, path: &Path, error: io::Error| {
         Failure::new(
             126,
-            format_args!("cannot write its log, {}: {error}", path.display()),
+            format_args!("cannot {what}, {}: {error}", path.display()),
         )
-    })
+    };
+    let open = |path: &Path| {
+        open_log(path, batch.is_some_and(|it| it.truncate))
+            .map_err(|it| failure("write its log", path, it))
+    };
+    let output = open(&log)?;
+    stdio::dup2_stdout(&output)
+        .and_then(|()| stdio::dup2_stderr(&output))
+        .map_err(io::Error::from)?;
+    if let Some(path) = batch.and_then(|it| named(&it.errors)) {
+        stdio::dup2_stderr(open(&path)?).map_err(io::Error::from)?;
+    }
+    if let Some(path) = batch.and_then(|it| named(&it.input)) {
+        let input = open_at_once(&path, OFlags::RDONLY)
+            .map_err(|it| failure("read its input", &path, it))?;
+        stdio::dup2_stdin(input).map_err(io::Error::from)?;
+    }
+    Ok(())
+}
+
+/// Opens a file to append to, and makes its folders. It fails if the disk is full.
+pub fn open_log(path: &Path, truncate: bool) -> io::Result<OwnedFd> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let mut flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND;
+    flags.set(OFlags::TRUNC, truncate);
+    let log = open_at_once(path, flags)?;
+    let disk = rustix::fs::fstatvfs(&log)?;
+    let free = if process::geteuid().is_root() {
+        disk.f_bfree
+    } else {
+        disk.f_bavail
+    };
+    if disk.f_blocks > 0 && free == 0 {
+        return Err(io::Error::from_raw_os_error(libc::ENOSPC));
+    }
+    Ok(log)
+}
+
+/// Opening a named pipe with nobody at its other end would otherwise hold the slice for ever.
+fn open_at_once(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    let at_first = flags | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let file = rustix::fs::open(path, at_first, Mode::from_bits_truncate(0o666))?;
+    rustix::fs::fcntl_setfl(&file, flags & OFlags::APPEND)?;
+    Ok(file)
 }

@@ -6,8 +6,8 @@ use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
 use aliquot_client::{Code, Done, EndReason, Error, Lease, LeaseId};
-use aliquot_job::{Caught, Running, Signal};
-use aliquot_logic::backlog::{JobRequest, Trouble, Warning};
+use aliquot_job::{Caught, Running, Signal, Whom};
+use aliquot_logic::backlog::{JobRequest, Setting, Trouble, Warning};
 use aliquot_logic::keeper::{Call, Input, Stamp};
 
 use crate::session::Session;
@@ -17,6 +17,10 @@ pub struct Warden {
     lease: LeaseId,
     grace: Duration,
     warning: Option<Warning>,
+    /// The warning is for the job's steps, and not for its main process.
+    warns_steps: bool,
+    /// The job's owner has asked for no cores or memory.
+    pub has_default_limits: bool,
     /// When the warning is due, unless it has been given.
     warn_at: Option<Instant>,
     is_warned: bool,
@@ -32,11 +36,14 @@ pub struct Warden {
 
 impl Warden {
     /// Make it before the job's environment is taken on.
-    pub fn new(lease: &Lease, warning: Option<Warning>) -> Self {
+    pub fn new(lease: &Lease, setting: &Setting) -> Self {
+        let batch = setting.batch.as_ref();
         let mut warden = Self {
             lease: lease.lease,
             grace: Duration::from_millis(lease.grace_ms),
-            warning,
+            warning: setting.warning,
+            warns_steps: batch.is_some_and(|it| !it.warns_script),
+            has_default_limits: batch.is_some_and(|it| it.has_default_limits),
             warn_at: None,
             is_warned: false,
             end_at: None,
@@ -116,12 +123,20 @@ impl Warden {
             let name = nix::sys::signal::Signal::try_from(signal.as_raw());
             let name = name.map_or("its signal", |it| it.as_str());
             output::note(format_args!("sending the job {name}: {why}"));
-            job.pass_on(Caught {
-                signal,
-                from_keyboard: false,
-                from_systemd: false,
-                stamp: None,
-            });
+            if !self.warns_steps {
+                job.pass_on(Caught {
+                    signal,
+                    from_keyboard: false,
+                    from_systemd: false,
+                    stamp: None,
+                });
+            } else if aliquot_job::signal_job(std::process::id(), Whom::Steps, signal).unwrap_or(0)
+                == 0
+            {
+                output::warning(
+                    "no srun of the job is running to get it; --signal=B:… warns the script",
+                );
+            }
         }
         self.end_at.take_if(is_due).is_some()
     }
