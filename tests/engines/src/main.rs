@@ -10,9 +10,16 @@ usage: cargo xtask engines [ENGINE]...        install and test (default: all)
        cargo xtask engines install            only install the programs
        cargo xtask engines spark-allocator    print its benchmark's class path
 
-The engines are cuda, kubernetes, prometheus, python and spark.";
+The engines are cuda, kubernetes, prometheus, python, slurm and spark.";
 
-const ENGINES: [&str; 5] = ["cuda", "prometheus", "python", "spark", "kubernetes"];
+const ENGINES: [&str; 6] = [
+    "cuda",
+    "prometheus",
+    "python",
+    "slurm",
+    "spark",
+    "kubernetes",
+];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -36,6 +43,7 @@ fn install(engines: &[&str]) -> Result<()> {
                 (programs::cuda_packages().and(programs::cuda_driver())).and(programs::jemalloc())
             }
             "python" => programs::python_packages(),
+            "slurm" => programs::slurm().and(programs::slurm_tools()),
             "spark" => programs::spark(),
             "kubernetes" => programs::kubernetes().and(programs::container_runtime()),
             _ => programs::promtool(),

@@ -25,6 +25,15 @@ const CUDA_PACKAGES: [&str; 3] = [
 const OPTUNA_VERSION: &str = "5.1.0";
 const FLIT_VERSION: &str = "4.2.0";
 
+const SLURM_TOOLS: [&str; 6] = [
+    "submitit==1.5.4",
+    "hydra-core==1.3.8",
+    "hydra-submitit-launcher==1.2.0",
+    "snakemake==9.27.2",
+    "snakemake-executor-plugin-slurm==2.8.0",
+    "dask-jobqueue==0.9.0",
+];
+
 const DEBIAN_ARCHIVE: &str = "http://deb.debian.org/debian";
 const DEBIAN_KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -55,6 +64,25 @@ pub fn python_packages() -> Result<PathBuf> {
     let flit = format!("flit_core=={FLIT_VERSION}");
     let name = format!("optuna-{OPTUNA_VERSION}-flit-{FLIT_VERSION}");
     from_pypi(&name, &[&optuna, &flit])
+}
+
+/// A folder for `PYTHONPATH`, with the tools that are built on Slurm's commands.
+pub fn slurm_tools() -> Result<PathBuf> {
+    from_pypi("slurm-tools-1", &SLURM_TOOLS)
+}
+
+/// A file tree with Debian 12's Slurm, and the database that `sacct` needs.
+pub fn slurm() -> Result<PathBuf> {
+    let packages = "slurmctld slurmd slurmdbd slurm-client slurm-wlm-basic-plugins slurm-wlm-mysql-plugin \
+        munge libmunge2 libhwloc15 liblua5.1-0 mariadb-server-core libmariadb3 liburing2 libpmem1 \
+        libndctl6 libdaxctl1 libnuma1 libkmod2";
+    cached("slurm-bookworm", |folder| {
+        unpack_debian(
+            folder,
+            "bookworm",
+            &Vec::from_iter(packages.split_whitespace()),
+        )
+    })
 }
 
 fn from_pypi(name: &str, packages: &[&str]) -> Result<PathBuf> {

@@ -1,0 +1,127 @@
+//! Slurm's commands, beside real Slurm's and under the tools that use them. The scripts are in
+//! `tests/engines/slurm`.
+
+use std::env::{join_paths, split_paths, var_os};
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+use aliquot_engines::{checkout, output, programs, run};
+use aliquot_system_tests::binary;
+
+/// Puts `aliquot` and its fronts in `folder`, and gives a `PATH` that starts there.
+fn install(folder: &Path) -> OsString {
+    output(
+        Command::new(binary())
+            .args(["slurm", "install"])
+            .arg(folder),
+    )
+    .unwrap();
+    symlink(binary(), folder.join("aliquot")).unwrap();
+    let inherited = var_os("PATH").unwrap_or_default();
+    join_paths(std::iter::once(folder.to_owned()).chain(split_paths(&inherited))).unwrap()
+}
+
+#[test]
+#[ignore = "run by `cargo xtask engines`"]
+fn output_and_exit_statuses_are_those_of_real_slurm() {
+    let (folder, scripts) = (
+        tempfile::tempdir().unwrap(),
+        checkout("tests/engines/slurm"),
+    );
+    let [real, ours] = ["real", "ours"].map(|it| folder.path().join(it));
+    let mut slurm = Command::new(scripts.join("real.sh"));
+    slurm
+        .arg(programs::slurm().unwrap())
+        .arg(folder.path().join("servers"));
+    run(slurm.arg(scripts.join("cases.sh")).arg(&real)).unwrap();
+
+    // The box gets the same name, and whatever is left running ends with the shell.
+    let line = r#"hostname localhost && aliquot config apply box.toml && ./cases.sh "$0""#;
+    let mut aliquot = Command::new("unshare");
+    aliquot.args([
+        "--uts",
+        "--pid",
+        "--mount-proc",
+        "--kill-child",
+        "sh",
+        "-c",
+        line,
+    ]);
+    aliquot
+        .arg(&ours)
+        .current_dir(&scripts)
+        .env("PATH", install(&folder.path().join("bin")));
+    aliquot
+        .env("ALIQUOT_HOME", folder.path().join("home"))
+        .env("ALIQUOT_BOARD", "builtin");
+    output(&mut aliquot).unwrap();
+
+    let cases = fs::read_to_string(scripts.join("cases.sh")).unwrap();
+    let cases = cases
+        .lines()
+        .filter_map(|it| it.strip_suffix("() {"))
+        .filter(|it| it.starts_with("case_"));
+    let compared = cases.inspect(|case| {
+        let read = |side: &Path, name: String| fs::read_to_string(side.join(name)).unwrap();
+        let [theirs, own] = [&real, &ours].map(|side| read(side, format!("{case}.txt")));
+        let errors = read(&ours, format!("{case}/errors"));
+        assert!(
+            !theirs.is_empty() && !theirs.contains("never: "),
+            "{case} under Slurm:\n{theirs}"
+        );
+        assert!(
+            own == theirs,
+            "{case}\n--- Slurm\n{theirs}--- Aliquot\n{own}--- its errors\n{errors}"
+        );
+    });
+    assert_ne!(compared.count(), 0);
+}
+
+fn tool(tests: &str) {
+    let (folder, scripts) = (
+        tempfile::tempdir().unwrap(),
+        checkout("tests/engines/slurm"),
+    );
+    let packages = programs::slurm_tools().unwrap();
+    let mut python = Command::new("python3");
+    python.args([
+        "-m",
+        "unittest",
+        "--verbose",
+        &format!("test_tools.{tests}"),
+    ]);
+    python
+        .env("PATH", install(folder.path()))
+        .env("XDG_CACHE_HOME", folder.path());
+    // Every job starts a Python, which should not compile these packages again.
+    python.env("PYTHONPYCACHEPREFIX", packages.join("compiled"));
+    let packages = [packages, scripts, checkout("tests/engines/python")];
+    run(python.env("PYTHONPATH", join_paths(packages).unwrap())).unwrap();
+}
+
+#[test]
+#[ignore = "run by `cargo xtask engines`"]
+fn submitit() {
+    tool("Submitit");
+}
+
+#[test]
+#[ignore = "run by `cargo xtask engines`"]
+fn hydra() {
+    tool("Hydra");
+}
+
+#[test]
+#[ignore = "run by `cargo xtask engines`"]
+fn snakemake() {
+    tool("Snakemake");
+}
+
+#[test]
+#[ignore = "run by `cargo xtask engines`"]
+fn dask_jobqueue() {
+    tool("Dask");
+}
