@@ -40,7 +40,7 @@ case_a_script_with_directives() {
 case_the_command_line_outweighs_variables_and_those_the_script() {
     script '#SBATCH -J script -t 1 -p main' true
     SBATCH_JOB_NAME=variable SBATCH_TIMELIMIT=2 submit -H --job-name=line --part=spare job.sh
-    field 'JobName|TimeLimit|Partition|JobState|Reason|Requeue|StdOut|StdErr|StdIn'
+    field 'Command|JobName|TimeLimit|Partition|JobState|Reason|Requeue|StdOut|StdErr|StdIn'
     scancel "$id"
 }
 
@@ -55,7 +55,7 @@ case_times_and_sizes() {
 
 case_variables() {
     script 'env | grep -E "^SLURM_(JOB_(NAME|NODELIST|NUM_NODES|PARTITION|CPUS_PER_NODE)|NTASKS|NPROCS|NNODES|NODELIST|CPUS_.*|MEM_.*|SUBMIT_.*|PROCID|LOCALID|NODEID|TASKS_PER_NODE|NTASKS_.*|ARRAY.*|RESTART.*)=" | sort' \
-        'echo "job $SLURM_JOB_ID $SLURM_JOBID, gpus [${CUDA_VISIBLE_DEVICES:-}]"'
+        'echo "job $SLURM_JOB_ID, job $SLURM_JOBID, gpus [${CUDA_VISIBLE_DEVICES:-}]"'
     for flags in '' '-n2 -c3 --mem-per-cpu=10' '--ntasks-per-node=2 --mem=1G -N1'; do
         # shellcheck disable=SC2086
         submit $flags job.sh && ended "$id" && cat "slurm-$id.out"
@@ -81,7 +81,7 @@ case_files() {
 }
 
 case_an_array() {
-    submit -H -J sweep -a 1-7:2%2 --wrap 'echo $SLURM_ARRAY_JOB_ID
+    submit -H -J sweep -a 1-7:2%2 --wrap 'echo job $SLURM_ARRAY_JOB_ID
         echo $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_MIN $SLURM_ARRAY_TASK_MAX $SLURM_ARRAY_TASK_STEP $SLURM_ARRAY_TASK_COUNT
         echo $((SLURM_JOB_ID + 0)) >>own; test $SLURM_ARRAY_TASK_ID != 5'
     show scontrol release "$id"
@@ -90,7 +90,7 @@ case_an_array() {
     cat "slurm-${id}_3.out"
     sort -u own | wc -l
     submit -H -a 0-9%4 --wrap true
-    squeue -h -j "$id" -o '%i %t %F %K'
+    squeue -h -j "$id" -o '%i %t job %F %K'
     show scancel "${id}_3" "${id}_[5-6]"
     squeue -h -j "$id" -o '%i %t'
     squeue -h -r -j "$id" -o '%i %K' | sort
@@ -174,7 +174,7 @@ case_signals() {
 }
 
 case_requeue() {
-    script 'echo "start ${SLURM_RESTART_COUNT:-0} of $SLURM_JOB_ID" >>starts' \
+    script 'echo "start ${SLURM_RESTART_COUNT:-0} of job $SLURM_JOB_ID" >>starts' \
         '[ -n "$SLURM_RESTART_COUNT" ] || { scontrol requeue $SLURM_JOB_ID; sleep 600; }'
     submit job.sh && await 'grep "start 1" starts' && in_state "$id" COMPLETED && outcome
     cat starts
@@ -197,6 +197,7 @@ case_srun_by_itself() {
     show srun -J lone sh -c 'echo $SLURM_JOB_NAME $SLURM_NTASKS; squeue -h -j $SLURM_JOB_ID -o "%j %T"; echo $SLURM_JOB_ID >id; exit 4'
     id=$(cat id) && ids+=("$id") && outcome
     echo piped | show srun cat
+    SLURM_PARTITION=spare SLURM_NTASKS=2 srun printenv SLURM_JOB_PARTITION
     srun -n2 --label printenv SLURM_PROCID | sort
     show srun sh -c 'kill -TERM $$'
     show srun ./missing
@@ -242,8 +243,7 @@ for name in $(compgen -A function case_ | grep -E "${ONLY:-.}"); do
         ids=(none)
         "$name" >printed 2>errors </dev/null
         IFS='|'
-        sed -E "s#$PWD#HERE#g; s/(job |of |JobId=|^|slurm-|%-)(${ids[*]})(\b|_)/\1ID\3/g
-            s/^job ID [0-9]+,/job ID ID,/; s/^(ID_\S+ PD) [0-9]+/\1 ID/" printed >"../$name.txt"
+        sed -E "s#$PWD#HERE#g; s/(job |slurm-)(${ids[*]})\b/\1ID/g; s/^(${ids[*]})([|_])/ID\2/" printed >"../$name.txt"
     ) &
 done
 wait

@@ -190,50 +190,28 @@ fn warning(text: &str) -> Result<(Warning, bool), String> {
     Ok((submit::warning(signal)?, whom.contains(['B', 'b'])))
 }
 
-/// The flags that variables such as `SBATCH_PARTITION` stand for.
-pub fn from_variables() -> Vec<OsString> {
-    let flags = [
-        ("ACCOUNT", "account"),
-        ("ARRAY_INX", "array"),
-        ("CLUSTERS", "clusters"),
-        ("CONSTRAINT", "constraint"),
-        ("CPUS_PER_GPU", "cpus-per-gpu"),
-        ("ERROR", "error"),
-        ("EXPORT", "export"),
-        ("GPUS", "gpus"),
-        ("GPUS_PER_NODE", "gpus-per-node"),
-        ("GPUS_PER_TASK", "gpus-per-task"),
-        ("GRES", "gres"),
-        ("INPUT", "input"),
-        ("JOB_NAME", "job-name"),
-        ("MEM_PER_CPU", "mem-per-cpu"),
-        ("MEM_PER_GPU", "mem-per-gpu"),
-        ("MEM_PER_NODE", "mem"),
-        ("OPEN_MODE", "open-mode"),
-        ("OUTPUT", "output"),
-        ("PARTITION", "partition"),
-        ("QOS", "qos"),
-        ("RESERVATION", "reservation"),
-        ("SIGNAL", "signal"),
-        ("TIMELIMIT", "time"),
-        ("WCKEY", "wckey"),
-    ];
-    let switches = [
-        ("EXCLUSIVE", "exclusive"),
-        ("NO_REQUEUE", "no-requeue"),
-        ("REQUEUE", "requeue"),
-        ("WAIT", "wait"),
-    ];
-    let value = |name| {
-        std::env::var(format!("SBATCH_{name}"))
+/// The variables that stand for flags: after `SBATCH_` for `sbatch`, and after `SLURM_` for `srun`.
+const SHARED_VARIABLES: &str = "ACCOUNT CLUSTERS CONSTRAINT CPUS_PER_GPU EXCLUSIVE GPUS GPUS_PER_NODE \
+    GPUS_PER_TASK GRES JOB_NAME MEM_PER_CPU MEM_PER_GPU MEM_PER_NODE OPEN_MODE PARTITION QOS RESERVATION \
+    SIGNAL TIMELIMIT WCKEY";
+
+/// The flags that those variables stand for, and the `others` that start with `prefix`.
+pub fn from_variables(prefix: &str, others: &str) -> Vec<OsString> {
+    let flag = |name: &str| {
+        let value = std::env::var(format!("{prefix}_{name}"))
             .ok()
-            .filter(|it| !it.is_empty())
+            .filter(|it| !it.is_empty())?;
+        let flag = name.to_lowercase().replace('_', "-");
+        Some(match name {
+            "EXCLUSIVE" | "NO_REQUEUE" | "REQUEUE" | "WAIT" => format!("--{flag}"),
+            "ARRAY_INX" => format!("--array={value}"),
+            "MEM_PER_NODE" => format!("--mem={value}"),
+            "TIMELIMIT" => format!("--time={value}"),
+            _ => format!("--{flag}={value}"),
+        })
     };
-    let flags =
-        (flags.into_iter()).filter_map(|(name, flag)| Some(format!("--{flag}={}", value(name)?)));
-    let switches =
-        (switches.into_iter()).filter_map(|(name, flag)| value(name).map(|_| format!("--{flag}")));
-    flags.chain(switches).map(Into::into).collect()
+    let names = SHARED_VARIABLES.split(' ').chain(others.split(' '));
+    names.filter_map(flag).map(Into::into).collect()
 }
 
 /// What to do in place of a flag that is refused.

@@ -14,6 +14,8 @@ use crate::commands::wait::patiently;
 use crate::session::Session;
 use crate::{Failure, backlog, output};
 
+const OWN_VARIABLES: &str = "ARRAY_INX ERROR EXPORT INPUT NO_REQUEUE OUTPUT REQUEUE WAIT";
+
 /// Submit a script to Aliquot
 #[derive(Debug, clap::Args)]
 struct Args {
@@ -81,8 +83,16 @@ pub fn run(words: Vec<OsString>) -> Result<u8, Failure> {
         );
         return Err(Failure::new(BAD_FLAG, message));
     }
-    lines.extend(flags::from_variables().into_iter().chain(words));
-    let args: Args = parse(&lines, BAD_FLAG)?;
+    lines.extend(
+        flags::from_variables("SBATCH", OWN_VARIABLES)
+            .into_iter()
+            .chain(words),
+    );
+    let mut args: Args = parse(&lines, BAD_FLAG)?;
+    // Scripts find their own file by what `scontrol show job` gives as the command.
+    if let Some(path) = args.script.first_mut() {
+        *path = std::path::absolute(&path)?.into();
+    }
     args.flags.warn_of_idle();
     let work = Work {
         name: name.into(),

@@ -19,7 +19,7 @@ use std::{env, fs};
 use aliquot_job::{Signal, Signals};
 use aliquot_logic::backlog::{Changed, JobId, JobRequest, State};
 
-use super::flags::{BAD_FLAG, Flags};
+use super::flags::{self, BAD_FLAG, Flags};
 use super::plan::{self, Work};
 use super::tasks::Tasks;
 use super::{connect, note, parse, sbatch, step};
@@ -69,7 +69,17 @@ pub struct Args {
     pub flags: Flags,
 }
 
-pub fn run(words: Vec<OsString>) -> Result<u8, Failure> {
+pub fn run(mut words: Vec<OsString>) -> Result<u8, Failure> {
+    let is_in_job = env::var_os("SLURM_JOB_ID")
+        .and(env::var_os(FOLDER_VARIABLE))
+        .is_some();
+    // Inside one they describe the job, and ask for nothing.
+    if !is_in_job {
+        words.splice(
+            ..0,
+            flags::from_variables("SLURM", "NTASKS NTASKS_PER_NODE"),
+        );
+    }
     let args: Args = parse(&words, BAD_FLAG)?;
     let program = args
         .command
@@ -79,10 +89,7 @@ pub fn run(words: Vec<OsString>) -> Result<u8, Failure> {
         args.flags.warn_of_idle();
     }
     let signals = Signals::catch()?;
-    if env::var_os("SLURM_JOB_ID")
-        .and(env::var_os(FOLDER_VARIABLE))
-        .is_some()
-    {
+    if is_in_job {
         return step::run(&args, &signals);
     }
     let private = fs::Permissions::from_mode(0o700);
