@@ -2,7 +2,8 @@
 # Uses Slurm's commands as people do, and writes what each case printed to FOLDER/CASE.txt:
 # cases.sh FOLDER. The box has two GPUs, the partitions main and spare, and the name localhost.
 #
-# The cases run side by side. Job ids and times are left out, and so is the wording of errors.
+# The cases run side by side, or those that match the pattern in ONLY.
+# Job ids and times are left out, and so is the wording of errors.
 # shellcheck disable=SC2016,SC2329 # Jobs expand their own variables, and cases are called by name.
 set -u
 export LC_ALL=C
@@ -38,8 +39,9 @@ case_a_script_with_directives() {
 }
 
 case_the_command_line_outweighs_variables_and_those_the_script() {
-    script '#SBATCH -J script -t 1 -p main' true
-    SBATCH_JOB_NAME=variable SBATCH_TIMELIMIT=2 submit -H --job-name=line --part=spare job.sh
+    script '#SBATCH -J script -t 1 -p main --mem=7' true
+    SBATCH_JOB_NAME=variable SBATCH_TIMELIMIT=2 submit -H --job-name=line --part=spare --mem=9 job.sh
+    squeue -h -j "$id" -o %m
     field 'Command|JobName|TimeLimit|Partition|JobState|Reason|Requeue|StdOut|StdErr|StdIn'
     scancel "$id"
 }
@@ -142,11 +144,11 @@ case_steps() {
         'srun -o one printenv SLURM_PROCID; sort one' \
         'srun sh -c "exit \$((SLURM_PROCID + 3))" 2>/dev/null; echo status $?' \
         'srun -n1 ./missing 2>/dev/null; echo status $?' 'srun -n9 true 2>/dev/null; echo status $?'
-    submit -n2 job.sh && outcome && cat "slurm-$id.out"
+    submit -n2 -e errors job.sh && outcome && cat "slurm-$id.out"
 }
 
 case_steps_take_turns() {
-    script 'for _ in 1 2 3; do srun -Q --exact -n1 sh -c "mkdir mine && sleep 0.3 && rmdir mine && echo alone" & done; wait'
+    script 'for _ in 1 2 3; do srun -Q -n1 sh -c "mkdir mine && sleep 0.3 && rmdir mine && echo alone" & done; wait'
     submit -e errors job.sh && outcome && cat "slurm-$id.out"
 }
 
@@ -155,7 +157,8 @@ case_gpus() {
     for flags in --gres=gpu --gres=gpu:2 -G2 --gpus-per-node=1; do
         submit "$flags" --wrap "$count" && ended "$id" && cat "slurm-$id.out"
     done
-    submit -n2 --gpus-per-task=1 --wrap 'srun printenv CUDA_VISIBLE_DEVICES | grep -v , | sort -u | wc -l'
+    submit -n2 --gpus-per-task=1 --wrap 'export CUDA_VISIBLE_DEVICES=9
+        srun printenv CUDA_VISIBLE_DEVICES | grep -v , | sort -u | wc -l'
     ended "$id" && cat "slurm-$id.out"
     show sbatch --gres=gpu:3 --wrap true
     show sbatch --gres=gpu:nosuch:1 --wrap true
@@ -222,6 +225,7 @@ case_refusals() {
     for flags in --bogus -pnosuch -tsoon --mem=lots --array=5-1 --signal=NOSUCH -c0 --open-mode=x; do
         show sbatch "$flags" --wrap true
     done
+    show sbatch --mem=1 --mem-per-cpu=1 --wrap true
     show squeue -j 99999
     show squeue -t nosuch
     show sacct -n -j 99999

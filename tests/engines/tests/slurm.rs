@@ -31,13 +31,7 @@ fn output_and_exit_statuses_are_those_of_real_slurm() {
         tempfile::tempdir().unwrap(),
         checkout("tests/engines/slurm"),
     );
-    let [real, ours] = ["real", "ours"].map(|it| folder.path().join(it));
-    let mut slurm = Command::new(scripts.join("real.sh"));
-    slurm
-        .arg(programs::slurm().unwrap())
-        .arg(folder.path().join("servers"));
-    run(slurm.arg(scripts.join("cases.sh")).arg(&real)).unwrap();
-
+    let ours = folder.path().join("ours");
     // The box gets the same name, and whatever is left running ends with the shell.
     let line = r#"hostname localhost && aliquot config apply box.toml && ./cases.sh "$0""#;
     let mut aliquot = Command::new("unshare");
@@ -60,24 +54,34 @@ fn output_and_exit_statuses_are_those_of_real_slurm() {
     output(&mut aliquot).unwrap();
 
     let cases = fs::read_to_string(scripts.join("cases.sh")).unwrap();
-    let cases = cases
-        .lines()
-        .filter_map(|it| it.strip_suffix("() {"))
-        .filter(|it| it.starts_with("case_"));
-    let compared = cases.inspect(|case| {
-        let read = |side: &Path, name: String| fs::read_to_string(side.join(name)).unwrap();
-        let [theirs, own] = [&real, &ours].map(|side| read(side, format!("{case}.txt")));
-        let errors = read(&ours, format!("{case}/errors"));
-        assert!(
-            !theirs.is_empty() && !theirs.contains("never: "),
-            "{case} under Slurm:\n{theirs}"
-        );
-        assert!(
-            own == theirs,
-            "{case}\n--- Slurm\n{theirs}--- Aliquot\n{own}--- its errors\n{errors}"
-        );
-    });
-    assert_ne!(compared.count(), 0);
+    let cases = cases.lines().filter_map(|it| it.strip_suffix("() {"));
+    let mut unlike = Vec::from_iter(cases.filter(|it| it.starts_with("case_")));
+    assert!(!unlike.is_empty());
+    let read = |side: &Path, name: String| fs::read_to_string(side.join(name)).unwrap();
+    // Aliquot runs each case once. Slurm gets more tries, since its accounts can lag behind its jobs.
+    for attempt in 1..=3 {
+        let [real, servers] =
+            ["real", "servers"].map(|it| folder.path().join(format!("{it}{attempt}")));
+        let mut slurm = Command::new(scripts.join("real.sh"));
+        slurm
+            .arg(programs::slurm().unwrap())
+            .arg(servers)
+            .env("ONLY", unlike.join("|"));
+        run(slurm.arg(scripts.join("cases.sh")).arg(&real)).unwrap();
+        unlike.retain(|case| {
+            let [theirs, own] = [&real, &ours].map(|side| read(side, format!("{case}.txt")));
+            let is_unlike = own != theirs || own.is_empty() || own.contains("never: ");
+            if is_unlike {
+                let errors = read(&ours, format!("{case}/errors"));
+                eprintln!("{case}\n--- Slurm\n{theirs}--- Aliquot\n{own}--- its errors\n{errors}");
+            }
+            is_unlike
+        });
+        if unlike.is_empty() {
+            return;
+        }
+    }
+    panic!("these differ from Slurm: {unlike:?}");
 }
 
 fn tool(tests: &str) {

@@ -81,10 +81,19 @@ impl JobView<'_> {
 
     fn details(&self, id: JobId, end: Option<EndReason>) -> Details {
         let Saved { terms, head, .. } = self.saved;
+        let mut request = terms.request.clone();
+        let longest = self
+            .view
+            .names
+            .catalog
+            .settings()
+            .rules(terms.queue())
+            .max_time;
+        request.first.time = request.first.time.or(longest.map(format_duration));
         Details {
             uid: terms.owner.uid,
             folder: self.about.folder.clone(),
-            request: terms.request.clone(),
+            request,
             array: head.array.as_deref().map(Into::into),
             requeue: terms.requeue || terms.restart,
             after: head.awaited.clone(),

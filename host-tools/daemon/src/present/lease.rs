@@ -119,7 +119,12 @@ impl View<'_> {
         match (ending.reason, ending.exit_status) {
             (EndReason::Released, _) if record.facts.task.is_some() => {
                 let by = ending.by.as_deref().unwrap_or("its owner");
-                format!("it was cancelled by {by}")
+                let verb = if ending.to_requeue {
+                    "put back in line"
+                } else {
+                    "cancelled"
+                };
+                format!("it was {verb} by {by}")
             }
             (EndReason::Disconnected, _) if record.facts.task.is_some() => {
                 "its job went back to the backlog".into()

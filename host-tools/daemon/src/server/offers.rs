@@ -77,7 +77,8 @@ pub(super) fn run(parts: &mut Parts) -> bool {
                 }
             }
             Effect::Withdraw(lease) => parts.leases.end(lease, EndReason::Disconnected),
-            Effect::Cancel(lease, by) => parts.leases.cancel(lease, by),
+            Effect::Cancel(lease, by) => parts.leases.cancel(lease, by, false),
+            Effect::Requeue(lease, by) => parts.leases.cancel(lease, by, true),
             Effect::Entrust(lease, keeper) => parts.leases.entrust(lease, keeper),
             Effect::Launch(id, lease) => {
                 if let Err((_, cause)) = launch(parts, id.job, Duty::Run(LeaseId(lease))) {

@@ -223,6 +223,7 @@ impl Record {
             let ending = leases::Ending {
                 idle_ms: None,
                 out_of_memory: false,
+                to_requeue: false,
                 reason: old.reason,
                 by: old.by,
                 shed: None,

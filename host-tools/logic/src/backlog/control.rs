@@ -59,7 +59,7 @@ impl Backlog {
                 }
             });
             if is_taken {
-                self.effects.push_back(Effect::Cancel(lease, by.into()));
+                self.effects.push_back(Effect::Requeue(lease, by.into()));
                 self.must_sync = true;
                 count += 1;
             }

@@ -174,9 +174,11 @@ impl Backlog {
                 if let (None, Some(start)) = (facts.pid, task.start) {
                     self.effects.push_back(Effect::Entrust(lease, start.keeper));
                 }
-                if let Some(Stop::Cancelled(by) | Stop::Requeued(by)) = &task.stop {
-                    self.effects.push_back(Effect::Cancel(lease, by.clone()));
-                }
+                self.effects.extend(match &task.stop {
+                    Some(Stop::Cancelled(by)) => Some(Effect::Cancel(lease, by.clone())),
+                    Some(Stop::Requeued(by)) => Some(Effect::Requeue(lease, by.clone())),
+                    _ => None,
+                });
             }
             _ if record.ending().is_some() => {}
             _ if is_unseated && self.is_due(id) => {

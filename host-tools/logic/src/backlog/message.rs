@@ -195,7 +195,7 @@ pub struct Details {
     pub uid: u32,
     /// The folder that it runs in.
     pub folder: Bytes,
-    /// What it asks for.
+    /// What it asks for. If it names no time, that is its queue's longest.
     pub request: Asked,
     /// Its job's `--array`.
     pub array: Option<String>,

@@ -23,6 +23,8 @@ pub enum Effect {
     Withdraw(u64),
     /// End a lease, and its job, in the name of this user.
     Cancel(u64, String),
+    /// The same, for a job that is to start afresh.
+    Requeue(u64, String),
     /// Start a keeper for the task that has this lease. It will ask to [`start`](Backlog::start).
     /// If it goes without, report with [`not_launched`](Backlog::not_launched).
     Launch(JobId, u64),

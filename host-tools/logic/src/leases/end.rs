@@ -249,6 +249,7 @@ impl Entry<'_> {
             // A release outweighs a preemption, after which the job might go back in line.
             Some(ending) if is_job && ending.reason == EndReason::Preempted => {
                 (ending.reason, ending.by) = (released.reason, released.by);
+                ending.to_requeue = released.to_requeue;
                 self.mark_changed();
                 self.tell_holder(ToClient::Preempting);
             }

@@ -168,6 +168,9 @@ pub struct Ending {
     /// The kernel killed a process of its job for want of memory.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub out_of_memory: bool,
+    /// It was released so that its submitted job would start afresh.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub to_requeue: bool,
     /// Its keeper, from when that asks for another lease until it has named it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requeuer: Option<Process>,

@@ -60,10 +60,11 @@ impl Leases {
     }
 
     /// Starts to end a task's lease, in the name of the user `by`.
-    pub fn cancel(&mut self, id: u64, by: String) {
+    pub fn cancel(&mut self, id: u64, by: String, to_requeue: bool) {
         if let Some(mut entry) = self.entry(id) {
             entry.cancel(Ending {
                 by: Some(by),
+                to_requeue,
                 ..EndReason::Released.into()
             });
         }

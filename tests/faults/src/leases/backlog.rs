@@ -61,7 +61,8 @@ impl Daemon {
             match effect {
                 Effect::Offer(id) => self.offer(host, id),
                 Effect::Withdraw(lease) => self.leases.end(lease, EndReason::Disconnected),
-                Effect::Cancel(lease, by) => self.leases.cancel(lease, by),
+                Effect::Cancel(lease, by) => self.leases.cancel(lease, by, false),
+                Effect::Requeue(lease, by) => self.leases.cancel(lease, by, true),
                 Effect::Entrust(lease, keeper) => self.leases.entrust(lease, keeper),
                 Effect::Launch(id, lease) => host.kernel.launches.push((id, lease)),
                 Effect::LookUp(id) => self.backlog.looked_up(id, host.disk.jobs.state(id)),

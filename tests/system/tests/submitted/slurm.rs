@@ -12,7 +12,7 @@ queue = [
     { name = "main", capacity = "100%" },
     { name = "spare", capacity = "0%", preemptible = true },
     { name = "lab", capacity = "0%" },
-    { name = "lab.short" },
+    { name = "lab.short", max-time = "10m" },
 ]
 default-queue = "main"
 "#;
@@ -83,7 +83,7 @@ fn a_partition_or_an_account_names_the_queue() {
         ("-A spare", "spare", ""),
         ("-p main -A spare", "spare", ""),
         ("-p short -A lab", "lab.short", ""),
-        ("-p gpu,spare", "spare", ""),
+        ("-p gpu,spare", "spare", "only spare counts"),
         ("-p spare -A grant42", "spare", "grant42 has no effect"),
         ("-p gpu -A spare", "spare", "gpu has no effect"),
     ] {
@@ -203,6 +203,7 @@ fn a_requeue_outlasts_the_daemon_and_gives_way_to_a_cancellation() {
     )
     .ok();
     assert_eq!(rig.reach("j1", &["cancelled"])["tries"], 2);
+    assert!(rig.lines("slurm-1.out")[0].contains("it was put back in line by"));
 }
 
 #[test]
@@ -236,7 +237,7 @@ fn steps_that_ask_for_a_gpu_each_never_share_one() {
     );
     sh(
         &rig,
-        "sbatch -G2 -o log --wrap 'for n in 1 2 3; do srun -G1 sh task.sh & done; wait'",
+        "sbatch -G2 -n3 -o log --wrap 'for n in 1 2 3; do srun -n1 -G1 sh task.sh & done; wait'",
     )
     .ok();
     rig.until_lines("up", 2);
@@ -271,4 +272,41 @@ fn an_srun_that_is_given_up_or_killed_leaves_no_job_behind() {
     running.kill().and_then(|()| running.wait()).unwrap();
     rig.until("the slice is free", |it| it.leases.is_empty());
     assert!(!rig.path().join("ran").exists());
+}
+
+#[test]
+fn steps_are_placed_on_the_jobs_own_devices_whatever_the_script_has_set() {
+    let rig = cluster();
+    rig.write(
+        "task.sh",
+        format!("echo $CUDA_VISIBLE_DEVICES >>seen; {UNTIL_GO}"),
+    );
+    let steps = "export CUDA_VISIBLE_DEVICES=7; for n in 1 2 3 4 5; do srun -n1 --gres=mps:50 sh task.sh & done; wait";
+    sh(&rig, &format!("sbatch -G2 -n5 -o log --wrap '{steps}'")).ok();
+    rig.until_lines("log", 1);
+    let mut seen = rig.until_lines("seen", 4);
+    seen.sort();
+    assert_eq!(seen, ["gpu0", "gpu0", "gpu1", "gpu1"]);
+    rig.write("go", "");
+    rig.reach("j1", &["done"]);
+    for (job, why) in [
+        (
+            "--gres=mps:25",
+            "it needs 1/2 of a GPU, and the job has 1/4",
+        ),
+        ("", "the job has 0"),
+    ] {
+        let line = format!("sbatch -QW -o log {job} --wrap 'srun --gres=mps:50 true' || cat log");
+        sh(&rig, &line).prints(why);
+    }
+}
+
+#[test]
+fn a_job_that_names_no_time_shows_that_of_its_queue() {
+    let rig = cluster();
+    sh(
+        &rig,
+        "sbatch -Q -H -p lab.short --wrap true && squeue -h -o '%l %L'",
+    )
+    .prints("10:00 10:00");
 }

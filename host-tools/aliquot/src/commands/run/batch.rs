@@ -13,6 +13,17 @@ use tempfile::TempDir;
 /// The variables in which a job's steps find its folder and the pid of its keeper.
 pub const FOLDER_VARIABLE: &str = "ALIQUOT_BATCH_FOLDER";
 pub const KEEPER_VARIABLE: &str = "ALIQUOT_BATCH_KEEPER";
+/// The job's own copy of [`VISIBLE`], which scripts often set to what suited another box.
+pub const DEVICES_VARIABLE: &str = "ALIQUOT_BATCH_DEVICES";
+pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+
+/// Makes that copy, if these are a batch job's variables.
+pub fn note_devices(variables: &mut BTreeMap<String, String>) {
+    if variables.contains_key(FOLDER_VARIABLE) {
+        let devices = variables.get(VISIBLE).cloned().unwrap_or_default();
+        variables.insert(DEVICES_VARIABLE.into(), devices);
+    }
+}
 
 /// A private folder for one try, with the script and what its steps share. It goes when this does.
 pub struct Spool(TempDir);
@@ -45,6 +56,7 @@ impl Spool {
         row: &Row,
         variables: &mut BTreeMap<String, String>,
     ) {
+        variables.insert("SLURM_JOB_ACCOUNT".into(), row.queue.clone());
         variables.extend(batch.variables.clone());
         let (id, restarts) = (row.job, row.tries.saturating_sub(1));
         let own = [

@@ -5,7 +5,8 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use aliquot_client::{
-    Acquire, Attach, Enforcement, Error, Hold, Lease, LeaseId, LeaseState, Notice, Quiesce, Wait,
+    Acquire, Attach, EndReason, Enforcement, Error, Hold, Lease, LeaseId, LeaseState, Notice,
+    Quiesce, Wait,
 };
 use aliquot_job::{Caught, KEEPER_NAME, Launch, Limits, Placed, Running, Signal, Signals};
 use aliquot_logic::keeper::{Action, Call, Company, Input, Keeper, Plan, Report, Stamp};
@@ -15,7 +16,7 @@ use super::front::{Front, Gone, Phase, status_after};
 use super::report::Reporter;
 use super::sleep::sleep_until;
 use super::warden::Warden;
-use super::{Args, detach, guest, program, systemd};
+use super::{Args, batch, detach, guest, program, systemd};
 use crate::outage::{self, Patience};
 use crate::session::Session;
 use crate::{Context, Failure, output};
@@ -474,6 +475,7 @@ impl Surroundings<'_> {
         // Here, since the job can open just the cards that this process now can.
         let mut variables = lease.env.clone();
         aliquot_gpu::settle_indices(&mut variables);
+        batch::note_devices(&mut variables);
         let launch = Launch {
             command: &self.args.command,
             variables: &variables,
@@ -520,6 +522,8 @@ impl Surroundings<'_> {
             Report::Waiting(_) if self.failure.is_some() => {}
             Report::Waiting(lease) => self.reporter.waiting(&lease),
             Report::Granted(lease) => self.reporter.granted(&lease),
+            // Its job is over already, and a daemon that was away has only now heard of that.
+            Report::Ending(lease) if lease.ending == Some(EndReason::Finished) => {}
             Report::Ending(lease) => self.reporter.ending(&lease),
             Report::Requeued(old, new) => self.reporter.requeued(old, new),
             Report::Disconnected => self.reporter.disconnected(self.session.was_stopped()),

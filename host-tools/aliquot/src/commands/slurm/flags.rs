@@ -54,10 +54,10 @@ pub struct Flags {
     #[arg(long, value_name = "N")]
     pub cpus_per_gpu: Option<u16>,
     /// Host memory, in MiB unless it has a unit
-    #[arg(long, value_name = "SIZE", value_parser = units::mib, overrides_with_all = ["mem_per_cpu", "mem_per_gpu"])]
+    #[arg(long, value_name = "SIZE", value_parser = units::mib)]
     pub mem: Option<u64>,
     /// Host memory for each core
-    #[arg(long, value_name = "SIZE", value_parser = units::mib, overrides_with = "mem_per_gpu")]
+    #[arg(long, value_name = "SIZE", value_parser = units::mib)]
     pub mem_per_cpu: Option<u64>,
     /// Host memory for each device
     #[arg(long, value_name = "SIZE", value_parser = units::mib)]
@@ -132,10 +132,14 @@ struct Idle {
     mail_user: Option<String>,
     #[arg(long, alias = "cpu_bind")]
     cpu_bind: Option<String>,
-    #[arg(long, aliases = ["mem-bind", "threads-per-core", "ntasks-per-core", "distribution"], short = 'm')]
+    #[arg(long, aliases = ["mem-bind", "threads-per-core", "ntasks-per-core", "gpu-bind", "distribution"], short = 'm')]
     hint: Option<String>,
     #[arg(long)]
     gres_flags: Option<String>,
+    #[arg(long)]
+    tmp: Option<String>,
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    get_user_env: Option<String>,
     #[arg(long)]
     time_min: Option<String>,
     #[arg(short = 's', long)]
@@ -165,7 +169,15 @@ impl Flags {
             ),
             (
                 binds,
-                "--cpu-bind, --hint and their like have no effect: tasks are not bound to cores",
+                "--cpu-bind, --hint and their like have no effect: only --gpus-per-task binds a task to anything",
+            ),
+            (
+                it.tmp.is_some(),
+                "--tmp has no effect: disk space is not counted",
+            ),
+            (
+                it.get_user_env.is_some(),
+                "--get-user-env has no effect: start the script with #!/bin/bash -l",
             ),
             (
                 it.oversubscribe,

@@ -27,6 +27,16 @@ impl Shape {
     /// `tasks` is the number for flags that give none.
     pub fn of(flags: &Flags, tasks: u32) -> Result<Self, Failure> {
         check_nodes(flags)?;
+        if [flags.mem, flags.mem_per_cpu, flags.mem_per_gpu]
+            .iter()
+            .flatten()
+            .count()
+            > 1
+        {
+            return Err(Failure::usage(
+                "--mem, --mem-per-cpu and --mem-per-gpu are mutually exclusive",
+            ));
+        }
         let counts = [
             flags.ntasks,
             flags.ntasks_per_node,

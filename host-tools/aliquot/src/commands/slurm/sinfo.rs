@@ -33,6 +33,9 @@ struct Args {
     /// No titles
     #[arg(short = 'h', long)]
     noheader: bool,
+    /// There is only one node to tell apart
+    #[arg(short, long)]
+    exact: bool,
     /// No queue is hidden
     #[arg(short, long)]
     all: bool,

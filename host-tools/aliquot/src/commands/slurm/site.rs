@@ -63,8 +63,13 @@ impl Site {
         let is_queue = |name: &&str| {
             self.queues.iter().any(|it| it == name) || self.settings.template_for(name).is_some()
         };
-        // Of several partitions any will do.
-        let partition = partition.map(|list| list.split(',').find(is_queue).unwrap_or(list));
+        let list = partition;
+        let partition = list.map(|list| list.split(',').find(is_queue).unwrap_or(list));
+        if let Some((list, first)) = list.zip(partition).filter(|(list, first)| list != first) {
+            warn(format_args!(
+                "a job waits in one queue, so of {list} only {first} counts"
+            ));
+        }
         let mut names = Vec::from_iter(partition.into_iter().chain(account));
         if let [partition, account] = names[..] {
             let joined = [

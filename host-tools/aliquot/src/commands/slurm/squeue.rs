@@ -51,6 +51,9 @@ struct Args {
     /// The columns, such as JobID:8,Name
     #[arg(short = 'O', long = "Format", value_name = "LIST")]
     long_format: Option<String>,
+    /// Those that are pending. No time of start is foreseen
+    #[arg(long)]
+    start: bool,
     /// More columns
     #[arg(short, long)]
     long: bool,
@@ -84,6 +87,7 @@ pub fn run(words: Vec<OsString>) -> Result<u8, Failure> {
     let short = args.format.or(usual).unwrap_or_else(|| USUAL.into());
     let format = Format::parse(&SQUEUE, &short, args.long_format.as_deref())?;
     let order = order(args.sort.as_deref().unwrap_or("P,t"))?;
+    args.states.extend(args.start.then_some("PENDING"));
     args.user.extend(args.me.then(site::user));
     let ids: Result<Vec<_>, _> = args.jobs.iter().map(|it| units::ids(it)).collect();
     let mut query = Query {

@@ -40,9 +40,9 @@ pub struct Args {
     /// Put the task's number before each line
     #[arg(short, long)]
     pub label: bool,
-    /// Wait until enough of the job's cores are free of other such steps
+    /// A step takes just the cores that it asks for in any case
     #[arg(long, alias = "exclusive")]
-    pub exact: bool,
+    exact: bool,
     /// Share cores and GPUs with the job's other steps
     #[arg(long, alias = "overcommit", short = 'O')]
     pub overlap: bool,

@@ -9,22 +9,23 @@ use std::str::FromStr;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use aliquot_core::Amount;
 use aliquot_job::{Signal, Signals};
 use aliquot_logic::backlog::{JobId, file_name};
 
 use super::shape::Shape;
 use super::srun::Args;
 use super::tasks::Tasks;
-use super::units::Marks;
+use super::turns::{self, Need};
+use super::units::{self, Marks};
 use super::variables::{self, CPUS_VARIABLE};
-use super::{note, site, turns, warn};
+use super::{note, site, warn};
 use crate::Failure;
-use crate::commands::run::batch::{FOLDER_VARIABLE, KEEPER_VARIABLE};
+use crate::commands::run::batch::{DEVICES_VARIABLE, FOLDER_VARIABLE, KEEPER_VARIABLE, VISIBLE};
 use crate::commands::run::{open_log, sleep_until, status_after};
 
 /// How often a step that waits for its turn tries again, give or take half.
 const TRY_AGAIN_MS: u64 = 100;
-const DEVICES_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 
 fn variable<T: FromStr>(name: &str) -> Option<T> {
     env::var(name).ok()?.parse().ok()
@@ -49,43 +50,26 @@ pub fn run(args: &Args, signals: &Signals) -> Result<u8, Failure> {
     if args.pty && shape.tasks > 1 {
         return Err(Failure::usage("--pty is for one task; add --ntasks=1"));
     }
-    let devices = env::var(DEVICES_VARIABLE).unwrap_or_default();
-    let devices = Vec::from_iter(devices.split(',').filter(|it| !it.is_empty()));
-    let (cpus, gpus) = (variable(CPUS_VARIABLE).unwrap_or(1), devices.len() as u32);
-    if shape.gpus.is_none() {
+    if shape.gpus.is_none() && shape.share.is_none() {
         let each = env::var("SLURM_GPUS_PER_TASK").ok();
         shape.gpus_per_task = each.and_then(|it| it.rsplit(':').next()?.parse().ok());
         shape.gpus = shape.gpus_per_task.map(|it| it.saturating_mul(shape.tasks));
     }
-    for (what, wanted, all) in [
-        ("cores", if args.overlap { 0 } else { shape.cpus }, cpus),
-        ("GPUs", shape.gpus.unwrap_or(0), gpus),
-    ] {
-        if wanted > all {
-            let job = super::units::id(job);
-            let message = format!(
-                "Unable to create step for job {job}: it needs {wanted} {what}, and the job has {all}"
-            );
-            return Err(Failure::usage(message));
-        }
-    }
-
-    let takes_turns = !args.overlap && !args.in_own_job;
-    let each = flags
-        .cpus_per_task
-        .map_or_else(|| variable("SLURM_CPUS_PER_TASK").unwrap_or(1), |_| 1);
-    let own_cpus = if takes_turns && args.exact {
-        shape.cpus.saturating_mul(each).min(cpus)
-    } else {
-        0
-    };
-    let own_gpus = shape.gpus.filter(|_| takes_turns).unwrap_or(0);
+    let devices = env::var(DEVICES_VARIABLE).unwrap_or_default();
+    let mut devices = Vec::from_iter(devices.split(',').filter(|it| !it.is_empty()));
+    let (cores, gpus) = needs(args, &shape, devices.len() as u32).map_err(|why| {
+        Failure::usage(format_args!(
+            "Unable to create step for job {}: {why}",
+            units::id(job)
+        ))
+    })?;
+    let (mut places, mut _held) = (Vec::from_iter(0..gpus.count as usize), None);
     let mut is_told = flags.quiet;
-    let (_cpus, taken) = loop {
-        if let Some(both) = turns::take(&folder, "cpu", own_cpus, cpus)?
-            .zip(turns::take(&folder, "gpu", own_gpus, gpus)?)
-        {
-            break both;
+    while !args.overlap && !args.in_own_job {
+        let take = |need: Need, kind| need.take(&folder.join(kind));
+        if let Some((cores, gpus)) = take(cores, "cores")?.zip(take(gpus, "gpus")?) {
+            (places, _held) = (gpus.0, Some((cores.1, gpus.1)));
+            break;
         }
         if !std::mem::replace(&mut is_told, true) {
             note("waiting for the job's other steps; --overlap shares with them");
@@ -95,12 +79,10 @@ pub fn run(args: &Args, signals: &Signals) -> Result<u8, Failure> {
         if let Some(caught) = signals.take() {
             return Ok(status_after(caught.signal));
         }
-    };
-    let devices = match shape.gpus {
-        Some(_) if takes_turns => taken.iter().map(|it| devices[it.0]).collect(),
-        Some(count) => devices[..count as usize].to_vec(),
-        None => devices,
-    };
+    }
+    if shape.gpus.is_some() || shape.share.is_some() {
+        devices = places.into_iter().map(|it| devices[it]).collect();
+    }
 
     let number = turns::next_step(&folder)?;
     if let Some(folder) = &flags.chdir {
@@ -119,6 +101,48 @@ pub fn run(args: &Args, signals: &Signals) -> Result<u8, Failure> {
         },
         signals,
     )
+}
+
+/// The cores and the GPUs that a step needs, or why its job has too few.
+fn needs(args: &Args, shape: &Shape, devices: u32) -> Result<(Need, Need), String> {
+    let (all, size) = (
+        variable(CPUS_VARIABLE).unwrap_or(1),
+        variable("ALIQUOT_GPU")
+            .unwrap_or(Amount::ONE)
+            .min(Amount::ONE),
+    );
+    let share = shape.share.map(|(parts, whole)| {
+        Amount((u64::from(Amount::ONE.0) * u64::from(parts) / u64::from(whole)) as u32)
+    });
+    let (count, part) = (shape.devices(), share.unwrap_or(size));
+    if shape.cpus > all && !args.overlap {
+        return Err(format!(
+            "it needs {} cores, and the job has {all}",
+            shape.cpus
+        ));
+    } else if count > devices {
+        return Err(format!("it needs {count} GPUs, and the job has {devices}"));
+    } else if part > size {
+        return Err(format!("it needs {part} of a GPU, and the job has {size}"));
+    }
+    let each = match args.flags.cpus_per_task {
+        Some(_) => 1,
+        None => variable("SLURM_CPUS_PER_TASK").unwrap_or(1),
+    };
+    Ok((
+        Need {
+            count: shape.cpus.saturating_mul(each).min(all),
+            part: 1,
+            all,
+            size: 1,
+        },
+        Need {
+            count,
+            part: part.0.max(1),
+            all: devices,
+            size: size.0,
+        },
+    ))
 }
 
 fn refuse_flags_of_jobs(Args { flags, .. }: &Args) -> Result<(), Failure> {
@@ -191,16 +215,19 @@ impl Step<'_> {
             .or_else(|| variable("SLURM_NTASKS_PER_GPU"))
             .filter(|&it| it > 0 && !self.devices.is_empty());
         let own = match (each.map(|it| it as usize), sharing) {
-            (Some(each), _) => Some(&self.devices[task as usize * each..][..each]),
+            (Some(each), _) => &self.devices[task as usize * each..][..each],
             (_, Some(sharing)) => {
-                Some(&self.devices[(task / sharing) as usize % self.devices.len()..][..1])
+                &self.devices[(task / sharing) as usize % self.devices.len()..][..1]
             }
-            _ => self.shape.gpus.map(|_| &self.devices[..]),
+            _ => &self.devices[..],
         };
         // On AMD's cards the lease has the same list under both names.
-        let lists = [DEVICES_VARIABLE, "HIP_VISIBLE_DEVICES"].into_iter();
-        let lists = lists.filter(|it| env::var_os(it) == env::var_os(DEVICES_VARIABLE));
-        command.envs(lists.filter_map(|name| Some((name, own?.join(",")))));
+        let amd = env::var_os("ROCR_VISIBLE_DEVICES").map(|_| "HIP_VISIBLE_DEVICES");
+        command.envs(
+            amd.into_iter()
+                .chain([VISIBLE])
+                .map(|name| (name, own.join(","))),
+        );
         command
     }
 
