@@ -86,6 +86,14 @@ pub fn settle_indices(variables: &mut BTreeMap<String, String>) {
     variables.insert(VISIBLE.into(), list(leased.map(|(number, _)| number)));
 }
 
+/// Has a lease's variables name its cards by UUID, if they do so by number.
+pub fn drop_indices(variables: &mut BTreeMap<String, String>) {
+    variables.remove(CARDS);
+    if let Some(uuids) = variables.remove(UUIDS) {
+        variables.insert(VISIBLE.into(), uuids);
+    }
+}
+
 fn list(numbers: impl IntoIterator<Item = usize>) -> String {
     let numbers = numbers.into_iter().map(|it| it.to_string());
     numbers.collect::<Vec<_>>().join(",")

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs a command where a kubelet can do no harm: contain.sh WORK_FOLDER COMMAND...
+# Runs a command where a kubelet or a container engine can do no harm: contain.sh WORK_FOLDER COMMAND...
 #
 # The command gets cgroups and mount, network, process, UTS and IPC namespaces of its own. It can
 # write to WORK_FOLDER and to a few empty tmpfs mounts, and it can reach no network. When it ends,
@@ -48,7 +48,7 @@ outside() {
     trap remove_cgroups EXIT
     while read -r point _; do
         parent=$(parent_cgroup "$point")
-        group=$parent/aliquot-rig-$$
+        group=$parent/${1##*/}-$$
         mkdir "$group"
         groups+=("$group")
         if [[ $point == */cpuset ]]; then
@@ -121,7 +121,7 @@ if [[ ${1-} == --inside ]]; then
     shift
     inside "$@"
 elif ((EUID != 0)); then
-    echo "contain.sh: a kubelet needs root; run the Kubernetes test as root" >&2
+    echo "contain.sh: containers need root; run this test as root" >&2
     exit 77
 else
     outside "$@"

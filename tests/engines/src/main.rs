@@ -10,15 +10,16 @@ usage: cargo xtask engines [ENGINE]...        install and test (default: all)
        cargo xtask engines install            only install the programs
        cargo xtask engines spark-allocator    print its benchmark's class path
 
-The engines are cuda, kubernetes, prometheus, python, slurm and spark.";
+The engines are containers, cuda, kubernetes, prometheus, python, slurm and spark.";
 
-const ENGINES: [&str; 6] = [
+const ENGINES: [&str; 7] = [
     "cuda",
     "prometheus",
     "python",
     "slurm",
     "spark",
     "kubernetes",
+    "containers",
 ];
 
 fn main() -> Result<()> {
@@ -39,6 +40,9 @@ fn main() -> Result<()> {
 fn install(engines: &[&str]) -> Result<()> {
     side_by_side(engines, |engine| {
         match engine {
+            "containers" => {
+                (programs::podman().and(programs::docker())).and(programs::container_runtime())
+            }
             "cuda" => {
                 (programs::cuda_packages().and(programs::cuda_driver())).and(programs::jemalloc())
             }

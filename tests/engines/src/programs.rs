@@ -159,6 +159,19 @@ pub fn container_runtime() -> Result<PathBuf> {
     })
 }
 
+/// The folder with Podman, its runc, and Docker Compose, from conda-forge.
+pub fn podman() -> Result<PathBuf> {
+    let packages = ["podman=5.8.2", "docker-compose=5.5.1"].map(String::from);
+    Ok(from_conda_forge("podman-5.8.2-compose-5.5.1", &packages)?.join("bin"))
+}
+
+/// A file tree with Debian 13's `usr/sbin/dockerd` and `usr/bin/docker`, which need [`container_runtime`].
+pub fn docker() -> Result<PathBuf> {
+    cached("docker-trixie", |folder| {
+        unpack_debian(folder, "trixie", &["docker.io", "docker-cli"])
+    })
+}
+
 /// The `promtool` program, from Debian's `prometheus`.
 pub fn promtool() -> Result<PathBuf> {
     let folder = cached("prometheus-bookworm", |folder| {

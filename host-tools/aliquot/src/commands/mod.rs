@@ -5,6 +5,7 @@ pub mod adopt;
 pub mod board;
 pub mod completions;
 pub mod config;
+pub mod container;
 pub mod control;
 pub mod demo;
 pub mod doctor;

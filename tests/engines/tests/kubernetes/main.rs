@@ -152,6 +152,6 @@ fn host_state() -> String {
                       kernel/panic_on_oops kernel/keys/root_maxkeys kernel/hostname;
                   ip -brief address show lo; grep -c -e kubelet -e containerd /proc/mounts;
                   ls -d /var/lib/kubelet /run/cdi;
-                  find /sys/fs/cgroup -name 'aliquot-rig-*' -o -name kubepods; true";
+                  find /sys/fs/cgroup -name 'aliquot-k8s-*' -o -name kubepods; true";
     output(Command::new("sh").args(["-c", script])).unwrap()
 }
