@@ -9,7 +9,7 @@ trap 'rm -rf --one-file-system "$tree"' EXIT
 chmod 755 "$tree"
 
 packages=linux-image-amd64,systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,polkitd
-packages+=,procps,kmod,usbutils,openssh-server,openssh-client
+packages+=,procps,kmod,usbutils,openssh-server,openssh-client,podman,crun,uidmap
 
 # The settings go in before the packages, so that the first initrd is already a small one.
 mmdebstrap --quiet --variant=apt --include="$packages" \
@@ -27,7 +27,8 @@ useradd --create-home --shell /bin/bash --password '*' bo
 systemctl --quiet enable agent.service
 # Their work would fall into the middle of a test.
 systemctl --quiet mask apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer \
-    e2scrub_all.timer e2scrub_reap.service fstrim.timer getty.target serial-getty@.service
+    e2scrub_all.timer e2scrub_reap.service fstrim.timer getty.target serial-getty@.service \
+    podman.service podman.socket podman-auto-update.service podman-auto-update.timer podman-restart.service
 rm /etc/dpkg/dpkg.cfg.d/99mmdebstrap
 echo guest >/etc/hostname
 INSIDE

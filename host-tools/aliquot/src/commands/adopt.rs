@@ -8,14 +8,14 @@ use crate::{Context, Failure};
 
 /// Make a process or a cgroup part of a lease's job
 ///
-/// A container's processes are not children of `docker run`. Once adopted, their GPU memory counts
-/// against the lease, they are stopped with it, and the slice is free only when they are gone.
+/// For work that something else starts for a job. Once adopted, its GPU memory counts against the
+/// lease, it is stopped with the lease, and the slice is free only when it is gone.
 #[derive(Debug, clap::Args)]
 #[command(
     group = clap::ArgGroup::new("target").required(true),
     after_help = "\
 Example, inside a job:
-  aliquot adopt --pid \"$(docker inspect --format '{{.State.Pid}}' trainer)\""
+  aliquot adopt --pid \"$(systemctl --user show --value -p MainPID trainer)\""
 )]
 pub struct Args {
     /// The lease

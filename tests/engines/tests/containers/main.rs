@@ -1,9 +1,10 @@
 //! Containers under real Podman, Docker and Docker Compose, set up as `docs/containers.md` says.
 //!
-//! Each test starts itself again inside `contain.sh`, where its engine has storage, sockets and
+//! Each test of an engine starts itself again inside `contain.sh`, where its engine has storage, sockets and
 //! cgroups of its own, and no network.
 
 mod scenes;
+mod setup;
 mod stage;
 
 use std::os::unix::process::parent_id;

@@ -22,7 +22,6 @@ fn every_example_is_sound() {
             Some("xml") => {
                 drop(Outcome::of(rig.command("config import").arg(&file)).prints("[[queue]]"))
             }
-            Some("sh") => program(&rig, &file, &["bash", "-n"]),
             Some("py") => program(&rig, &file, &["python3", "-m", "ast"]),
             Some("yml") => alerts(&file),
             Some("md") => {}
@@ -55,7 +54,7 @@ fn trace(rig: &Rig, file: &Path) {
     );
 }
 
-/// Running these needs a GPU or a container engine. Here they must parse, as must the `aliquot`
+/// Running these needs a GPU. Here they must parse, as must the `aliquot`
 /// commands in them and in their comments.
 fn program(rig: &Rig, file: &Path, parser: &[&str]) {
     Outcome::of(Command::new(parser[0]).args(&parser[1..]).arg(file)).ok();

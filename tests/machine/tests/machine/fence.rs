@@ -11,8 +11,8 @@ done
 echo "${open[@]}"
 "#;
 const NO_FENCE: &str = "-uvm 0 1 ctl";
-const OUTSIDE: &str = "0 1 ctl";
-const ON_FIRST: &str = "-uvm 0 ctl";
+pub const OUTSIDE: &str = "0 1 ctl";
+pub const ON_FIRST: &str = "-uvm 0 ctl";
 const ON_SECOND: &str = "-uvm 1 ctl";
 
 /// Holds a lease through the socket, as Spark's executor does, and runs `opens` as its worker. Then a
@@ -34,7 +34,7 @@ system 'opens';
 "#;
 
 /// Gives the guest a driver of this version, with two cards.
-fn install(guest: &Guest, version: &str) -> [Card; 2] {
+pub fn install(guest: &Guest, version: &str) -> [Card; 2] {
     let cards = [card(), card()];
     let driver = Driver {
         cards: cards.to_vec(),
@@ -59,7 +59,7 @@ fn install(guest: &Guest, version: &str) -> [Card; 2] {
     cards
 }
 
-fn apply(guest: &Guest, toml: &str) {
+pub fn apply(guest: &Guest, toml: &str) {
     guest.write("box.toml", toml);
     guest.until("aliquot config apply box.toml");
 }

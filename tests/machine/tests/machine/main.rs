@@ -2,6 +2,7 @@
 
 mod board;
 mod cgroups;
+mod containers;
 mod fence;
 mod job;
 mod package;

@@ -2,10 +2,11 @@
 
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::process::ExitCode;
 use std::{env, io};
 
-use aliquot_client::{Adopt, Home, Launch, LeaseId};
+use aliquot_client::{Adopt, Home, LeaseId};
 use aliquot_job::Forked;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -31,7 +32,7 @@ pub struct Args {
 }
 
 /// The hook's entry in `config.json`.
-pub fn entry(call: &Call, home: &Home, lease: LeaseId) -> Value {
+pub fn entry(program: &Path, call: &Call, home: &Home, lease: LeaseId) -> Value {
     let (lease, runtime) = (lease.to_string(), call.runtime.to_string_lossy());
     let own = [
         "aliquot",
@@ -47,7 +48,7 @@ pub fn entry(call: &Call, home: &Home, lease: LeaseId) -> Value {
     let kept = KEPT.map(|name| Some(format!("{name}={}", env::var(name).ok()?)));
     let home = format!("ALIQUOT_HOME={}", home.path().display());
     json!({
-        "path": Launch::this_program(None).program.to_string_lossy(),
+        "path": program.to_string_lossy(),
         "args": Vec::from_iter(own.map(Into::into).into_iter().chain(words)),
         "env": Vec::from_iter(kept.into_iter().flatten().chain([home])),
     })
@@ -90,7 +91,11 @@ pub fn run(Args { lease, call }: Args, context: &Context) -> Result<ExitCode, Fa
 /// The process's cgroup, if that was made for this container.
 fn own_cgroup(pid: u32, id: &str) -> Option<String> {
     let table = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
-    let mut paths = table.lines().filter_map(|line| line.splitn(3, ':').nth(2));
+    let engines = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let lines = table
+        .lines()
+        .filter(|&line| engines.lines().all(|it| it != line));
+    let mut paths = lines.filter_map(|line| line.splitn(3, ':').nth(2));
     paths.rfind(|path| path.contains(id)).map(str::to_owned)
 }
 

@@ -73,6 +73,8 @@ fn create(args: &Args, context: &Context) -> Result<(), Failure> {
         vendor => vendor,
     };
     let (home, id) = (context.home()?, args.call.container());
+    // After an upgrade during the wait, this process could no longer tell its own path.
+    let program = context.launch().program;
     let command = config::strings(&config["process"]["args"]).map(str::to_owned);
     let mut lease = request.take(&home, id, name::find(id, &config), command.collect())?;
 
@@ -88,7 +90,7 @@ fn create(args: &Args, context: &Context) -> Result<(), Failure> {
     mount_files(&mut config, &mut variables);
     config::set_variables(&mut config["process"], &variables);
     config["annotations"][ANNOTATION] = json!(variables).to_string().into();
-    let hook = hook::entry(&args.call, &home, lease.lease);
+    let hook = hook::entry(&program, &args.call, &home, lease.lease);
     config::list(&mut config["hooks"]["createRuntime"]).insert(0, hook);
     Ok(config::write(&path, &config)?)
 }
