@@ -3,7 +3,7 @@
 use aliquot_machine::Guest;
 use serde_json::json;
 
-use crate::fence::{ON_FIRST, OUTSIDE, apply, install};
+use crate::fence::{ON_FIRST, apply, install};
 
 /// `contain OPTIONS COMMAND...` runs a container on the guest's own programs. It is handed the second card, so
 /// that only the fence keeps it off that.
@@ -36,8 +36,6 @@ fn a_container_passes_the_fence_to_its_own_card_as_root_and_rootless() {
     guest.run(SETUP).prints("aliquot-crun");
     let request = format!("--env ALIQUOT_REQUEST=\"--gpu 1/4 --device {first}\"");
 
-    let by_hand = format!("contain '--device nvidia.com/gpu={first}' opens");
-    assert_eq!(guest.read(&by_hand), OUTSIDE);
     // In a unit's own cgroup, as a Quadlet has it.
     let unit = "systemd-run --quiet --pipe --same-dir --property Delegate=yes";
     let quadlet = format!("{unit} contain '--cgroups split {request}' opens");

@@ -11,7 +11,7 @@ done
 echo "${open[@]}"
 "#;
 const NO_FENCE: &str = "-uvm 0 1 ctl";
-pub const OUTSIDE: &str = "0 1 ctl";
+const OUTSIDE: &str = "0 1 ctl";
 pub const ON_FIRST: &str = "-uvm 0 ctl";
 const ON_SECOND: &str = "-uvm 1 ctl";
 

@@ -88,7 +88,7 @@ pub fn run(Args { lease, call }: Args, context: &Context) -> Result<ExitCode, Fa
     Ok(ExitCode::SUCCESS)
 }
 
-/// The process's cgroup, if that was made for this container.
+/// The highest cgroup around the process that was made for this container, if any was.
 fn own_cgroup(pid: u32, id: &str) -> Option<String> {
     let table = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
     let engines = fs::read_to_string("/proc/self/cgroup").ok()?;
@@ -96,7 +96,11 @@ fn own_cgroup(pid: u32, id: &str) -> Option<String> {
         .lines()
         .filter(|&line| engines.lines().all(|it| it != line));
     let mut paths = lines.filter_map(|line| line.splitn(3, ':').nth(2));
-    paths.rfind(|path| path.contains(id)).map(str::to_owned)
+    let path = paths.rfind(|path| path.contains(id))?;
+    // crun puts the process one level lower, in a cgroup that it hands to the container's root.
+    let is_own = |it: &&str| it.contains(id);
+    let above = Path::new(path).ancestors().filter_map(Path::to_str);
+    above.filter(is_own).last().map(str::to_owned)
 }
 
 /// If the engine has died or given up meanwhile, nobody starts the container. Its process would then
