@@ -21,6 +21,8 @@ pub struct Query {
     pub states: Vec<&'static str>,
     /// Those too that have ended, if that was at or after this time.
     pub since_ms: Option<u64>,
+    /// An array as one job, in place of each of its tasks.
+    pub whole_arrays: bool,
 }
 
 impl Query {
@@ -31,7 +33,7 @@ impl Query {
             ended: self.since_ms.is_some(),
             since_ms: self.since_ms.unwrap_or(0),
             details: true,
-            tasks: true,
+            tasks: !self.whole_arrays,
             ..Listing::default()
         };
         let mut rows = Vec::new();

@@ -209,6 +209,7 @@ pub fn run(words: Vec<OsString>) -> Result<u8, Failure> {
             args.starttime
                 .unwrap_or(if is_named { 0 } else { midnight }),
         ),
+        whole_arrays: false,
     };
     let mut jobs = match is_named && query.ids.is_empty() {
         true => Vec::new(),

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use aliquot_client::GetStatus;
 use aliquot_job::{Signal, Whom};
-use aliquot_logic::backlog::{Changed, JobId, JobRequest, Selection, State};
+use aliquot_logic::backlog::{Changed, JobRequest, Selection, State};
 use nix::unistd::getuid;
 
 use super::job::{self, Job};
@@ -63,6 +63,7 @@ fn signal(name: &str) -> Result<Signal, &'static str> {
 pub fn run(words: Vec<OsString>) -> Result<u8, Failure> {
     let args: Args = parse(&words, 1)?;
     let ids: Result<Vec<_>, _> = args.jobs.iter().map(|it| units::ids(it)).collect();
+    let signal = args.signal.filter(|&it| it != Signal::KILL);
     let mut query = Query {
         ids: ids.map_err(Failure::usage)?.concat(),
         users: Vec::from_iter(args.user.or_else(|| args.me.then(site::user))),
@@ -71,6 +72,8 @@ pub fn run(words: Vec<OsString>) -> Result<u8, Failure> {
         accounts: Vec::from_iter(args.account),
         states: Vec::from_iter(args.state),
         since_ms: None,
+        // So that none of an array's tasks slips through.
+        whole_arrays: signal.is_none() && args.state.is_none(),
     };
     if query.ids.is_empty() && query.users.is_empty() {
         if [
@@ -91,8 +94,8 @@ pub fn run(words: Vec<OsString>) -> Result<u8, Failure> {
     if jobs.is_empty() && !args.quiet {
         warn("none of that is pending or running");
     }
-    match args.signal {
-        Some(signal) if signal != Signal::KILL => {
+    match signal {
+        Some(signal) => {
             let whom = [(args.full, Whom::All), (args.batch, Whom::Script)]
                 .into_iter()
                 .find(|it| it.0);
@@ -105,17 +108,7 @@ pub fn run(words: Vec<OsString>) -> Result<u8, Failure> {
         }
         _ if jobs.is_empty() => {}
         _ => {
-            // An array goes as a whole where that is meant, so that none of its tasks slips through.
-            let is_whole = |id: JobId| {
-                query.states.is_empty() && (query.ids.is_empty() || query.ids.contains(&id))
-            };
-            let widest = |it: &Job| {
-                Some(JobId::whole(it.row.job.job))
-                    .filter(|&id| is_whole(id))
-                    .unwrap_or(it.row.job)
-            };
-            let mut jobs: Vec<_> = jobs.iter().map(widest).collect();
-            jobs.dedup();
+            let jobs = jobs.iter().map(|it| it.row.job).collect();
             backlog::call::<Changed>(
                 &mut session,
                 &JobRequest::Cancel(Selection {

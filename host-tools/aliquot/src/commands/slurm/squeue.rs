@@ -97,7 +97,7 @@ pub fn run(words: Vec<OsString>) -> Result<u8, Failure> {
         queues: args.partition,
         accounts: args.account,
         states: args.states,
-        since_ms: None,
+        ..Query::default()
     };
     let mut session = connect()?;
     loop {
