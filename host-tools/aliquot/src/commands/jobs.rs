@@ -68,7 +68,9 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     if jobs.is_empty() && !context.json {
         output::note(match listing.ended {
             true => "there are no such jobs",
-            false => "there are no such unfinished jobs; --all adds those that have ended",
+            false => {
+                "there are no such unfinished jobs; --all adds those that have ended, and --user '*' everybody's"
+            }
         });
         return Ok(ExitCode::SUCCESS);
     }

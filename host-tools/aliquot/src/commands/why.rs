@@ -5,9 +5,12 @@ use std::process::ExitCode;
 use aliquot_client::{Explanation, LeaseState, Why};
 use aliquot_logic::backlog::{JobId, State};
 
-use crate::backlog::{Subject, row_of};
+use crate::backlog::{Subject, list, listing_of, row_of};
 use crate::session::Session;
 use crate::{Context, Failure};
+
+/// How many of an array's failed tasks are explained.
+const MOST_TASKS: usize = 3;
 
 /// Say why a job or a lease waits, or why it ended
 #[derive(Debug, clap::Args)]
@@ -43,7 +46,19 @@ fn explain_job(job: JobId, context: &Context) -> Result<ExitCode, Failure> {
     let mut why = lease.and_then(|lease| session.call(Why { lease }).ok());
     why.take_if(|why| why.state != Some(LeaseState::Waiting) && row.state != State::Running);
     row.reason = why.as_ref().map(in_words).or(row.reason);
-    context.show(&row, || aliquot_view::job_in_words(&row))?;
+    let mut lines = vec![aliquot_view::job_in_words(&row)];
+    if row.tasks.is_some_and(|it| it.failed + it.timeout > 0) {
+        let mut listing = listing_of(job, true);
+        listing.states = vec![State::Failed, State::Timeout];
+        let tasks = list(&mut session, &listing)?;
+        lines.extend(
+            tasks
+                .iter()
+                .take(MOST_TASKS)
+                .map(aliquot_view::job_in_words),
+        );
+    }
+    context.show(&row, || lines.join("\n  "))?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -229,3 +229,13 @@ fn a_mistyped_queue_is_an_error_and_one_that_is_gone_still_lists_its_jobs() {
         assert_eq!(rig.states(&format!("--all --queue {queue}")), ["done"]);
     }
 }
+
+#[test]
+fn why_names_the_tasks_of_an_array_that_failed() {
+    let rig = Rig::with_config(ONE_GPU);
+    let job = rig.submit("--array 0-2", "test $ALIQUOT_TASK != 1 || exit 7");
+    rig.reach(&job, &["done", "failed", "done"]);
+    rig.run(&format!("why {job}"))
+        .prints("j1_1")
+        .prints("status 7");
+}

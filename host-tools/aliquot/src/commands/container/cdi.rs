@@ -138,7 +138,10 @@ impl Vendor {
 
     fn fix(&self) -> &str {
         match &*self.kind {
-            NVIDIA => "run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`",
+            NVIDIA => {
+                "run `sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, or with no \
+                GPU give `aliquot container setup` the flag `--cdi-kind none`"
+            }
             _ => "write the CDI file afresh, with each device named by its id in `aliquot status`",
         }
     }

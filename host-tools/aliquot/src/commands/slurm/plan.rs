@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsString;
 
-use aliquot_client::{Acquire, Code};
+use aliquot_client::Acquire;
 use aliquot_logic::backlog::{Batch, Bytes, JobRequest, Listing, Row, Selection, Submit};
 
 use super::flags::Flags;
@@ -107,16 +107,8 @@ pub fn submit(session: &mut Session, flags: &Flags, work: Work) -> Result<Row, F
     )?;
     job.setting_bytes()?;
     backlog::call(session, &JobRequest::Submit(job.into())).map_err(|failure| {
-        let said = Failure::other(format_args!(
-            "Batch job submission failed: {}",
-            failure.message()
-        ));
-        match failure.status() == Code::Invalid.exit_status()
-            && failure.message().contains("--queue")
-        {
-            true => said.hint("here --partition names the queue"),
-            false => said,
-        }
+        let message = failure.message().replace("--queue", "--partition");
+        Failure::other(format_args!("Batch job submission failed: {message}"))
     })
 }
 
