@@ -37,15 +37,34 @@ pub fn serve(arguments: &[String]) -> Result<()> {
         File::create(folder.join("flash"))?;
     }
     options.folder = Some(folder);
-    let board = Qemu::start_with(options);
+    let has_sensors = options.sensors;
+    let mut board = Qemu::start_with(options);
     println!("export ALIQUOT_BOARD={}", board.address());
     let flash = board.flash_path();
     eprintln!(
         "The board is up, and its flash is {}. Ctrl-C cuts the power.",
         flash.display()
     );
+    if has_sensors {
+        take_readings(&mut board);
+    }
     board.wait();
     Ok(())
+}
+
+/// Has the sensors read what is typed, until the input ends.
+fn take_readings(board: &mut Qemu) {
+    const HELP: &str =
+        "Type a reading for the lm75 at 0x48 or the pmbus at 0x10, such as 80C or 200W.";
+    eprintln!("{HELP}");
+    for line in std::io::stdin().lines().map_while(Result::ok) {
+        let number = |unit| line.trim().strip_suffix(unit)?.parse::<u16>().ok();
+        match (number('C'), number('W')) {
+            (Some(degrees @ ..=125), _) => board.set_temperature(i32::from(degrees) * 1000),
+            (_, Some(watts @ ..=900)) => board.set_power(watts),
+            _ => eprintln!("{HELP} The most are 125C and 900W."),
+        }
+    }
 }
 
 /// Runs `aliquot demo` on a blank board.

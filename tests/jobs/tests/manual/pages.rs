@@ -155,3 +155,13 @@ fn every_link_leads_to_a_file() {
     }
     assert!(broken.is_empty(), "{broken:#?}");
 }
+
+#[test]
+fn the_replay_on_the_page_about_simulating_is_what_the_command_prints() {
+    let shown = blocks(&root().join("docs/simulate.md"));
+    let shown = shown.iter().find(|it| it.language == "text").unwrap();
+    let configurations =
+        "--config examples/two-teams.toml --config examples/two-teams-preempt.toml";
+    let mut replay = Rig::new().command(&format!("simulate examples/day.csv {configurations}"));
+    Outcome::of(replay.current_dir(root())).prints(&shown.text);
+}
