@@ -63,13 +63,14 @@ pub fn run(args: &Args, signals: &Signals) -> Result<u8, Failure> {
             units::id(job)
         ))
     })?;
-    let (mut places, mut _held) = (Vec::from_iter(0..gpus.count as usize), None);
     let mut is_told = flags.quiet;
-    while !args.overlap && !args.in_own_job {
+    let (places, _held) = loop {
+        if args.overlap || args.in_own_job {
+            break (Vec::from_iter(0..gpus.count as usize), None);
+        }
         let take = |need: Need, kind| need.take(&folder.join(kind));
         if let Some((cores, gpus)) = take(cores, "cores")?.zip(take(gpus, "gpus")?) {
-            (places, _held) = (gpus.0, Some((cores.1, gpus.1)));
-            break;
+            break (gpus.0, Some((cores.1, gpus.1)));
         }
         if !std::mem::replace(&mut is_told, true) {
             note("waiting for the job's other steps; --overlap shares with them");
@@ -79,7 +80,7 @@ pub fn run(args: &Args, signals: &Signals) -> Result<u8, Failure> {
         if let Some(caught) = signals.take() {
             return Ok(status_after(caught.signal));
         }
-    }
+    };
     if shape.gpus.is_some() || shape.share.is_some() {
         devices = places.into_iter().map(|it| devices[it]).collect();
     }
