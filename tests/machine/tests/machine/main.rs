@@ -7,4 +7,5 @@ mod fence;
 mod job;
 mod package;
 mod reboot;
+mod slurm;
 mod watchdog;
