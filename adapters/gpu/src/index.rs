@@ -15,7 +15,8 @@ use crate::{Discovery, Driver, System, Vendor};
 const CARDS: &str = "ALIQUOT_CARDS";
 /// What `CUDA_VISIBLE_DEVICES` would have held.
 const UUIDS: &str = "ALIQUOT_UUIDS";
-const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
+/// The variable that names a job's cards to CUDA.
+pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
 /// Turns the variables of a lease on `slots` from UUIDs to numbers, unless those would be a guess.
 /// Behind a fence, the lease's cards are the only ones that can be opened.

@@ -31,7 +31,7 @@ pub use activity::{Activity, Means};
 pub use ballast::{Ballast, CudaError};
 pub use device::{Gpu, Kind, Process, Reading, Vendor};
 pub use gpus::{Event, Gpus, Known, Options, Stop};
-pub use index::{drop_indices, settle_indices};
+pub use index::{VISIBLE, drop_indices, settle_indices};
 pub use lease::{Enforcement, Grant, Overuse, Slip};
 pub use lock::{Holder, lock_holder};
 pub use mps::{MPS_PROGRAM, MpsState};

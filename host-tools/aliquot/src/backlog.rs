@@ -124,3 +124,9 @@ pub fn row_of(session: &mut Session, job: JobId) -> Result<Row, Failure> {
     let row = list(session, &listing_of(job, false))?.pop();
     row.ok_or_else(|| Failure::usage(format_args!("there is no job {job}")))
 }
+
+/// The exit status that stands for a task which is not done. It is never 0.
+pub fn failure_status(row: &Row) -> u8 {
+    let status = row.exit_status.and_then(|it| u8::try_from(it).ok());
+    status.filter(|&it| it != 0).unwrap_or(1)
+}

@@ -7,6 +7,7 @@ pub mod driver;
 pub mod programs;
 pub mod spark;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -17,6 +18,13 @@ pub fn checkout(relative: &str) -> PathBuf {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
     root.expect("tests/engines is two folders deep")
         .join(relative)
+}
+
+/// This process's `PATH`, with `folders` before it.
+pub fn path_after(folders: impl IntoIterator<Item = PathBuf>) -> OsString {
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    let all = folders.into_iter().chain(std::env::split_paths(&inherited));
+    std::env::join_paths(all).expect("no folder has a colon in its name")
 }
 
 /// Cargo's output folder.

@@ -1,11 +1,11 @@
 //! The Python package, as pip installs it from the checkout. Its tests are in `tests/engines/python`.
 
-use std::env::{join_paths, split_paths, var_os};
+use std::env::join_paths;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use aliquot_emulators::Qemu;
-use aliquot_engines::{checkout, output, programs, run};
+use aliquot_engines::{checkout, output, path_after, programs, run};
 use aliquot_system_tests::binary;
 
 #[test]
@@ -15,9 +15,7 @@ fn the_python_package_passes_its_tests() {
     let (ours, tests) = (folder.path().join("site"), checkout("tests/engines/python"));
     let packages = join_paths([&ours, &others.unwrap(), &tests]).unwrap();
     symlink(binary(), folder.path().join("aliquot")).unwrap();
-    let inherited = var_os("PATH").unwrap_or_default();
-    let path = std::iter::once(folder.path().to_owned()).chain(split_paths(&inherited));
-    let path = join_paths(path).unwrap();
+    let path = path_after([folder.path().to_owned()]);
     let python = |module: &str| {
         let mut python = Command::new("python3");
         python.args(["-m", module]).current_dir(&tests);

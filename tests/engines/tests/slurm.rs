@@ -1,14 +1,14 @@
 //! Slurm's commands, beside real Slurm's and under the tools that use them. The scripts are in
 //! `tests/engines/slurm`.
 
-use std::env::{join_paths, split_paths, var_os};
+use std::env::join_paths;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
 
-use aliquot_engines::{checkout, output, programs, run};
+use aliquot_engines::{checkout, output, path_after, programs, run};
 use aliquot_system_tests::binary;
 
 /// Puts `aliquot` and its fronts in `folder`, and gives a `PATH` that starts there.
@@ -20,8 +20,7 @@ fn install(folder: &Path) -> OsString {
     )
     .unwrap();
     symlink(binary(), folder.join("aliquot")).unwrap();
-    let inherited = var_os("PATH").unwrap_or_default();
-    join_paths(std::iter::once(folder.to_owned()).chain(split_paths(&inherited))).unwrap()
+    path_after([folder.to_owned()])
 }
 
 #[test]

@@ -107,10 +107,7 @@ fn wait_for_jobs(
         )));
     }
     let failed: Vec<_> = rows.iter().filter(|row| row.state != State::Done).collect();
-    let status = failed.first().map(|row| {
-        let status = row.exit_status.and_then(|it| u8::try_from(it).ok());
-        status.filter(|&it| it != 0).unwrap_or(1)
-    });
+    let status = failed.first().copied().map(backlog::failure_status);
     if context.json {
         listing.tasks = true;
         let (jobs, next) = (backlog::list(session, &listing)?, None);

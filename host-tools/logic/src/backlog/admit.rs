@@ -21,7 +21,7 @@ const MOST_JOBS: u32 = 10_000;
 const MOST_USER_TASKS: u32 = 1_000_000;
 const MOST_USER_BYTES: u64 = 256 << 20;
 /// The most bytes in one job's arguments and environment.
-const MOST_SETTING_BYTES: usize = 256 << 10;
+pub const MOST_SETTING_BYTES: usize = 256 << 10;
 /// The most jobs that one waits for.
 const MOST_NEEDS: usize = 1_000;
 /// The longest folder, `--log` or `--array`.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 /// The most tasks in one array.
-const MOST_TASKS: u32 = 100_000;
+pub const MOST_TASKS: u32 = 100_000;
 
 /// Some tasks of one job, and how many of its tasks may run at once.
 ///

@@ -34,7 +34,8 @@ mod table;
 mod window;
 
 pub use crate::job_id::JobId;
-pub use array::Array;
+pub use admit::MOST_SETTING_BYTES;
+pub use array::{Array, MOST_TASKS};
 pub use control::Wait;
 pub use file_name::file_name;
 pub use message::{

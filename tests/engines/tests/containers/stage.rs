@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use aliquot_engines::{checkout, output, programs};
+use aliquot_engines::{checkout, output, path_after, programs};
 use aliquot_gpu_tests::{Machine, build_taker, card, stand_in};
 use aliquot_system_tests::api::{Lease, LeaseState};
 use aliquot_system_tests::{Outcome, Rig, eventually};
@@ -225,8 +225,7 @@ pub fn search_path(engine: Engine) -> OsString {
         folders.len()
     };
     folders.insert(place, programs::podman().unwrap());
-    folders.extend(env::split_paths(&env::var_os("PATH").unwrap()));
-    env::join_paths(folders).unwrap()
+    path_after(folders)
 }
 
 fn configure_docker(rig: &Rig, settings: &str) -> Command {

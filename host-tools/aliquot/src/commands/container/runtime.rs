@@ -8,6 +8,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use aliquot_client::Lease;
+use aliquot_gpu::VISIBLE;
 use serde_json::{Value, json};
 
 use super::call::Call;
@@ -23,7 +24,6 @@ const ANNOTATION: &str = "aliquot.variables";
 /// points do not pile up in it.
 const TALLY: &str = "/run/aliquot/tally";
 const LIBRARIES: &str = "/run/aliquot/lib";
-const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
 /// Stand in front of an OCI runtime
 #[derive(Debug, clap::Args)]

@@ -7,6 +7,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 
+use aliquot_gpu::VISIBLE;
 use aliquot_logic::backlog::{Batch, Row};
 use tempfile::TempDir;
 
@@ -15,7 +16,6 @@ pub const FOLDER_VARIABLE: &str = "ALIQUOT_BATCH_FOLDER";
 pub const KEEPER_VARIABLE: &str = "ALIQUOT_BATCH_KEEPER";
 /// The job's own copy of [`VISIBLE`], which scripts often set to what suited another box.
 pub const DEVICES_VARIABLE: &str = "ALIQUOT_BATCH_DEVICES";
-pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
 /// Makes that copy, if these are a batch job's variables.
 pub fn note_devices(variables: &mut BTreeMap<String, String>) {
@@ -25,18 +25,19 @@ pub fn note_devices(variables: &mut BTreeMap<String, String>) {
     }
 }
 
+/// A folder that only this user can enter. It is not under TMPDIR, which a job and its daemon need not share.
+pub fn private_folder(prefix: &str) -> io::Result<TempDir> {
+    let private = Permissions::from_mode(0o700);
+    (tempfile::Builder::new().prefix(prefix).permissions(private)).tempdir_in("/tmp")
+}
+
 /// A private folder for one try, with the script and what its steps share. It goes when this does.
 pub struct Spool(TempDir);
 
 impl Spool {
     /// Writes the script out, and puts what runs it in place of the first word of `command`.
     pub fn new(batch: &Batch, command: &mut Vec<OsString>) -> io::Result<Self> {
-        let private = Permissions::from_mode(0o700);
-        // The daemon's TMPDIR need not be open to the job's owner.
-        let folder = (tempfile::Builder::new()
-            .prefix("aliquot-job-")
-            .permissions(private))
-        .tempdir_in("/tmp")?;
+        let folder = private_folder("aliquot-job-")?;
         let (path, script) = (folder.path().join("slurm_script"), batch.script.as_slice());
         fs::write(&path, script)?;
         fs::set_permissions(&path, Permissions::from_mode(0o700))?;

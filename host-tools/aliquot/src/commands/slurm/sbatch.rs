@@ -129,11 +129,5 @@ pub fn wait(session: &mut Session, job: JobId) -> Result<u8, Failure> {
     patiently(session, "the job", |it| it.call_job::<Done>(&request))?;
     let rows = backlog::list(session, &listing)?;
     let failed = rows.iter().filter(|it| it.state != State::Done);
-    let statuses = failed.map(|it| {
-        it.exit_status
-            .and_then(|it| u8::try_from(it).ok())
-            .unwrap_or(1)
-            .max(1)
-    });
-    Ok(statuses.max().unwrap_or(0))
+    Ok(failed.map(backlog::failure_status).max().unwrap_or(0))
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use aliquot_logic::backlog::{Changed, JobId, JobRequest, Selection, State, Update};
+use aliquot_logic::backlog::{Changed, JobId, JobRequest, MOST_TASKS, Selection, State, Update};
 
 use super::job::{self, Job};
 use super::query::{MIN_JOB_AGE_S, Query};
@@ -238,7 +238,7 @@ fn show(what: &str, name: Option<&str>) -> Result<Vec<Vec<String>>, Failure> {
         }
         "config" => [
             ("ClusterName", CLUSTER.into()),
-            ("MaxArraySize", "100000".into()),
+            ("MaxArraySize", MOST_TASKS.to_string()),
             ("MinJobAge", format!("{MIN_JOB_AGE_S} sec")),
             ("SLURM_VERSION", SLURM_VERSION.into()),
         ]

@@ -5,16 +5,18 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use aliquot_logic::backlog::MOST_SETTING_BYTES;
+
 use super::flags::BAD_FLAG;
 use crate::Failure;
-
-/// A job's script, arguments and environment may have 256 KiB together.
-const MOST_BYTES: usize = 256 << 10;
 
 /// The script in a file, or else on standard input.
 pub fn read(path: Option<&Path>) -> Result<Vec<u8>, Failure> {
     let mut script = Vec::new();
-    let mut fill = |from: &mut dyn Read| from.take(MOST_BYTES as u64 + 1).read_to_end(&mut script);
+    let mut fill = |from: &mut dyn Read| {
+        from.take(MOST_SETTING_BYTES as u64 + 1)
+            .read_to_end(&mut script)
+    };
     let filled = match path {
         Some(path) => File::open(path).and_then(|mut it| fill(&mut it)),
         None => fill(&mut io::stdin()),
@@ -34,7 +36,7 @@ pub fn read(path: Option<&Path>) -> Result<Vec<u8>, Failure> {
             "This does not look like a batch script",
             "its first line must be like #!/bin/bash; for a command use --wrap",
         ),
-        _ if script.len() > MOST_BYTES => (
+        _ if script.len() > MOST_SETTING_BYTES => (
             "Batch script is over 256 KiB",
             "move its data to a file of its own",
         ),

@@ -4,17 +4,16 @@
 //! cancelled like any other. Once that has started, the step runs on its lease, with the caller's
 //! terminal and streams. The stand-in then exits with the step's status.
 
+use std::env;
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use aliquot_job::{Signal, Signals};
 use aliquot_logic::backlog::{Changed, JobId, JobRequest, State};
@@ -23,7 +22,7 @@ use super::flags::{self, BAD_FLAG, Flags};
 use super::plan::{self, Work};
 use super::tasks::Tasks;
 use super::{connect, note, parse, sbatch, step};
-use crate::commands::run::batch::FOLDER_VARIABLE;
+use crate::commands::run::batch::{FOLDER_VARIABLE, private_folder};
 use crate::commands::run::{sleep_until, status_after};
 use crate::session::Session;
 use crate::{Failure, backlog};
@@ -92,11 +91,7 @@ pub fn run(mut words: Vec<OsString>) -> Result<u8, Failure> {
     if is_in_job {
         return step::run(&args, &signals);
     }
-    let private = fs::Permissions::from_mode(0o700);
-    let folder = (tempfile::Builder::new()
-        .prefix("aliquot-srun-")
-        .permissions(private))
-    .tempdir_in("/tmp")?;
+    let folder = private_folder("aliquot-srun-")?;
     let (socket, aliquot) = (folder.path().join("socket"), env::current_exe()?);
     let listener = UnixListener::bind(&socket)?;
     listener.set_nonblocking(true)?;

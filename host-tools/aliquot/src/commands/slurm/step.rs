@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use aliquot_core::Amount;
+use aliquot_gpu::VISIBLE;
 use aliquot_job::{Signal, Signals};
 use aliquot_logic::backlog::{JobId, file_name};
 
@@ -21,7 +22,7 @@ use super::units::{self, Marks};
 use super::variables::{self, CPUS_VARIABLE};
 use super::{note, site, warn};
 use crate::Failure;
-use crate::commands::run::batch::{DEVICES_VARIABLE, FOLDER_VARIABLE, KEEPER_VARIABLE, VISIBLE};
+use crate::commands::run::batch::{DEVICES_VARIABLE, FOLDER_VARIABLE, KEEPER_VARIABLE};
 use crate::commands::run::{open_log, sleep_until, status_after};
 
 /// How often a step that waits for its turn tries again, give or take half.
