@@ -106,7 +106,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
             false => output::warning(failure.message()),
         }
     }
-    let here = from_here(args.command)?;
+    let here = from_here(args.command, env::vars_os().collect())?;
     let submit = Submit {
         request: Asked {
             first: args.request.to_acquire(),
@@ -149,14 +149,18 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A job that runs `command` with the folder, environment and limits of this process.
-pub fn from_here(command: Vec<OsString>) -> Result<Submit, Failure> {
+/// A job that runs `command` in `environment`, with the folder and limits of this process.
+pub fn from_here(
+    command: Vec<OsString>,
+    environment: Vec<(OsString, OsString)>,
+) -> Result<Submit, Failure> {
     let folder = env::current_dir().map_err(|error| {
         Failure::usage(format_args!("cannot tell which folder this is: {error}"))
     })?;
     let mask = umask(Mode::empty());
     umask(mask);
-    let variables = env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().contains(&b'='));
+    let variables =
+        (environment.into_iter()).filter(|(name, _)| !name.as_encoded_bytes().contains(&b'='));
     Ok(Submit {
         folder: folder.into_os_string().into(),
         setting: Setting {

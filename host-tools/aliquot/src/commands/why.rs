@@ -47,7 +47,7 @@ fn explain_job(job: JobId, context: &Context) -> Result<ExitCode, Failure> {
     why.take_if(|why| why.state != Some(LeaseState::Waiting) && row.state != State::Running);
     row.reason = why.as_ref().map(in_words).or(row.reason);
     let mut lines = vec![aliquot_view::job_in_words(&row)];
-    if row.tasks.is_some_and(|it| it.failed + it.timeout > 0) {
+    if !context.json && row.tasks.is_some_and(|it| it.failed + it.timeout > 0) {
         let mut listing = listing_of(job, true);
         listing.states = vec![State::Failed, State::Timeout];
         let tasks = list(&mut session, &listing)?;

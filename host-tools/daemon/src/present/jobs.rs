@@ -82,14 +82,9 @@ impl JobView<'_> {
     fn details(&self, id: JobId, end: Option<EndReason>) -> Details {
         let Saved { terms, head, .. } = self.saved;
         let mut request = terms.request.clone();
-        let longest = self
-            .view
-            .names
-            .catalog
-            .settings()
-            .rules(terms.queue())
-            .max_time;
-        request.first.time = request.first.time.or(longest.map(format_duration));
+        let settings = self.view.names.catalog.settings();
+        let longest = || settings.rules(terms.queue()).max_time.map(format_duration);
+        request.first.time = request.first.time.or_else(longest);
         Details {
             uid: terms.owner.uid,
             folder: self.about.folder.clone(),

@@ -7,16 +7,24 @@ use aliquot_logic::backlog::{Array, Awaits, Details, Row, State, file_name};
 
 use super::{site, units};
 
-/// Each state's short and full name. No job is ever in those after `NF`, but they may be asked for.
-const STATES: [(&str, &str); 17] = [
-    ("PD", "PENDING"),
-    ("R", "RUNNING"),
-    ("CD", "COMPLETED"),
-    ("F", "FAILED"),
-    ("TO", "TIMEOUT"),
-    ("CA", "CANCELLED"),
-    ("PR", "PREEMPTED"),
-    ("NF", "NODE_FAIL"),
+/// A state's short and full name.
+type Names = (&'static str, &'static str);
+
+const PENDING: Names = ("PD", "PENDING");
+const RUNNING: Names = ("R", "RUNNING");
+const COMPLETED: Names = ("CD", "COMPLETED");
+const FAILED: Names = ("F", "FAILED");
+const TIMEOUT: Names = ("TO", "TIMEOUT");
+const CANCELLED: Names = ("CA", "CANCELLED");
+const PREEMPTED: Names = ("PR", "PREEMPTED");
+const NODE_FAIL: Names = ("NF", "NODE_FAIL");
+
+/// The states that a job can be in.
+const STATES: [Names; 8] = [
+    PENDING, RUNNING, COMPLETED, FAILED, TIMEOUT, CANCELLED, PREEMPTED, NODE_FAIL,
+];
+/// What else may be asked for.
+const OTHER_STATES: [Names; 9] = [
     ("BF", "BOOT_FAIL"),
     ("CF", "CONFIGURING"),
     ("CG", "COMPLETING"),
@@ -30,10 +38,9 @@ const STATES: [(&str, &str); 17] = [
 
 /// The full name of a state.
 pub fn state_named(text: &str) -> Result<&'static str, String> {
-    let found = STATES
-        .iter()
+    let found = (STATES.iter().chain(&OTHER_STATES))
         .find(|it| [it.0, it.1].contains(&text.to_uppercase().as_str()));
-    let names = || Vec::from_iter(STATES[..8].iter().map(|it| it.1)).join(", ");
+    let names = || Vec::from_iter(STATES.iter().map(|it| it.1)).join(", ");
     found
         .map(|it| it.1)
         .ok_or_else(|| format!("try {}", names()))
@@ -75,8 +82,12 @@ impl Job {
                 [first, .., last] => format!("{first}-{last}"),
                 _ => run[0].to_string(),
             });
-        let cap = Array::parse(self.details.array.as_deref()).map_or(u32::MAX, |it| it.cap);
-        let cap = (self.tasks.len() > 1 && cap < u32::MAX).then(|| format!("%{cap}"));
+        let array =
+            (self.tasks.len() > 1).then(|| Array::parse(self.details.array.as_deref()).ok());
+        let cap = array
+            .flatten()
+            .filter(|it| it.cap < u32::MAX)
+            .map(|it| format!("%{}", it.cap));
         Vec::from_iter(runs).join(",") + &cap.unwrap_or_default()
     }
 
@@ -84,25 +95,24 @@ impl Job {
         matches!(self.row.state, State::Pending | State::Held)
     }
 
-    /// Its short and its full name.
-    pub fn state(&self) -> (&'static str, &'static str) {
-        STATES[match (self.row.state, self.details.end) {
-            (State::Pending | State::Held, _) => 0,
-            (State::Running, _) => 1,
-            (State::Done, _) => 2,
-            (State::Failed, Some(EndReason::Preempted)) => 6,
-            (State::Failed, Some(EndReason::Reboot | EndReason::Lost)) => 7,
-            (State::Failed, _) => 3,
-            (State::Timeout, _) => 4,
-            (State::Cancelled, _) => 5,
-        }]
+    pub fn state(&self) -> Names {
+        match (self.row.state, self.details.end) {
+            (State::Pending | State::Held, _) => PENDING,
+            (State::Running, _) => RUNNING,
+            (State::Done, _) => COMPLETED,
+            (State::Failed, Some(EndReason::Preempted)) => PREEMPTED,
+            (State::Failed, Some(EndReason::Reboot | EndReason::Lost)) => NODE_FAIL,
+            (State::Failed, _) => FAILED,
+            (State::Timeout, _) => TIMEOUT,
+            (State::Cancelled, _) => CANCELLED,
+        }
     }
 
     pub fn reason(&self) -> &'static str {
         match (self.row.state, self.details.awaits) {
             (State::Held, _) => "JobHeldUser",
             (State::Timeout, _) => "TimeLimit",
-            (State::Failed, _) if self.state().0 == "F" => "NonZeroExitCode",
+            (State::Failed, _) if self.state() == FAILED => "NonZeroExitCode",
             (_, Some(Awaits::Jobs)) => "Dependency",
             (_, Some(Awaits::Time)) => "BeginTime",
             (_, Some(Awaits::Array)) => "JobArrayTaskLimit",
@@ -114,7 +124,7 @@ impl Job {
 
     pub fn exit_code(&self) -> String {
         let status = self.row.exit_status.unwrap_or(1);
-        format!("{}:0", if self.state().0 == "F" { status } else { 0 })
+        format!("{}:0", if self.state() == FAILED { status } else { 0 })
     }
 
     pub fn started_ms(&self) -> Option<u64> {

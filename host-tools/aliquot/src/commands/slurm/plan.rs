@@ -8,7 +8,7 @@ use aliquot_logic::backlog::{Batch, Bytes, JobRequest, Listing, Row, Selection, 
 
 use super::flags::Flags;
 use super::shape::Shape;
-use super::site::{self, Site};
+use super::site::Site;
 use super::units::{self, Marks};
 use super::variables;
 use crate::commands::submit::from_here;
@@ -33,31 +33,22 @@ pub struct Work {
 pub fn submit(session: &mut Session, flags: &Flags, work: Work) -> Result<Row, Failure> {
     let (shape, site) = (Shape::of(flags, 1)?, Site::read(session)?);
     let name = flags.job_name.clone().unwrap_or(work.name);
-    let mut job = from_here(work.command)?;
-    let mut variables = variables::of_job(flags, &shape, work.array.as_deref())?;
-    variables.insert("SLURM_SUBMIT_DIR".into(), job.folder.lossy());
-    if let Some(folder) = &flags.chdir {
-        job.folder = std::path::absolute(folder)?.into_os_string().into();
-    }
-    let environment = job.setting.environment.into_iter();
-    let mut environment: Vec<(OsString, OsString)> = environment
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect();
+    let mut environment = Vec::from_iter(env::vars_os());
     // What is said of the job that submits this one is not true of this one.
     if env::var_os("SLURM_JOB_ID").is_some() {
         environment.retain(|(name, _)| !name.as_encoded_bytes().starts_with(b"SLURM_"));
     }
     variables::export(flags, &mut environment, |_| false);
-    job.setting.environment = environment
-        .into_iter()
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect();
+    let mut job = from_here(work.command, environment)?;
+    let mut variables = variables::of_job(flags, &shape, work.array.as_deref())?;
+    variables.insert("SLURM_SUBMIT_DIR".into(), job.folder.lossy());
+    if let Some(folder) = &flags.chdir {
+        job.folder = std::path::absolute(folder)?.into_os_string().into();
+    }
 
-    let (user, host, is_array) = (site::user(), site::host(), work.array.is_some());
+    let is_array = work.array.is_some();
     let marks = Marks {
         name: &name,
-        user: &user,
-        host: &host,
         is_array,
         task: None,
     };

@@ -246,15 +246,9 @@ impl Step<'_> {
             Some(other) if other == "none" || other.parse::<u32>().is_ok() => "/dev/null",
             Some(pattern) => pattern,
         };
-        let (name, user, host) = (
-            &env::var("SLURM_JOB_NAME").unwrap_or_default(),
-            &site::user(),
-            &site::host(),
-        );
+        let name = &env::var("SLURM_JOB_NAME").unwrap_or_default();
         let marks = Marks {
             name,
-            user,
-            host,
             is_array: self.job.task.is_some(),
             task: Some((self.number, task)),
         };

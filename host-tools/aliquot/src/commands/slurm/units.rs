@@ -3,6 +3,7 @@
 use aliquot_logic::backlog::{Array, JobId};
 use jiff::{Timestamp, Zoned, tz::TimeZone};
 
+use super::site;
 use crate::commands::submit;
 
 /// A time limit in whole minutes, rounded up. Zero is no limit.
@@ -147,11 +148,9 @@ pub fn id(id: JobId) -> String {
     id.to_string().split_off(1)
 }
 
-/// What the marks in a file's name stand for, other than the job's numbers.
+/// What the marks in a file's name stand for, other than the job's numbers, its user and the host.
 pub struct Marks<'a> {
     pub name: &'a str,
-    pub user: &'a str,
-    pub host: &'a str,
     pub is_array: bool,
     /// A step and one of its tasks, unless the file is the script's.
     pub task: Option<(u32, u32)>,
@@ -181,8 +180,8 @@ impl Marks<'_> {
                     format!("{number:0width$}")
                 }
                 (Some('n' | 't'), _) => format!("{:0width$}", 0),
-                (Some('N'), _) => literal(self.host),
-                (Some('u'), _) => literal(self.user),
+                (Some('N'), _) => literal(&site::host()),
+                (Some('u'), _) => literal(&site::user()),
                 (Some('x'), _) => literal(self.name),
                 (Some('%'), _) => "%%".into(),
                 (mark, _) => format!("%%{digits}{}", String::from_iter(mark)),
