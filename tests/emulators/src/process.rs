@@ -15,6 +15,9 @@ pub struct Process(pub Child);
 impl Process {
     /// Starts `command`.
     pub fn spawn(command: &mut Command) -> Self {
+        // A test may stop it, and Linux hangs up on a stopped process in an orphaned group, as the
+        // tests' own is under `setsid`.
+        command.process_group(0);
         // SAFETY: the closure makes one system call, and does not allocate.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
         Self(command.spawn().unwrap_or_else(|error| {
